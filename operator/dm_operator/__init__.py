@@ -1,0 +1,1 @@
+"""A Kubernetes operator for MySQL to MySQL/TiDB migrations."""

@@ -1,0 +1,1 @@
+"""Talking to MySQL: connections, the binlog, values, DDL and schemas."""

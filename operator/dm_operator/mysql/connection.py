@@ -1,0 +1,189 @@
+"""A MySQL session that never reconnects, never hangs on a dead peer, and can be cut from outside.
+
+Locks, snapshots and open transactions live in a session, so a silent reconnect would lose them.
+"""
+
+import contextlib
+import socket
+import ssl
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import pymysql
+from pymysql.constants import CLIENT
+
+from dm_operator.problem import Problem
+
+CONNECT_SECONDS = 5
+# A peer that acknowledges nothing for this long is gone, however long a statement may run.
+DEAD_PEER_SECONDS = 20
+
+_ACCESS_DENIED = 1045
+_LOST = 2013
+# Shutdown, connection limits, lock waits, deadlocks, kills, a read-only server during failover,
+# and TiDB's storage and schema-lease errors.
+_TRANSIENT = frozenset(
+    {1040, 1053, 1129, 1152, 1158, 1159, 1160, 1161, 1203, 1205, 1213, 1226, 1290, 1317, 1836}
+    | {3024, 4031, 8022, 8027, 8028, 9001, 9002, 9003, 9005, 9007}
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tls:
+    """PEM text. Without `ca`, the system's authorities verify the server."""
+
+    ca: str | None = None
+    certificate: str | None = None
+    key: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Endpoint:
+    host: str
+    port: int
+    user: str
+    password: str = field(default="", repr=False)
+    tls: Tls | None = None
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.port}"
+
+
+class SqlError(Problem):
+    """What a server, or the way to it, answered. `code` is MySQL's error number."""
+
+    def __init__(self, reason: str, message: str, transient: bool, code: int) -> None:
+        super().__init__(reason, message, transient)
+        self.args = (reason, message, transient, code)
+        self.code = code
+
+
+class Connection:
+    """Autocommits, speaks utf8mb4, and raises only `SqlError`.
+
+    `role` ("source" or "target") names the server in errors.
+    """
+
+    def __init__(self, endpoint: Endpoint, role: str, *, timeout: float | None = None) -> None:
+        self.endpoint = endpoint
+        self.role = role
+        context = _tls_context(endpoint.tls, role) if endpoint.tls else None
+        self.raw: Any = pymysql.Connection(
+            host=endpoint.host,
+            port=endpoint.port,
+            user=endpoint.user,
+            password=endpoint.password.encode(),
+            ssl=context,
+            charset="utf8mb4",
+            autocommit=True,
+            client_flag=CLIENT.FOUND_ROWS,
+            program_name="dm-operator",
+            max_allowed_packet=1 << 30,
+            read_timeout=CONNECT_SECONDS,
+            write_timeout=timeout,
+            defer_connect=True,
+        )
+        with self.translating():
+            tcp = _dial(endpoint)
+            # TLS takes the socket over; a duplicate stays ours to cut.
+            self._cutter = tcp.dup()
+            try:
+                self.raw.connect(tcp)
+            except BaseException:
+                self._cutter.close()
+                raise
+        self.raw._read_timeout = timeout
+
+    @property
+    def id(self) -> int:
+        return int(self.raw.thread_id())
+
+    def execute(self, sql: str | bytes, args: Sequence[object] | None = None) -> int:
+        """Return the rows matched. `%s` is a placeholder only when `args` is given."""
+        with self.translating(), self.raw.cursor() as cursor:
+            return int(cursor.execute(sql, args))
+
+    def rows(self, sql: str | bytes, args: Sequence[object] | None = None) -> list[tuple[Any, ...]]:
+        with self.translating(), self.raw.cursor() as cursor:
+            cursor.execute(sql, args)
+            return list(cursor.fetchall())
+
+    def value(self, sql: str | bytes, args: Sequence[object] | None = None) -> Any:
+        """The first column of the first row, or None."""
+        rows = self.rows(sql, args)
+        return rows[0][0] if rows else None
+
+    @property
+    def warning_count(self) -> int:
+        """Of the last statement."""
+        return int(self.raw._result.warning_count)
+
+    def cut(self) -> None:
+        """From any thread: make the call in progress, and every later one, fail."""
+        with contextlib.suppress(OSError):
+            self._cutter.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        with contextlib.suppress(pymysql.Error):
+            self.raw.close()
+        self._cutter.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc: object) -> None:
+        self.close()
+
+    @contextlib.contextmanager
+    def translating(self) -> Iterator[None]:
+        """Turn the driver's errors into `SqlError`, for code that uses `raw`."""
+        try:
+            yield
+        except pymysql.Error as error:
+            code, text = error.args if len(error.args) == 2 else (0, str(error))
+            raise self._error(code or _LOST, text or "the connection is closed") from None
+        except (OSError, UnicodeError) as error:
+            raise self._error(_LOST, str(error)) from None
+
+    def _error(self, code: int, text: str) -> SqlError:
+        role, where = self.role.capitalize(), f"the {self.role} at {self.endpoint}"
+        if code == _ACCESS_DENIED:
+            fix = "Check the user, and the password in its Secret."
+            return SqlError(f"{role}AccessDenied", f"{where} said: {text}. {fix}", True, code)
+        if 2000 <= code < 3000:
+            fix = "Check its address, its TLS settings, and that it is running."
+            return SqlError(f"{role}Unreachable", f"cannot reach {where}: {text}. {fix}", True, code)
+        return SqlError(f"{role}Error", f"{where} said: {text} ({code})", code in _TRANSIENT, code)
+
+
+def _dial(endpoint: Endpoint) -> socket.socket:
+    tcp = socket.create_connection((endpoint.host, endpoint.port), CONNECT_SECONDS)
+    tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    tcp.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    probes = {"TCP_KEEPIDLE": DEAD_PEER_SECONDS // 4, "TCP_KEEPINTVL": DEAD_PEER_SECONDS // 4}
+    for option, value in {**probes, "TCP_KEEPCNT": 3}.items():
+        if hasattr(socket, option):
+            tcp.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+    return tcp
+
+
+def _tls_context(tls: Tls, role: str) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cadata=tls.ca)
+        if tls.certificate:
+            # The ssl module loads a key only from a file.
+            with tempfile.NamedTemporaryFile("w") as pem:
+                pem.write(f"{tls.certificate}\n{tls.key or ''}")
+                pem.flush()
+                context.load_cert_chain(pem.name, password="")
+    except (ssl.SSLError, ValueError, TypeError) as error:
+        raise SqlError(
+            "InvalidTLSSecret",
+            f"the {role}'s TLS Secret is unusable: {error}. "
+            "Put PEM in ca.crt, and a matching pair in tls.crt and tls.key.",
+            True,
+            0,
+        ) from None
+    return context

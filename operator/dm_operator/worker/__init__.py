@@ -1,0 +1,1 @@
+"""The worker: it owns subtasks, and moves their rows."""

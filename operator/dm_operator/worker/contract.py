@@ -1,0 +1,63 @@
+"""What a subtask's supervisor and its replicator know of each other.
+
+The supervisor owns etcd, Secrets and retries; the replicator owns MySQL. Everything here pickles,
+because the two run in different processes.
+"""
+
+import threading
+from dataclasses import dataclass
+from typing import Protocol
+
+from dm_operator.api.config import TaskConfig
+from dm_operator.api.status import LoadProgress, Unit
+from dm_operator.mysql.connection import Endpoint
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """One attempt at a subtask, with its Secrets read."""
+
+    config: TaskConfig
+    source_name: str
+    source: Endpoint
+    target: Endpoint
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    """Only what the target has committed."""
+
+    working: bool  # this attempt has written, or found nothing to write; until then, not Running
+    unit: Unit
+    position: str
+    loaded: bool  # no selected table waits for its copy
+    load: LoadProgress | None
+    lag_seconds: float | None  # None when unknown
+    missing_rows: int
+    applied_rows: int  # by this attempt
+
+
+@dataclass(frozen=True, kw_only=True)
+class Notice:
+    """Becomes a Kubernetes Event on the task."""
+
+    reason: str
+    message: str
+    warning: bool = False
+
+
+class Host(Protocol):
+    """The supervisor, as the replicator sees it. Any thread may call it."""
+
+    @property
+    def stop(self) -> threading.Event:
+        """Set to end the attempt."""
+
+    def owns(self) -> bool:
+        """Whether the worker's lease surely still holds. Asked before every commit."""
+
+    def task_exists(self, namespace: str, name: str) -> bool: ...
+
+    def progress(self, progress: Progress) -> None: ...
+
+    def notice(self, notice: Notice) -> None: ...
