@@ -1,0 +1,1 @@
+"""Real servers on loopback, for the demo, the sandbox and the tests."""
