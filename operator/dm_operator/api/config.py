@@ -1,0 +1,140 @@
+"""What workers run: a task's spec joined with its DMSources, less what only the operator reads.
+
+It is stored in etcd and in the target, so it names Secrets and never holds what is in them.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import model_validator
+
+from dm_operator.api.model import Model
+from dm_operator.api.source import Server
+from dm_operator.api.task import (
+    Filter,
+    Load,
+    Mode,
+    Reload,
+    ShardMode,
+    StartFrom,
+    Sync,
+    TableMatch,
+    TableRule,
+    TaskSpec,
+)
+from dm_operator.problem import Problem
+
+CONFIG_VERSION = 1
+
+
+class SourceConfig(Model):
+    name: str
+    server: Server
+    start_from: StartFrom | None = None
+    generation: int = 1
+
+
+class TaskConfig(Model):
+    version: int = CONFIG_VERSION
+    namespace: str
+    name: str
+    uid: str
+    generation: int
+    mode: Mode = Mode.ALL
+    shard_mode: ShardMode = ShardMode.OPTIMISTIC
+    sources: tuple[SourceConfig, ...]
+    target: Server
+    tables: tuple[TableRule, ...]
+    exclude: tuple[TableMatch, ...] = ()
+    filters: tuple[Filter, ...] = ()
+    load: Load = Load()
+    sync: Sync = Sync()
+    reload: Reload | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_newer(cls, data: Any) -> Any:
+        version = data.get("version") if isinstance(data, dict) else None
+        if isinstance(version, int) and version > CONFIG_VERSION:
+            raise Problem(
+                "NewerFormat",
+                f"the stored config has format {version}, and this dm-operator reads up to "
+                f"{CONFIG_VERSION}. Upgrade the operator and the workers.",
+            )
+        return data
+
+    @classmethod
+    def of(
+        cls,
+        spec: TaskSpec,
+        servers: Mapping[str, tuple[Server, int]],
+        *,
+        namespace: str,
+        name: str,
+        uid: str,
+        generation: int,
+    ) -> Self:
+        """`servers` holds each DMSource's spec and generation."""
+        sources = tuple(
+            SourceConfig(
+                name=source.name,
+                server=servers[source.name][0],
+                start_from=source.start_from,
+                generation=servers[source.name][1],
+            )
+            for source in spec.sources
+        )
+        return cls(
+            namespace=namespace,
+            name=name,
+            uid=uid,
+            generation=generation,
+            mode=spec.mode,
+            shard_mode=spec.shard_mode,
+            sources=sources,
+            target=spec.target,
+            tables=spec.tables,
+            exclude=spec.exclude,
+            filters=spec.filters,
+            load=spec.load,
+            sync=spec.sync,
+            reload=spec.reload,
+        )
+
+    @property
+    def source_names(self) -> tuple[str, ...]:
+        return tuple(source.name for source in self.sources)
+
+    def source(self, name: str) -> SourceConfig:
+        for source in self.sources:
+            if source.name == name:
+                return source
+        raise KeyError(name)
+
+    def essence(self) -> dict[str, Any]:
+        """What workers act on, with the order taken out of lists where it means nothing."""
+        data = self.wire()
+        del data["version"], data["uid"], data["generation"]
+        data["sources"] = {source.pop("name"): source for source in data["sources"]}
+        for source in data["sources"].values():
+            del source["generation"]
+        for rule in data["tables"]:
+            if set(rule.get("sources", ())) == data["sources"].keys():
+                del rule["sources"]
+            rule["sources"] = _unordered(rule.get("sources", ()))
+        for rule in data["filters"]:
+            for key in ("ignoreEvents", "ignoreSQL"):
+                rule[key] = _unordered(rule[key])
+        for key in ("exclude", "filters"):
+            data[key] = _unordered(data[key])
+        return data
+
+    def digest(self) -> str:
+        """Equal for two configs exactly when a worker would do the same under both."""
+        return hashlib.sha256(json.dumps(self.essence(), sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _unordered(items: Any) -> list[str]:
+    return sorted({i if isinstance(i, str) else json.dumps(i, sort_keys=True) for i in items})

@@ -1,0 +1,255 @@
+"""The spec of a DMTask: what to copy, from where, to where."""
+
+import re
+from enum import StrEnum
+from typing import Annotated, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from dm_operator.api.model import Model, ObjectName, keyed_by, rules
+from dm_operator.api.source import Server
+
+MAX_SOURCES = 512
+MAX_RULES = 2000
+
+Pattern = Annotated[str, Field(min_length=1, max_length=1024)]
+Identifier = Annotated[str, Field(min_length=1, max_length=64)]
+
+_DURATION_PART = r"([0-9]+(?:\.[0-9]+)?)(ms|s|m|h)"
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_ONE_POSITION = "give either gtidSet, or both binlogFile and binlogPosition"
+_ONLY_INCREMENTAL = "startFrom needs mode: Incremental; other modes start where their copy was made"
+
+
+class Mode(StrEnum):
+    ALL = "All"
+    FULL = "Full"
+    INCREMENTAL = "Incremental"
+
+
+class ShardMode(StrEnum):
+    OPTIMISTIC = "Optimistic"
+    PESSIMISTIC = "Pessimistic"
+    UNCOORDINATED = "Uncoordinated"
+
+
+class OnDuplicate(StrEnum):
+    ERROR = "Error"
+    REPLACE = "Replace"
+    IGNORE = "Ignore"
+
+
+class DeletionPolicy(StrEnum):
+    RETAIN = "Retain"
+    DELETE = "Delete"
+
+
+class EventKind(StrEnum):
+    INSERT = "Insert"
+    UPDATE = "Update"
+    DELETE = "Delete"
+    CREATE_DATABASE = "CreateDatabase"
+    ALTER_DATABASE = "AlterDatabase"
+    DROP_DATABASE = "DropDatabase"
+    CREATE_TABLE = "CreateTable"
+    ALTER_TABLE = "AlterTable"
+    RENAME_TABLE = "RenameTable"
+    TRUNCATE_TABLE = "TruncateTable"
+    DROP_TABLE = "DropTable"
+    CREATE_INDEX = "CreateIndex"
+    DROP_INDEX = "DropIndex"
+
+
+class StartFrom(Model):
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            (
+                "has(self.gtidSet) != has(self.binlogFile)"
+                " && has(self.binlogFile) == has(self.binlogPosition)",
+                _ONE_POSITION,
+            )
+        )
+    )
+
+    gtid_set: str | None = Field(default=None, max_length=16384)
+    """The transactions that the target already has."""
+    binlog_file: str | None = Field(default=None, min_length=1, max_length=512)
+    """The binlog file to start in."""
+    binlog_position: int | None = Field(default=None, ge=4)
+    """The offset in binlogFile of the first transaction to apply."""
+
+    @model_validator(mode="after")
+    def _one_position(self) -> Self:
+        by_file = self.gtid_set is None
+        if by_file != (self.binlog_file is not None) or by_file != bool(self.binlog_position):
+            raise ValueError(_ONE_POSITION)
+        return self
+
+
+class TaskSource(Model):
+    name: ObjectName
+    """A DMSource in the same namespace."""
+    paused: bool = False
+    """Stop this source alone, at a transaction boundary."""
+    start_from: StartFrom | None = None
+    """Where in the binlog this source first starts. Only for mode Incremental."""
+
+
+class TableMatch(Model):
+    schema_: Pattern = Field(alias="schema")
+    """A case-sensitive glob for the whole schema name, or ~ and a regular expression to search
+    for in it."""
+    table: Pattern = "*"
+    """The same, for the table name."""
+
+
+class Destination(Model):
+    schema_: Identifier | None = Field(default=None, alias="schema")
+    """The target schema. Omit it to keep the source's."""
+    table: Identifier | None = None
+    """The target table. Omit it to keep the source's."""
+
+
+class TableRule(Model):
+    from_: TableMatch = Field(alias="from")
+    """The source tables to copy."""
+    to: Destination = Destination()
+    """Where they go. Tables with the same destination are merged."""
+    sources: tuple[ObjectName, ...] | None = Field(
+        default=None, min_length=1, max_length=MAX_SOURCES
+    )
+    """The sources that this rule is for. Omit it for all of them."""
+
+
+class Filter(Model):
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            ("has(self.ignoreEvents) || has(self.ignoreSQL)", "give ignoreEvents or ignoreSQL")
+        )
+    )
+
+    match: TableMatch
+    """The source tables that this filter is for. With table "*" it also covers statements on
+    the database itself."""
+    ignore_events: tuple[EventKind, ...] = Field(default=(), max_length=32)
+    """Kinds of change to leave out."""
+    ignore_sql: tuple[Pattern, ...] = Field(default=(), alias="ignoreSQL", max_length=100)
+    """Regular expressions, searched for without regard to case. DDL that matches is left out."""
+
+
+class Load(Model):
+    threads: int = Field(default=4, ge=1, le=64)
+    """Parallel copies for each source."""
+    on_duplicate: OnDuplicate = OnDuplicate.ERROR
+    """What to do when a copied row's key is already in the target."""
+
+
+class Sync(Model):
+    batch_size: int = Field(default=5000, ge=1, le=1_000_000)
+    """Row changes to gather into one target transaction. A source transaction is never split."""
+
+
+class Update(Model):
+    pause_timeout: str = Field(
+        default="5m",
+        max_length=32,
+        pattern=f"^({_DURATION_PART})+$",
+        json_schema_extra=rules(("duration(self) > duration('0s')", "must be more than zero")),
+    )
+    """How long an update waits for every source to pause, such as 90s or 1h30m. After that the
+    old config resumes, and the update is retried."""
+
+    @property
+    def pause_seconds(self) -> float:
+        parts = re.findall(_DURATION_PART, self.pause_timeout)
+        return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+
+
+class TargetTable(Model):
+    schema_: Identifier = Field(alias="schema")
+    """The schema's name in the target."""
+    table: Identifier
+    """The table's name in the target."""
+
+
+class Reload(Model):
+    serial: int = Field(ge=0)
+    """Raise it to reload. A task's first start only records it."""
+    tables: tuple[TargetTable, ...] = Field(default=(), max_length=MAX_RULES)
+    """The target tables to reload. Omit it for all of the task's."""
+
+
+class TidbDm(Model):
+    url: str = Field(max_length=2048, pattern=r"^https?://[^\s@]+$")
+    """The address of dm-master's OpenAPI."""
+    tls_secret_name: ObjectName | None = None
+    """A Secret with ca.crt, tls.crt and tls.key, for mutual TLS with dm-master."""
+
+
+class EngineChoice(Model):
+    tidb_dm: TidbDm | None = Field(default=None, alias="tidbDM")
+    """Run the task on an existing TiDB DM cluster."""
+
+
+class TaskSpec(Model):
+    """What to copy, from where, and to where."""
+
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            (
+                "self.mode == 'Incremental' || self.sources.all(s, !has(s.startFrom))",
+                _ONLY_INCREMENTAL,
+            ),
+            (
+                "(has(self.engine) && has(self.engine.tidbDM))"
+                " == (has(oldSelf.engine) && has(oldSelf.engine.tidbDM))",
+                "the choice of engine is immutable; create a new task",
+            ),
+        )
+    )
+
+    mode: Mode = Field(
+        default=Mode.ALL,
+        json_schema_extra=rules(("self == oldSelf", "mode is immutable; create a new task")),
+    )
+    """All copies the tables and then follows the binlog. Full only copies. Incremental only
+    follows. Immutable."""
+    shard_mode: ShardMode = ShardMode.OPTIMISTIC
+    """How schema changes reach a merged table. Optimistic keeps a schema that fits every shard,
+    Pessimistic waits for all shards, and Uncoordinated applies each shard's DDL as it comes."""
+    paused: bool = False
+    """Stop every source at a transaction boundary."""
+    sources: tuple[TaskSource, ...] = Field(
+        min_length=1, max_length=MAX_SOURCES, json_schema_extra=keyed_by("name")
+    )
+    """The servers to copy from. Each runs as one subtask."""
+    target: Server
+    """The MySQL or TiDB server to copy to."""
+    tables: tuple[TableRule, ...] = Field(min_length=1, max_length=MAX_RULES)
+    """What to copy, and where. The first rule that matches a table wins. System schemas are
+    never copied."""
+    exclude: tuple[TableMatch, ...] = Field(default=(), max_length=MAX_RULES)
+    """Source tables to leave out, whatever rule matches them."""
+    filters: tuple[Filter, ...] = Field(default=(), max_length=MAX_RULES)
+    """Binlog events to leave out. Every filter that matches applies."""
+    load: Load = Load()
+    """Settings for the initial copy."""
+    sync: Sync = Sync()
+    """Settings for following the binlog."""
+    update: Update = Update()
+    """Settings for applying an edit to a running task."""
+    reload: Reload | None = None
+    """Empty target tables and copy them again from every source."""
+    deletion_policy: DeletionPolicy = DeletionPolicy.RETAIN
+    """Whether deleting the task keeps its checkpoints in the target, so that a task of the same
+    name resumes. The copied data always stays."""
+    engine: EngineChoice | None = None
+    """What moves the rows. Omit it for the built-in workers. The choice is immutable."""
+
+    @model_validator(mode="after")
+    def _as_the_api_server_would(self) -> Self:
+        if len({source.name for source in self.sources}) < len(self.sources):
+            raise ValueError("a source is listed twice")
+        if self.mode is not Mode.INCREMENTAL and any(s.start_from for s in self.sources):
+            raise ValueError(_ONLY_INCREMENTAL)
+        return self
