@@ -1,0 +1,198 @@
+"""SQL text as tokens, so that a word inside a name, a string or a comment is never a keyword."""
+
+import re
+from collections.abc import Iterable, Iterator
+from enum import Enum, auto
+from typing import NamedTuple
+
+from dm_operator.problem import Problem
+
+ANSI_QUOTES = 1 << 2
+NO_BACKSLASH_ESCAPES = 1 << 20
+
+
+class Kind(Enum):
+    WORD = auto()
+    NAME = auto()
+    STRING = auto()
+    SYMBOL = auto()
+    END = auto()
+
+
+class Token(NamedTuple):
+    """`key` is what grammar matches on: a symbol, a bare word in upper case, or "" for the rest."""
+
+    kind: Kind
+    text: str
+    key: str = ""
+    spaced: bool = True
+
+
+END = Token(Kind.END, "")
+
+_LETTER = r"[0-9A-Za-z_$\x80-\U0010ffff]"
+_WORD = re.compile(rf"{_LETTER}+")
+_QUALIFIES = re.compile(rf"\.{_LETTER}")
+_BLANK = re.compile(r"(?:[\x00-\x20]+|#[^\n]*|--(?![^\x00-\x20\x7f])[^\n]*)++")
+_VERSIONED = re.compile(r"/\*!([0-9]{6}(?=\s)|[0-9]{5})?")
+_PLAIN = {q: re.compile(f"{q}(?:[^{q}]+|{q}{q})*+{q}") for q in "'\"`"}
+_ESCAPED = {q: re.compile(rf"{q}(?:[^{q}\\]+|\\.|{q}{q})*+{q}", re.DOTALL) for q in "'\""}
+_UNESCAPES = {"0": "\0", "b": "\b", "n": "\n", "r": "\r", "t": "\t", "Z": "\x1a"}
+_UNESCAPES |= {"%": "\\%", "_": "\\_"}
+_ESCAPES = str.maketrans({"'": "''", "\\": "\\\\", "\0": "\\0", "\n": "\\n", "\r": "\\r"})
+
+
+def unreadable(why: str) -> Problem:
+    """Never quotes the statement, which may hold a password."""
+    return Problem(
+        "UnreadableStatement",
+        f"cannot read a statement: {why}. "
+        "Apply it to the target yourself, and skip it with a filters[].ignoreSQL rule.",
+    )
+
+
+def scan(sql: str, *, sql_mode: int = 0, server_version: int = 99999) -> Iterator[Token]:
+    """Comments vanish, except that those which `server_version` would run are opened."""
+    at, spaced, versioned = 0, False, False
+    while at < len(sql):
+        if blank := _BLANK.match(sql, at):
+            at, spaced = blank.end(), True
+        elif versioned and sql.startswith("*/", at):
+            at, spaced, versioned = at + 2, True, False
+        elif sql.startswith("/*", at):
+            opening = _VERSIONED.match(sql, at)
+            if opening and int(opening[1] or 0) <= server_version:
+                at, spaced, versioned = opening.end(), True, True
+            elif (close := sql.find("*/", at + 2)) >= 0:
+                at, spaced = close + 2, True
+            else:
+                raise unreadable("a comment is never closed")
+        else:
+            token = _token(sql, at, sql_mode, spaced)
+            yield token
+            at, spaced = at + len(token.text), False
+
+
+def _token(sql: str, at: int, sql_mode: int, spaced: bool) -> Token:
+    first = sql[at]
+    if word := _WORD.match(sql, at):
+        # Next to a dot, even a reserved word is a name.
+        qualified = sql[at - 1 : at] == "." or _QUALIFIES.match(sql, word.end())
+        key = word[0].upper() if word[0].isascii() and not qualified else ""
+        return Token(Kind.WORD, word[0], key, spaced)
+    if first not in _PLAIN:
+        return Token(Kind.SYMBOL, first, first, spaced)
+    name = first == "`" or (first == '"' and sql_mode & ANSI_QUOTES)
+    quoted = (_PLAIN if name or sql_mode & NO_BACKSLASH_ESCAPES else _ESCAPED)[first].match(sql, at)
+    if not quoted:
+        raise unreadable("a quote is never closed")
+    return Token(Kind.NAME if name else Kind.STRING, quoted[0], "", spaced)
+
+
+def text_of(tokens: Iterable[Token]) -> str:
+    return "".join(" " * token.spaced + token.text for token in tokens).lstrip(" ")
+
+
+def string_value(token: Token) -> str:
+    """For text that the server printed, which always uses single quotes and backslash escapes."""
+    return re.sub(
+        r"''|\\(.)",
+        lambda found: _UNESCAPES.get(found[1], found[1]) if found[1] else "'",
+        token.text[1:-1],
+        flags=re.DOTALL,
+    )
+
+
+def literal(value: str) -> str:
+    """The inverse of `string_value`. Bytes that are not text (surrogate escapes) become hex."""
+    if re.search("[\udc80-\udcff]", value):
+        return f"x'{value.encode(errors='surrogateescape').hex()}'"
+    return f"'{value.translate(_ESCAPES)}'"
+
+
+class Cursor:
+    """Walks tokens, and scans no further than it is asked to look."""
+
+    def __init__(self, tokens: Iterable[Token]) -> None:
+        self._unread = iter(tokens)
+        self.tokens: list[Token] = []
+        self.position = 0
+
+    def peek(self, ahead: int = 0) -> Token:
+        while len(self.tokens) <= self.position + ahead:
+            if (token := next(self._unread, END)) is END:
+                return END
+            self.tokens.append(token)
+        return self.tokens[self.position + ahead]
+
+    @property
+    def done(self) -> bool:
+        return self.peek() is END
+
+    def next(self) -> Token:
+        if (token := self.peek()) is END:
+            raise unreadable("it ends too early")
+        self.position += 1
+        return token
+
+    def at(self, *phrases: str) -> str:
+        """The first of the phrases (keys, separated by spaces) that comes next, or ""."""
+        for phrase in phrases:
+            if all(self.peek(ahead).key == key for ahead, key in enumerate(phrase.split())):
+                return phrase
+        return ""
+
+    def take(self, *phrases: str) -> str:
+        phrase = self.at(*phrases)
+        self.position += len(phrase.split())
+        return phrase
+
+    def expect(self, *phrases: str) -> str:
+        if phrase := self.take(*phrases):
+            return phrase
+        raise unreadable(f"expected {' or '.join(phrases)}")
+
+    def name(self) -> str:
+        token = self.next()
+        if token.kind is Kind.WORD:
+            return token.text
+        if token.kind is not Kind.NAME:
+            raise unreadable("expected a name")
+        return token.text[1:-1].replace(token.text[0] * 2, token.text[0])
+
+    def qualified_name(self) -> tuple[str | None, str]:
+        first = self.name()
+        return (first, self.name()) if self.take(".") else (None, first)
+
+    def unit(self) -> list[Token]:
+        """One token, or a whole parenthesis."""
+        start, depth = self.position, 0
+        while True:
+            key = self.next().key
+            depth += (key == "(") - (key == ")")
+            if depth <= 0:
+                return self.tokens[start : self.position]
+
+    def group(self) -> list[Token]:
+        """What the next parenthesis holds."""
+        if not self.at("("):
+            raise unreadable("expected a parenthesis")
+        return self.unit()[1:-1]
+
+    def until(self, *phrases: str) -> list[Token]:
+        """Up to the first of the phrases outside parentheses, or to the end."""
+        start = self.position
+        while not self.done and not self.at(*phrases):
+            self.unit()
+        return self.tokens[start : self.position]
+
+    def items(self) -> list["Cursor"]:
+        """The comma-separated members of the next parenthesis."""
+        inner, items = Cursor(self.group()), []
+        while not inner.done:
+            items.append(Cursor(inner.until(",")))
+            inner.take(",")
+        return items
+
+    def names(self) -> tuple[str, ...]:
+        return tuple(item.name() for item in self.items())
