@@ -1,0 +1,63 @@
+"""Turns a server's Secret references into an endpoint. Nothing here is cached or logged."""
+
+import base64
+
+from dm_operator.api.source import Server
+from dm_operator.kube.client import Kube, path
+from dm_operator.mysql.connection import Endpoint, Tls
+from dm_operator.problem import Problem
+
+
+async def resolve(client: Kube, namespace: str, server: Server) -> Endpoint:
+    """Raises a transient `Problem`; a `KubeError` if the fault is the API server's."""
+    password = ""
+    if reference := server.password_secret_ref:
+        found = await _read(client, namespace, reference.name, reference.key)
+        if reference.key not in found:
+            raise _missing_key(namespace, reference.name, f"key {reference.key!r}")
+        password = found[reference.key]
+    return Endpoint(
+        host=server.host,
+        port=server.port,
+        user=server.user,
+        password=password,
+        tls=await read_tls(client, namespace, server.tls.secret_name) if server.tls else None,
+    )
+
+
+async def read_tls(client: Kube, namespace: str, name: str) -> Tls:
+    found = await _read(client, namespace, name, "ca.crt", "tls.crt", "tls.key")
+    if not found:
+        raise _missing_key(namespace, name, "key 'ca.crt', 'tls.crt' or 'tls.key'")
+    for key, partner in (("tls.crt", "tls.key"), ("tls.key", "tls.crt")):
+        if key in found and partner not in found:
+            raise _missing_key(namespace, name, f"key {partner!r} to go with {key!r}")
+    return Tls(ca=found.get("ca.crt"), certificate=found.get("tls.crt"), key=found.get("tls.key"))
+
+
+async def _read(client: Kube, namespace: str, name: str, *keys: str) -> dict[str, str]:
+    secret = await client.get(path("secrets", namespace, name))
+    if secret is None:
+        raise Problem(
+            "SecretNotFound",
+            f"Secret {namespace}/{name} does not exist. Create it, or correct the reference.",
+            transient=True,
+        )
+    data = secret.get("data") or {}
+    try:
+        return {key: base64.b64decode(data[key] or "").decode() for key in keys if key in data}
+    except UnicodeDecodeError:
+        raise Problem(
+            "InvalidSecret",
+            f"Secret {namespace}/{name} holds bytes that are not UTF-8 text. "
+            "Check that the value was base64-encoded exactly once.",
+            transient=True,
+        ) from None
+
+
+def _missing_key(namespace: str, name: str, what: str) -> Problem:
+    return Problem(
+        "SecretKeyNotFound",
+        f"Secret {namespace}/{name} has no {what}. Add it, or correct the reference.",
+        transient=True,
+    )

@@ -1,0 +1,79 @@
+"""Where each record lives. Names are percent-encoded, so that each stays one path segment."""
+
+from dataclasses import dataclass
+from typing import Literal
+from urllib.parse import quote, unquote
+
+ROOT = "/dm/v1/"
+LEADER = f"{ROOT}leader"
+WORKERS = f"{ROOT}workers/"
+TASKS = f"{ROOT}tasks/"
+
+Kind = Literal["leader", "worker", "config", "expect", "latch", "owner", "report", "progress"]
+
+
+def worker(name: str) -> str:
+    return WORKERS + _segment(name)
+
+
+def task(uid: str) -> str:
+    """The prefix of all of a task's keys."""
+    return f"{TASKS}{_segment(uid)}/"
+
+
+def config(uid: str) -> str:
+    return f"{task(uid)}config"
+
+
+def expect(uid: str) -> str:
+    return f"{task(uid)}expect"
+
+
+def latch(uid: str) -> str:
+    return f"{task(uid)}latch"
+
+
+def owner(uid: str, source: str = "") -> str:
+    """Without a source, the prefix of all of them."""
+    return f"{task(uid)}owner/{_segment(source)}"
+
+
+def report(uid: str, source: str = "") -> str:
+    """Without a source, the prefix of all of them."""
+    return f"{task(uid)}report/{_segment(source)}"
+
+
+def progress(uid: str, source: str = "") -> str:
+    """Without a source, the prefix of all of them."""
+    return f"{task(uid)}progress/{_segment(source)}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Key:
+    kind: Kind
+    uid: str = ""  # empty for the leader and the workers
+    name: str = ""  # of the source or the worker
+
+
+def parse(key: str) -> Key | None:
+    """None for a key that this version does not know."""
+    if not key.startswith(ROOT):
+        return None
+    match [unquote(part) for part in key.removeprefix(ROOT).split("/")]:
+        case ["leader"]:
+            return Key(kind="leader")
+        case ["workers", name] if name:
+            return Key(kind="worker", name=name)
+        case ["tasks", uid, kind] if uid and kind in _PER_TASK:
+            return Key(kind=_PER_TASK[kind], uid=uid)
+        case ["tasks", uid, kind, source] if uid and source and kind in _PER_SOURCE:
+            return Key(kind=_PER_SOURCE[kind], uid=uid, name=source)
+    return None
+
+
+_PER_TASK: dict[str, Kind] = {"config": "config", "expect": "expect", "latch": "latch"}
+_PER_SOURCE: dict[str, Kind] = {"owner": "owner", "report": "report", "progress": "progress"}
+
+
+def _segment(name: str) -> str:
+    return quote(name, safe="")

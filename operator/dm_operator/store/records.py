@@ -1,0 +1,159 @@
+"""The JSON that etcd holds. A task's `config` is `api.config.TaskConfig`; the rest is here.
+
+Unknown fields are ignored, so a release may add one freely. `version` rises only when an older
+reader would misread the record, and such a reader then refuses it.
+"""
+
+import json
+from typing import TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.alias_generators import to_camel
+
+from dm_operator.api.status import ExpectedStage, LoadProgress, Stage, Unit
+from dm_operator.problem import Problem
+
+VERSION = 1
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, alias_generator=to_camel, populate_by_name=True)
+
+    version: int = VERSION
+
+
+class Leader(Record):
+    """`leader`: the operator that may write, under its lease.
+
+    Each of its transactions compares `held_by(keys.LEADER, lease.id)`.
+    """
+
+    identity: str
+
+
+class Registration(Record):
+    """`workers/<name>`: a live worker, under its lease.
+
+    `incarnation` is new with every lease. A restarted worker replaces its predecessor's record
+    without waiting for it to expire, so the key may change without ever being deleted.
+    """
+
+    name: str
+    incarnation: str
+
+
+class Latch(Record):
+    """`latch`: an update is under way. Workers never read it."""
+
+    holder: str
+
+
+class Expect(Record):
+    """`expect`: the stage that the operator wants of each source.
+
+    Every write is a new question, which each source answers with a report, even if its own stage
+    is as before. An owned source that is not listed counts as Stopped.
+    """
+
+    stages: dict[str, ExpectedStage]
+
+
+class Owner(Record):
+    """`owner/<source>`: who runs a subtask. The operator writes it; its revision is the ownership.
+
+    Only that incarnation of the worker obeys, so the operator must write it again when the
+    registration goes or changes. After a restart it should keep the name: only that worker knows
+    how long its predecessor could still write. Deleting the record ends the subtask unreported.
+    """
+
+    worker: str
+    incarnation: str
+
+
+class Report(Record):
+    """`report/<source>`: what is really so. Written only when it changes.
+
+    The transaction that writes it compares the worker's lease, the ownership and the `expect` that
+    it answers. It outlives all three: `TaskState.answer` gives it only while it counts.
+
+    - Pending: starting, or retrying a transient problem (`reason` is then set).
+    - Running: has written, or found nothing to write, under `config_revision`. The matching
+      `progress` is already stored.
+    - Pausing: told to stop, and slow to do so. A quick stop goes straight to Paused.
+    - Paused: will write no more until `expect` changes. Only ever answers Stopped.
+    - Failed: needs a person. It is retried slowly, and stays Failed until a retry works.
+    - Finished: a Full task's copy is complete. The matching `progress` is already stored.
+
+    `config_revision` is that of the config in use; for Paused, of the one it would resume with.
+    """
+
+    stage: Stage
+    answers: int
+    config_revision: int
+    worker: str
+    ownership: int
+    reason: str = ""
+    message: str = ""
+    transient: bool = False
+
+
+class Progress(Record):
+    """`progress/<source>`: how far the target has got, under `config_revision`.
+
+    It is apart from the report, so that it never disturbs the config transaction. It is written
+    on change, at most about once a second, but at once when `loaded` or `caught_up` flips. It
+    stays when an attempt ends, with the lag unknown; a dead worker cannot clear its lag, which
+    `TaskState.progress_of` does instead.
+    """
+
+    config_revision: int
+    ownership: int
+    unit: Unit
+    position: str
+    loaded: bool
+    load: LoadProgress | None = None
+    lag_seconds: float | None = None
+    missing_rows: int = 0
+
+    @property
+    def caught_up(self) -> bool:
+        return self.lag_seconds is not None and self.lag_seconds <= CAUGHT_UP_SECONDS
+
+
+CAUGHT_UP_SECONDS = 5.0
+
+
+def encode(record: BaseModel) -> bytes:
+    return record.model_dump_json(by_alias=True).encode()
+
+
+def decode(model: type[M], key: str, value: bytes) -> M:
+    """Raises a `Problem` for a record that is corrupt, or newer than this release."""
+    try:
+        fields = json.loads(value)
+    except (ValueError, RecursionError):
+        raise _corrupt(key, "it is not JSON") from None
+    version = fields.get("version") if isinstance(fields, dict) else None
+    if not isinstance(version, int):
+        raise _corrupt(key, "it has no version")
+    if version > VERSION:
+        raise Problem(
+            "NewerFormat",
+            f"etcd key {key} has format version {version}, and this release reads up to "
+            f"{VERSION}. Upgrade the operator and the workers.",
+        )
+    try:
+        return model.model_validate_json(value)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise _corrupt(key, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+
+def _corrupt(key: str, why: str) -> Problem:
+    return Problem(
+        "CorruptRecord",
+        f"etcd key {key} is unreadable ({why}). Restore it, or delete the task with "
+        "deletionPolicy Retain and create it again: it resumes from the target's checkpoints.",
+    )

@@ -1,0 +1,78 @@
+"""All that etcd holds about one task at one revision: plain data for pure decisions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from dm_operator.api.config import TaskConfig
+from dm_operator.problem import Problem
+from dm_operator.store.records import Expect, Latch, Owner, Progress, Registration, Report
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stored(Generic[T_co]):
+    value: T_co
+    revision: int  # the key's mod revision
+    lease: int = 0
+
+
+def revision_of(stored: Stored[object] | None) -> int:
+    """0 for a missing key, as `at_revision` expects."""
+    return stored.revision if stored else 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskState:
+    """The mappings are by source, except `workers` (all live ones, by name) and `problems`.
+
+    A record that can't be read is absent here, and its key is in `problems`.
+    """
+
+    uid: str
+    revision: int = 0
+    config: Stored[TaskConfig] | None = None
+    expect: Stored[Expect] | None = None
+    latch: Stored[Latch] | None = None
+    owners: Mapping[str, Stored[Owner]] = field(default_factory=dict)
+    reports: Mapping[str, Stored[Report]] = field(default_factory=dict)
+    progress: Mapping[str, Stored[Progress]] = field(default_factory=dict)
+    workers: Mapping[str, Registration] = field(default_factory=dict)
+    problems: Mapping[str, Problem] = field(default_factory=dict)
+
+    @property
+    def problem(self) -> Problem | None:
+        return self.problems[min(self.problems)] if self.problems else None
+
+    @property
+    def empty(self) -> bool:
+        records = (self.config, self.expect, self.latch, self.owners, self.reports, self.progress)
+        return not any(records) and not self.problems
+
+    def live_owner(self, source: str) -> Stored[Owner] | None:
+        """The owner, if that very incarnation is still registered."""
+        owner = self.owners.get(source)
+        worker = self.workers.get(owner.value.worker) if owner else None
+        return owner if owner and worker and worker.incarnation == owner.value.incarnation else None
+
+    def report(self, source: str) -> Report | None:
+        """The live owner's latest report, which may answer an earlier `expect`."""
+        owner, report = self.live_owner(source), self.reports.get(source)
+        if owner and report and report.value.ownership == owner.revision:
+            return report.value
+        return None
+
+    def answer(self, source: str) -> Report | None:
+        """The live owner's answer to the present `expect`."""
+        report = self.report(source)
+        return report if report and self.expect and report.answers == self.expect.revision else None
+
+    def progress_of(self, source: str) -> Progress | None:
+        """The last progress, from any owner and config. Only the live owner's has a lag."""
+        stored = self.progress.get(source)
+        if stored is None:
+            return None
+        if stored.value.ownership == revision_of(self.live_owner(source)):
+            return stored.value
+        return stored.value.model_copy(update={"lag_seconds": None})
