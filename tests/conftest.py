@@ -7,10 +7,24 @@ import shutil
 
 import pytest
 
+from dm_operator.sandbox.apiserver import ApiServer
+from dm_operator.sandbox.etcd import Etcd
 from dm_operator.sandbox.janitor import scratch_directory
 from dm_operator.sandbox.mysql import MySQLServer
+from tests.support.processes import Processes
 
 _serial = itertools.count(1)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.failed:
+        for group in Processes.open:
+            for process in group.started:
+                state = "running" if process.running else f"exit status {process.returncode}"
+                report.sections.append((f"log of {process.name} ({state})", process.log(60)))
+    return report
 
 
 @pytest.fixture
@@ -72,3 +86,80 @@ def start_mysql(scratch):
 def start_module_mysql(scratch):
     """As `start_mysql`, for a server that a module's tests share."""
     yield from _mysql_starter(scratch)
+
+
+@pytest.fixture(scope="session")
+def etcd(scratch):
+    """For dm-operator's keys. Operators and workers that share it see each other."""
+    with Etcd(scratch / "etcd") as server:
+        yield server
+
+
+def _etcd_starter(scratch):
+    with contextlib.ExitStack() as stack:
+
+        def start(**settings):
+            directory = scratch / f"etcd-{next(_serial)}"
+            stack.callback(shutil.rmtree, directory)
+            return stack.enter_context(Etcd(directory, **settings))
+
+        yield start
+
+
+@pytest.fixture
+def start_etcd(scratch):
+    """`start_etcd(flags=(), tls=None)`: an empty etcd for one test."""
+    yield from _etcd_starter(scratch)
+
+
+@pytest.fixture(scope="module")
+def start_module_etcd(scratch):
+    yield from _etcd_starter(scratch)
+
+
+@pytest.fixture(scope="session")
+def apiserver(scratch):
+    """With the CRDs installed, and an etcd of its own."""
+    from dm_operator.api.crds import manifests
+
+    with (
+        Etcd(scratch / "kube-etcd") as storage,
+        ApiServer(scratch / "kube", etcd=storage) as server,
+    ):
+        server.install_crds(manifests())
+        yield server
+
+
+@pytest.fixture(scope="module")
+def controller_manager(apiserver):
+    """Namespace deletion and garbage collection."""
+    with apiserver.controller_manager() as process:
+        yield process
+
+
+@pytest.fixture
+def namespace(apiserver, unique):
+    """A new namespace, named `unique`."""
+    apiserver.request("POST", "/api/v1/namespaces", {"metadata": {"name": unique}})
+    return unique
+
+
+@pytest.fixture
+def kubeconfig(apiserver, monkeypatch):
+    """Points clients in the test's own process at `apiserver`."""
+    monkeypatch.setenv("KUBECONFIG", str(apiserver.kubeconfig))
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    return apiserver.kubeconfig
+
+
+@pytest.fixture
+def processes(scratch, apiserver):
+    """`processes.operator(etcd, namespace=...)` and `processes.worker(name, etcd)`."""
+    with Processes(scratch / f"processes-{next(_serial)}", apiserver) as group:
+        yield group
+
+
+@pytest.fixture(scope="module")
+def module_processes(scratch, apiserver):
+    with Processes(scratch / f"processes-{next(_serial)}", apiserver) as group:
+        yield group

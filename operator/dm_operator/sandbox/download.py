@@ -54,7 +54,7 @@ async def download(title: str, prefix: Path, specs: Sequence[str]) -> None:
             records,
             prefix,
             cache_dir=cache_directory() / "packages",
-            reporter=_Reporter(progress, bar),
+            reporter=_Reporter(progress, bar),  # type: ignore[abstract]  # the rest do nothing
         )
     console.print(f"[green]✓[/] Installed {title}", highlight=False)
 
