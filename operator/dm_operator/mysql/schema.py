@@ -327,7 +327,7 @@ def _label(cursor: Cursor) -> str:
 
 
 def _value(cursor: Cursor) -> str | None:
-    """Everything up to the next space: `'a'`, `b'01'`, `-1.5`, `(a + 1)`, `CURRENT_TIMESTAMP(3)`."""
+    """Everything up to the next space: `b'01'`, `-1.5`, `(a + 1)`, `CURRENT_TIMESTAMP(3)`."""
     tokens = cursor.unit()
     while not cursor.done and not cursor.peek().spaced:
         tokens += cursor.unit()
