@@ -1,0 +1,1 @@
+"""The `dm-operator` command: one module for each subcommand."""
