@@ -1,4 +1,4 @@
-"""The clauses of ALTER TABLE and the definitions in CREATE TABLE: what kind each is, and of what."""
+"""The clauses of ALTER TABLE and the definitions in CREATE TABLE, each with its kind."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

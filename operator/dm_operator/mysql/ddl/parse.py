@@ -43,6 +43,7 @@ _OBJECT_PREFIXES = (
     *("JSON RELATIONAL DUALITY", "JSON DUALITY"),
     *("ALGORITHM = UNDEFINED", "ALGORITHM = MERGE", "ALGORITHM = TEMPTABLE"),
 )
+_CHARSET = ("CHARACTER SET", "CHAR SET", "CHARSET")
 _DATABASE_OPTIONS = ("DEFAULT", "CHARACTER", "CHAR", "CHARSET", "COLLATE", "ENCRYPTION", "READ")
 
 
@@ -183,7 +184,7 @@ class _Parser:
 
     def create_database(self) -> Statement:
         self.cursor.take("IF NOT EXISTS")
-        return CreateDatabase(self.fold(self.cursor.name()), self.database_options())
+        return CreateDatabase(self.fold(self.cursor.name()), *self.database_encoding())
 
     def alter_database(self) -> Statement:
         cursor = self.cursor
@@ -192,22 +193,23 @@ class _Parser:
         )
         unnamed = cursor.at(*_DATABASE_OPTIONS) and not named_like_option
         schema = self.schema if unnamed else self.fold(cursor.name())
-        options = self.database_options()
-        return AlterDatabase(schema, options) if options else Unreplicated("ALTER DATABASE", schema)
+        if any(encoding := self.database_encoding()):
+            return AlterDatabase(schema, *encoding)
+        return Unreplicated("ALTER DATABASE", schema)
 
-    def database_options(self) -> str:
-        """Not ENCRYPTION, nor READ ONLY: freezing a source must not freeze its target."""
-        cursor, kept = self.cursor, []
+    def database_encoding(self) -> tuple[str | None, str | None]:
+        """ENCRYPTION and READ ONLY stay behind: freezing a source must not freeze its target."""
+        cursor, charset, collation = self.cursor, None, None
         while not cursor.done:
             cursor.take("DEFAULT")
-            encoding = cursor.take("CHARACTER SET", "CHAR SET", "CHARSET", "COLLATE")
-            if not encoding:
-                cursor.expect("ENCRYPTION", "READ ONLY")
+            option = cursor.expect(*_CHARSET, "COLLATE", "ENCRYPTION", "READ ONLY")
             cursor.take("=")
-            value = cursor.next().text
-            if encoding:
-                kept.append(f"{'COLLATE' if encoding == 'COLLATE' else 'CHARACTER SET'} {value}")
-        return " ".join(kept)
+            value = cursor.next().text.strip("`'\"").lower()
+            if option in _CHARSET:
+                charset = value
+            elif option == "COLLATE":
+                collation = value
+        return charset, collation
 
     def drop_database(self) -> Statement:
         self.cursor.take("IF EXISTS")

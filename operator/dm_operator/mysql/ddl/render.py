@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from dm_operator.mysql.ddl.clauses import Clause, ClauseKind
 from dm_operator.mysql.ddl.placement import without_placement
-from dm_operator.mysql.ddl.tokens import scan, text_of
+from dm_operator.mysql.ddl.tokens import Cursor, scan, text_of
 from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.schema import IndexKind, TableSchema
 from dm_operator.problem import Problem
@@ -26,6 +26,11 @@ def required(parent: Parent, table: TableName) -> TableName:
 
 def unplaced(options: str, sql_mode: int) -> str:
     return text_of(without_placement(scan(options, sql_mode=sql_mode)))
+
+
+def names_encoding(options: str, sql_mode: int) -> bool:
+    tokens = Cursor(scan(options, sql_mode=sql_mode)).until("PARTITION BY")
+    return any(token.key in ("CHARSET", "CHARACTER", "CHAR", "COLLATE") for token in tokens)
 
 
 def aimed(

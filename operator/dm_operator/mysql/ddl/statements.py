@@ -4,8 +4,15 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from dm_operator.mysql.ddl.clauses import Clause, ClauseKind
-from dm_operator.mysql.ddl.render import Parent, aimed, applicable, required, unplaced
-from dm_operator.mysql.names import TableName
+from dm_operator.mysql.ddl.render import (
+    Parent,
+    aimed,
+    applicable,
+    names_encoding,
+    required,
+    unplaced,
+)
+from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.schema import ForeignKey, TableSchema
 
 __all__ = [
@@ -29,17 +36,25 @@ __all__ = [
 
 
 @dataclass(frozen=True)
-class CreateDatabase:
-    """`options` holds only the charset and the collation."""
+class _DatabaseDefinition:
+    """`charset` and `collation` are None unless the statement names them."""
 
     schema: str
-    options: str
+    charset: str | None = None
+    collation: str | None = None
+
+    @property
+    def options(self) -> str:
+        named = {"CHARACTER SET": self.charset, "COLLATE": self.collation}
+        return " ".join(f"{option} {quote(value)}" for option, value in named.items() if value)
 
 
-@dataclass(frozen=True)
-class AlterDatabase:
-    schema: str
-    options: str
+class CreateDatabase(_DatabaseDefinition):
+    pass
+
+
+class AlterDatabase(_DatabaseDefinition):
+    pass
 
 
 @dataclass(frozen=True)
@@ -71,13 +86,25 @@ class CreateTable(_TableDefinition):
     if_not_exists: bool = False
     options: str = ""
 
-    def render(self, table: TableName, *, parent: Parent, scratch: bool = False) -> str:
-        """The statement for `table`. With `scratch`, without foreign keys or storage placement."""
+    def render(
+        self,
+        table: TableName,
+        *,
+        parent: Parent,
+        scratch: bool = False,
+        default_collation: str | None = None,
+    ) -> str:
+        """The statement for `table`. With `scratch`, without foreign keys or storage placement.
+
+        `default_collation` is the source database's, for a table that names none of its own.
+        """
         head = f"CREATE TABLE {'IF NOT EXISTS ' * self.if_not_exists}{table.sql}"
         if self.like:
             return f"{head} LIKE {required(parent, self.like).sql}"
         clauses = aimed(self.clauses, parent, scratch=scratch, before=TableSchema(columns=()))
         options = unplaced(self.options, self.sql_mode) if scratch else self.options
+        if default_collation and not names_encoding(options, self.sql_mode):
+            options = f"COLLATE={quote(default_collation)} {options}"
         return f"{head} ({', '.join(clause.sql for clause in clauses)}) {options}".rstrip(" ")
 
 
