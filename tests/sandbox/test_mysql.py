@@ -46,3 +46,9 @@ def test_a_restart_or_a_crash_keeps_the_data_and_the_port(start_mysql):
 def test_a_server_that_cannot_start_shows_its_log(start_mysql):
     with pytest.raises(Problem, match="unknown variable 'no-such-option=1'"):
         start_mysql(options={"no_such_option": 1})
+
+
+@pytest.mark.parametrize("version", ["8.0", "9"])
+def test_other_versions_run_beside_the_default(start_mysql, version):
+    with start_mysql(version).connect("dm") as db:
+        assert db.value("SELECT VERSION()").startswith(f"{version}.")

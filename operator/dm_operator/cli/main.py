@@ -9,12 +9,14 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from dm_operator.cli import run, worker
+from dm_operator.cli import demo, run, sandbox, worker
 from dm_operator.problem import Problem
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(run.run)
 app.command()(worker.worker)
+app.command()(sandbox.sandbox)
+app.command()(demo.demo)
 
 
 def _print_version(asked: bool) -> None:

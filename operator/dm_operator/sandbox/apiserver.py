@@ -110,11 +110,12 @@ class ApiServer(Process):
             raise ApiError(response.status, answer["message"] if isinstance(answer, dict) else text)
         return answer
 
-    def kubectl(self, *arguments: str | Path, stdin: str = "") -> str:
+    def kubectl(self, *arguments: str | Path, stdin: str = "", cwd: Path | None = None) -> str:
         """Run the real kubectl and return its output; raise what it printed if it fails."""
         result = subprocess.run(
             [programs.kubectl(), *arguments],
             input=stdin,
+            cwd=cwd,
             capture_output=True,
             text=True,
             env={**os.environ, **self.client_env},

@@ -18,7 +18,7 @@ _claims: list[socket.socket] = []
 def reserve_port() -> int:
     """A free TCP port, reserved until this process ends."""
     # Not the shared generator: a seeded test would repeat its choices.
-    for port in random.SystemRandom().sample(_RANGE, 500):
+    for port in random.SystemRandom().sample(_RANGE, len(_RANGE)):
         claim = socket.socket(type=socket.SOCK_DGRAM)
         try:
             claim.bind((LOOPBACK, port))

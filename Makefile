@@ -1,0 +1,41 @@
+# Needs only Python 3.11 or newer, and make.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: demo sandbox test lint format lock clean
+
+demo: $(INSTALLED)
+	@$(BIN)/dm-operator demo
+
+sandbox: $(INSTALLED)
+	@$(BIN)/dm-operator sandbox
+
+test: lint
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(PYTEST_ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+format: $(INSTALLED)
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+# After a change to the dependencies. LOCK_ARGS=--upgrade also moves the existing pins.
+lock: $(INSTALLED)
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --universal --python-version=3.11 \
+		--custom-compile-command="make lock" --output-file=requirements.txt $(LOCK_ARGS)
+
+clean:
+	rm -rf .venv dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+
+$(INSTALLED): requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"dm-operator needs Python 3.11 or newer. Name one: make PYTHON=python3.11")'
+	@echo "Installing the Python packages into .venv"
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --disable-pip-version-check --no-compile -r requirements.txt -e .
+	@touch $@

@@ -1,0 +1,19 @@
+# Copies a table from each source into one target, then follows both binlogs.
+apiVersion: dm-operator.dev/v1alpha1
+kind: DMTask
+metadata:
+  name: shop
+spec:
+  sources:
+    - name: shard-1
+    - name: shard-2
+  target:
+    host: warehouse
+    port: 3306
+    user: dm
+    passwordSecretRef: {name: warehouse, key: password}
+  tables:
+    - from: {schema: shop, table: orders}
+      sources: [shard-1]
+    - from: {schema: shop, table: customers}
+      sources: [shard-2]
