@@ -1,0 +1,179 @@
+"""The inside of a subtask's process: runs the replicator, and is its `Host`.
+
+Decoding rows is CPU-bound. In a process of its own it uses another core, cannot starve the
+worker's lease, and can be killed when it will not stop.
+"""
+
+import contextlib
+import fcntl
+import logging
+import multiprocessing
+import os
+import pickle
+import queue
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from dm_operator.mysql.connection import Endpoint
+from dm_operator.problem import Problem
+from dm_operator.worker import pipe
+from dm_operator.worker.contract import Host, Job, Notice, Progress
+
+log = logging.getLogger(__name__)
+
+INTERNAL_ERROR = "InternalError"
+
+
+class Fencer(Protocol):
+    def __call__(
+        self, target: Endpoint, *, namespace: str, name: str, source: str, owns: Callable[[], bool]
+    ) -> None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataPlane:
+    """Module-level functions, since they reach the child by name."""
+
+    replicate: Callable[[Job, Host], bool]
+    fence: Fencer
+
+
+def main(connection: socket.socket, plane: DataPlane, log_level: int) -> None:
+    _die_with_parent()
+    # A signal to the whole process group is the supervisor's to act on.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    link = _Link(connection)
+    logging.basicConfig(
+        level=log_level, format="%(message)s", handlers=[_Forward(link)], force=True
+    )
+    threading.Thread(target=link.listen, name="supervisor", daemon=True).start()
+    while True:
+        request, host = link.requests.get()
+        result = _perform(plane, request, host)
+        host.end()
+        link.send(pipe.Done(result=result))
+
+
+def internal_error(error: BaseException) -> Problem:
+    return Problem(
+        INTERNAL_ERROR,
+        f"unexpected {type(error).__name__}: {error}. "
+        "This is a bug in dm-operator: report it with the traceback in the worker's log.",
+    )
+
+
+def _perform(plane: DataPlane, request: pipe.Request, host: Host) -> bool | Problem:
+    try:
+        if isinstance(request, Job):
+            return plane.replicate(request, host)
+        plane.fence(
+            request.target,
+            namespace=request.namespace,
+            name=request.name,
+            source=request.source,
+            owns=host.owns,
+        )
+    except Problem as problem:
+        return Problem(problem.reason, problem.message, problem.transient)  # sure to unpickle
+    except Exception as error:
+        log.exception("the attempt crashed")
+        return internal_error(error)
+    return True
+
+
+def _die_with_parent() -> None:
+    """Have the kernel end this process, even if no Python thread could run.
+
+    The parent's death closes the sentinel pipe, which raises SIGIO, which is fatal on Linux.
+    Elsewhere `_Link.listen` does it.
+    """
+    if parent := multiprocessing.parent_process():
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(parent.sentinel, fcntl.F_SETOWN, os.getpid())
+            fcntl.fcntl(parent.sentinel, fcntl.F_SETFL, os.O_ASYNC)
+
+
+class _Link:
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._sending = threading.RLock()
+        self._asking = threading.Lock()
+        self._answers: queue.SimpleQueue[bool | Problem] = queue.SimpleQueue()
+        self.requests: queue.SimpleQueue[tuple[pipe.Request, _Host]] = queue.SimpleQueue()
+        self.deadline = 0.0
+
+    def send(self, message: pipe.Up) -> None:
+        data = pipe.frame(message)
+        with self._sending, contextlib.suppress(OSError):  # `listen` sees the same end
+            self._connection.sendall(data)
+
+    def ask(self, query: pipe.TaskQuery) -> bool | Problem:
+        with self._asking:
+            self.send(query)
+            return self._answers.get()
+
+    def listen(self) -> None:
+        host = _Host(self)
+        try:
+            incoming = self._connection.makefile("rb")
+            while header := incoming.read(pipe.LENGTH.size):
+                match message := pickle.loads(incoming.read(*pipe.LENGTH.unpack(header))):
+                    case pipe.Deadline():
+                        self.deadline = message.at
+                    case pipe.Stop():
+                        host.stop.set()
+                    case pipe.TaskAnswer():
+                        self._answers.put(message.exists)
+                    case _:
+                        host = _Host(self)
+                        self.requests.put((message, host))
+        finally:
+            os._exit(1)
+
+
+class _Host:
+    """One attempt's. A thread that outlives the attempt owns nothing and is not heard."""
+
+    def __init__(self, link: _Link) -> None:
+        self._link = link
+        self._ended = False
+        self.stop = threading.Event()
+
+    def end(self) -> None:
+        self._ended = True
+        self.stop.set()
+
+    def owns(self) -> bool:
+        return not self._ended and time.monotonic() < self._link.deadline
+
+    def task_exists(self, namespace: str, name: str) -> bool:
+        answer = self._link.ask(pipe.TaskQuery(namespace=namespace, name=name))
+        if isinstance(answer, Problem):
+            raise answer
+        return answer
+
+    def progress(self, progress: Progress) -> None:
+        if not self._ended:
+            self._link.send(progress)
+
+    def notice(self, notice: Notice) -> None:
+        self._link.send(notice)
+
+
+class _Forward(logging.Handler):
+    """The supervisor logs for the child, in its own format and naming the subtask."""
+
+    def __init__(self, link: _Link) -> None:
+        super().__init__()
+        self._link = link
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._link.send(
+            pipe.Log(logger=record.name, level=record.levelno, text=self.format(record))
+        )

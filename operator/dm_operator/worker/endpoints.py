@@ -1,0 +1,42 @@
+"""One subtask's Secrets: read afresh each time, and remembered against an API server outage."""
+
+import asyncio
+
+from dm_operator.api.source import Server
+from dm_operator.kube.client import Kube, KubeError
+from dm_operator.kube.secrets import resolve
+from dm_operator.mysql.connection import Endpoint
+from dm_operator.problem import Problem
+
+# With something to fall back on, a silent API server is not worth a longer wait.
+_PATIENCE_SECONDS = 3.0
+
+
+class Endpoints:
+    def __init__(self, kube: Kube) -> None:
+        self._kube = kube
+        self._last: dict[str, tuple[Server, Endpoint]] = {}
+
+    async def read(
+        self, role: str, namespace: str, server: Server, *, last_resort: bool = False
+    ) -> Endpoint:
+        """With `last_resort`, the remembered one serves even if its Secret is gone."""
+        known, last = self._last.get(role, (None, None))
+        if last is None or known != server:
+            endpoint = await resolve(self._kube, namespace, server)
+        else:
+            try:
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    endpoint = await resolve(self._kube, namespace, server)
+            except TimeoutError:
+                return last
+            except Problem as problem:
+                if last_resort or _outage(problem):
+                    return last
+                raise
+        self._last[role] = (server, endpoint)
+        return endpoint
+
+
+def _outage(problem: Problem) -> bool:
+    return isinstance(problem, KubeError) and (problem.status in (0, 429) or problem.status >= 500)

@@ -1,0 +1,67 @@
+"""The messages between a supervisor and a subtask's process: pickles behind their length.
+
+The pipe is a private socket pair, so both ends are trusted.
+"""
+
+import pickle
+import struct
+from dataclasses import dataclass
+
+from dm_operator.mysql.connection import Endpoint
+from dm_operator.problem import Problem
+from dm_operator.worker.contract import Job, Notice, Progress
+
+LENGTH = struct.Struct("!I")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fence:
+    target: Endpoint
+    namespace: str
+    name: str
+    source: str
+
+
+@dataclass(frozen=True)
+class Stop:
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Deadline:
+    """Until when the lease surely holds, on the monotonic clock that all processes share."""
+
+    at: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskQuery:
+    namespace: str
+    name: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskAnswer:
+    exists: bool | Problem
+
+
+@dataclass(frozen=True, kw_only=True)
+class Log:
+    logger: str
+    level: int
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Done:
+    result: bool | Problem
+
+
+Request = Job | Fence
+Down = Request | Stop | Deadline | TaskAnswer
+Up = Progress | Notice | TaskQuery | Log | Done
+
+
+def frame(message: Down | Up) -> bytes:
+    data = pickle.dumps(message)
+    return LENGTH.pack(len(data)) + data

@@ -1,0 +1,105 @@
+"""Keeps a subtask's report and progress in etcd equal to the truth, with few writes.
+
+It runs beside the subtask rather than in it, so that a slow etcd never delays a stop.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+
+from dm_operator.api.status import Stage
+from dm_operator.store import keys, records
+from dm_operator.store.client import Etcd, EtcdError, Put, at_revision
+from dm_operator.store.mirror import Mirror
+from dm_operator.worker.membership import Membership
+
+log = logging.getLogger(__name__)
+
+PROGRESS_SECONDS = 1.0
+# Most stops are quicker than this, and cost one write instead of two.
+PAUSING_SECONDS = 0.5
+
+Truth = tuple[records.Report | None, records.Progress | None]
+
+
+class Reporter:
+    def __init__(
+        self,
+        etcd: Etcd,
+        mirror: Mirror,
+        membership: Membership,
+        *,
+        uid: str,
+        source: str,
+        ownership: int,
+        truth: Callable[[], Truth],
+    ) -> None:
+        self._etcd = etcd
+        self._mirror = mirror
+        self._uid = uid
+        self._source = source
+        self._owning = [membership.holds, at_revision(keys.owner(uid, source), ownership)]
+        self._truth = truth
+        self._changed = asyncio.Event()
+        self._stored: records.Report | None = None
+        self._progress: records.Progress | None = None
+        self._progress_due = 0.0
+        self._pausing_due: float | None = None
+
+    def wake(self) -> None:
+        self._changed.set()
+
+    def observe(self, stored: records.Report | None) -> None:
+        """Take what etcd holds, which after a lost reply may not be what was last written."""
+        if stored != self._stored:
+            self._stored = stored
+            self.wake()
+
+    async def run(self) -> None:
+        while True:
+            self._changed.clear()
+            try:
+                pause = await self._publish()
+            except EtcdError as error:
+                log.warning("cannot report on %s: %s", self._source, error)
+                self._progress, pause = None, None
+                await asyncio.sleep(0.5)
+                self.wake()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await self._changed.wait()
+
+    async def _publish(self) -> float | None:
+        """Write what is due, and return how soon to look again unprompted."""
+        report, progress = self._truth()
+        now = time.monotonic()
+        pausing = report is not None and report.stage is Stage.PAUSING
+        self._pausing_due = (self._pausing_due or now + PAUSING_SECONDS) if pausing else None
+        if self._pausing_due and now < self._pausing_due:
+            return self._pausing_due - now
+        when, writes = list(self._owning), []
+        if report and report != self._stored:
+            when.append(at_revision(keys.expect(self._uid), report.answers))
+            writes.append(_put(keys.report(self._uid, self._source), report))
+        if progress and progress != self._progress:
+            if not (writes or now >= self._progress_due or _flips(self._progress, progress)):
+                return self._progress_due - now
+            writes.append(_put(keys.progress(self._uid, self._source), progress))
+        if writes:
+            outcome = await self._etcd.transact(when, writes)
+            if outcome.succeeded:
+                self._progress, self._progress_due = progress, now + PROGRESS_SECONDS
+            if len(when) > len(self._owning):
+                await self._mirror.reach(outcome.revision)
+        # A known lag goes stale by itself if the replicator falls silent.
+        return PROGRESS_SECONDS if progress and progress.lag_seconds is not None else None
+
+
+def _flips(old: records.Progress | None, new: records.Progress) -> bool:
+    return old is None or (old.loaded, old.caught_up) != (new.loaded, new.caught_up)
+
+
+def _put(key: str, record: records.Record) -> Put:
+    return Put(key=key, value=records.encode(record))
