@@ -52,3 +52,4 @@ def test_a_server_that_cannot_start_shows_its_log(start_mysql):
 def test_other_versions_run_beside_the_default(start_mysql, version):
     with start_mysql(version).connect("dm") as db:
         assert db.value("SELECT VERSION()").startswith(f"{version}.")
+        assert db.value("SELECT @@collation_server") == "utf8mb4_0900_ai_ci"

@@ -34,6 +34,8 @@ _SMALL: Options = {
     "performance-schema": "OFF",
 }
 _DEFAULTS: Options = {
+    # As in Oracle's builds; conda-forge compiles in other defaults.
+    "character-set-server": "utf8mb4",
     "gtid-mode": "ON",
     "enforce-gtid-consistency": "ON",
     "max-connections": 500,
