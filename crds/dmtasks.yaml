@@ -198,7 +198,7 @@ spec:
                           maxLength: 1024
                           minLength: 1
                           type: string
-                      required: &id001
+                      required:
                       - schema
                       type: object
                       description: The source tables to copy.
@@ -250,7 +250,8 @@ spec:
                       maxLength: 1024
                       minLength: 1
                       type: string
-                  required: *id001
+                  required:
+                  - schema
                   type: object
                 maxItems: 2000
                 type: array
@@ -273,7 +274,8 @@ spec:
                           maxLength: 1024
                           minLength: 1
                           type: string
-                      required: *id001
+                      required:
+                      - schema
                       type: object
                       description: The source tables that this filter is for. With
                         table "*" it also covers statements on the database itself.

@@ -3,6 +3,7 @@
 Kubernetes takes only "structural" schemas, a subset of what pydantic emits.
 """
 
+import copy
 import sys
 from pathlib import Path
 from typing import Any
@@ -125,7 +126,7 @@ def _structural(node: Schema, definitions: dict[str, Schema]) -> Schema:
         (only,) = (branch for branch in node.pop("anyOf") if branch != {"type": "null"})
         node = only | node
     if "$ref" in node:
-        node = definitions[node.pop("$ref").rpartition("/")[2]] | node
+        node = copy.deepcopy(definitions[node.pop("$ref").rpartition("/")[2]]) | node
     for key in ("title", "additionalProperties"):
         node.pop(key, None)
     if node.get("default", ...) in (None, []):
@@ -143,7 +144,7 @@ def _structural(node: Schema, definitions: dict[str, Schema]) -> Schema:
 
 
 def _prune_defaults(node: Schema, *, in_list: bool = False) -> Schema:
-    """GitOps tools compare a list as a whole, so a default filled in there would look like drift."""
+    """GitOps tools compare a list as a whole, so a default filled in there looks like drift."""
     if in_list:
         node.pop("default", None)
     for child in node.get("properties", {}).values():

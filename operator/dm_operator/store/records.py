@@ -10,6 +10,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
+from dm_operator.api.memo import Memo
 from dm_operator.api.status import ExpectedStage, LoadProgress, Stage, Unit
 from dm_operator.problem import Problem
 
@@ -58,6 +59,7 @@ class Expect(Record):
     """
 
     stages: dict[str, ExpectedStage]
+    memo: Memo = Memo()  # the operator's own; workers never read it
 
 
 class Owner(Record):

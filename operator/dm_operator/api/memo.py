@@ -1,0 +1,34 @@
+"""What the operator notes beside the expected stages, so that any successor can carry on."""
+
+from pydantic import ConfigDict
+
+from dm_operator.api.model import Model
+
+
+class Attempt(Model):
+    """An update that passed its checks. Times are Unix seconds."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    goal: str  # the digest of the config to write
+    generation: int
+    base: str | None  # the digest of the config under which the sources last ran
+    stopping_since: float | None  # None while backing off
+    timeouts: int = 0
+    retry_at: float = 0
+    late: tuple[str, ...] = ()  # the sources that missed the last timeout
+
+
+class Memo(Model):
+    model_config = ConfigDict(extra="ignore")
+
+    # Paused one by one. An edit that drops a source from the spec must not resume it meanwhile.
+    held: tuple[str, ...] = ()
+    attempt: Attempt | None = None
+    deleting_since: float | None = None
+
+    @property
+    def barrier(self) -> Attempt | None:
+        """The attempt, while it keeps every source stopped."""
+        attempt = self.attempt
+        return attempt if attempt and attempt.stopping_since is not None else None

@@ -1,0 +1,71 @@
+"""Ready, Reconciling and Stalled come from one verdict, so that they can never disagree."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import NamedTuple, Self
+
+from dm_operator.api.status import Condition, ConditionType, Status
+from dm_operator.problem import Problem
+
+MESSAGE_LIMIT = 2048
+
+
+class Fact(NamedTuple):
+    kind: ConditionType
+    holds: bool
+    reason: str
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    kind: ConditionType  # the one of the three that holds
+    reason: str
+    message: str
+    trouble: bool = False  # something is wrong, as opposed to under way
+
+    @classmethod
+    def of(cls, problem: Problem, prefix: str = "") -> Self:
+        kind = ConditionType.RECONCILING if problem.transient else ConditionType.STALLED
+        return cls(kind, problem.reason, prefix + problem.message, trouble=True)
+
+    @classmethod
+    def working(cls, reason: str, message: str) -> Self:
+        return cls(ConditionType.RECONCILING, reason, message)
+
+    def facts(self) -> list[Fact]:
+        ready = Fact(
+            ConditionType.READY, self.kind is ConditionType.READY, self.reason, self.message
+        )
+        return [ready] + [
+            Fact(kind, kind is self.kind, self.reason, self.message if kind is self.kind else "")
+            for kind in (ConditionType.RECONCILING, ConditionType.STALLED)
+        ]
+
+
+def conditions(
+    facts: Iterable[Fact], before: Status, *, generation: int, now: float
+) -> tuple[Condition, ...]:
+    stamp = datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+    def since(fact: Fact) -> str:
+        old = before.condition(fact.kind)
+        return old.last_transition_time if old and old.status == str(fact.holds) else stamp
+
+    return tuple(
+        Condition(
+            type=fact.kind.value,
+            status="True" if fact.holds else "False",
+            reason=fact.reason,
+            message=fact.message[:MESSAGE_LIMIT],
+            observed_generation=generation,
+            last_transition_time=since(fact),
+        )
+        for fact in facts
+    )
+
+
+def listed(names: Sequence[str], most: int = 10) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

@@ -1,0 +1,188 @@
+"""The update protocol: the next step, as a pure function of the spec and the stored state.
+
+Nothing is remembered between steps, so a crash anywhere resumes, and a newer spec or a revert
+simply replaces the goal.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from dm_operator.api.config import TaskConfig
+from dm_operator.api.memo import Attempt, Memo
+from dm_operator.api.status import ExpectedStage
+from dm_operator.engines.interface import (
+    Clear,
+    Latch,
+    ReleaseLatch,
+    SetStages,
+    Snapshot,
+    TakeLatch,
+    Write,
+    WriteConfig,
+)
+
+# How long stopped sources wait for the checks of a newer edit, rather than resume meanwhile.
+CHECK_GRACE_SECONDS = 5.0
+MIN_BACKOFF_SECONDS = 5.0
+MAX_BACKOFF_SECONDS = 600.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Goal:
+    """What the spec wants. Without a usable config, it can still pause and resume."""
+
+    generation: int
+    pause_seconds: float
+    paused: bool = False
+    source_paused: Mapping[str, bool] = field(default_factory=dict)  # of every listed source
+    config: TaskConfig | None = None
+    digest: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checks:
+    """How the goal's config stands with its checks. With neither field set, it has failed them."""
+
+    passed: bool = False
+    running_since: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wait:
+    """For the next event, or `until` then at the latest."""
+
+    until: float | None = None
+
+
+def decide(goal: Goal, checks: Checks, state: Snapshot, now: float) -> Write | Wait:
+    if state.problem:
+        return Wait()
+    if goal.config and is_pending(goal, state):
+        if checks.passed or not needs_checks(goal, state):
+            if step := _update(goal, goal.config, state, now):
+                return step
+        elif state.memo.barrier and checks.running_since is not None:
+            patience = checks.running_since + CHECK_GRACE_SECONDS
+            if now < patience:
+                return Wait(until=patience)
+    return _run_stored_config(goal, state, now)
+
+
+def decide_deletion(pause_seconds: float, state: Snapshot, now: float) -> Write | Wait:
+    """Waits only for live workers, and not for ever: the target is fenced before the `Clear`."""
+    since = state.memo.deleting_since
+    if state.problem or not state.subtasks:
+        return Clear()
+    if since is None:
+        return _stop(state, Memo(deleting_since=now))
+    if still_writing(state) and now < since + pause_seconds:
+        return Wait(until=since + pause_seconds)
+    return Clear()
+
+
+def is_pending(goal: Goal, state: Snapshot) -> bool:
+    """Whether the spec asks for another config than the stored one."""
+    return goal.digest is not None and goal.digest != state.digest
+
+
+def needs_checks(goal: Goal, state: Snapshot) -> bool:
+    """A barrier is raised only for a config that passed, so it vouches for that one."""
+    barrier = state.memo.barrier
+    return is_pending(goal, state) and not (barrier and barrier.goal == goal.digest)
+
+
+def attempt_at(goal: Goal, state: Snapshot) -> Attempt | None:
+    """Any edit starts afresh, even one that only raises pauseTimeout."""
+    attempt = state.memo.attempt
+    same = attempt and (attempt.goal, attempt.generation) == (goal.digest, goal.generation)
+    return attempt if same and is_pending(goal, state) else None
+
+
+def not_paused(state: Snapshot) -> tuple[str, ...]:
+    return tuple(name for name, subtask in state.subtasks.items() if not subtask.paused)
+
+
+def still_writing(state: Snapshot) -> tuple[str, ...]:
+    return tuple(name for name in not_paused(state) if state.subtasks[name].worker)
+
+
+def wanted_stages(goal: Goal, state: Snapshot) -> dict[str, ExpectedStage]:
+    """For the sources of the stored config, when no update holds them."""
+    names = state.config.source_names if state.config else ()
+    held = frozenset(_held(goal, state, names))
+    return {
+        name: ExpectedStage.STOPPED if goal.paused or name in held else ExpectedStage.RUNNING
+        for name in names
+    }
+
+
+def _update(goal: Goal, config: TaskConfig, state: Snapshot, now: float) -> Write | Wait | None:
+    """None if the update can't go on for now, and the stored config should run meanwhile."""
+    attempt = attempt_at(goal, state)
+    since = attempt.stopping_since if attempt else None
+    if attempt and since is None and now < attempt.retry_at:
+        return None
+    if state.latch is Latch.BUSY:
+        return None
+    if state.latch is Latch.FREE:
+        return TakeLatch()
+    if not state.subtasks:
+        return WriteConfig(config=config)
+    asked = all(s.expected is ExpectedStage.STOPPED for s in state.subtasks.values())
+    if attempt is None or since is None or not asked:
+        return _raise_barrier(goal, state, now)
+    if not (late := not_paused(state)):
+        return WriteConfig(config=config)
+    if now < since + goal.pause_seconds:
+        return Wait(until=since + goal.pause_seconds)
+    # Each try stops the healthy sources too, so they get at least as long again to run.
+    backoff = max(MIN_BACKOFF_SECONDS, goal.pause_seconds) * 2.0 ** min(attempt.timeouts, 10)
+    retry_at = now + min(MAX_BACKOFF_SECONDS, backoff)
+    timed_out = {"timeouts": attempt.timeouts + 1, "retry_at": retry_at, "late": late}
+    return _restore(goal, state, attempt.model_copy(update=timed_out))
+
+
+def _raise_barrier(goal: Goal, state: Snapshot, now: float) -> SetStages:
+    """Always a new write, even if all are stopped already: an older Paused does not count."""
+    assert goal.digest is not None
+    earlier, barrier = attempt_at(goal, state), state.memo.barrier
+    attempt = Attempt(
+        goal=goal.digest,
+        generation=goal.generation,
+        base=barrier.base if barrier else state.digest,
+        stopping_since=now,
+        timeouts=earlier.timeouts if earlier else 0,
+        late=earlier.late if earlier else (),
+    )
+    held = _held(goal, state, {*state.subtasks, *goal.source_paused})
+    return _stop(state, Memo(held=held, attempt=attempt))
+
+
+def _run_stored_config(goal: Goal, state: Snapshot, now: float) -> Write | Wait:
+    """Resumes after an update, restores after a revert, and pauses or resumes on request."""
+    attempt = attempt_at(goal, state)
+    attempt = attempt if attempt and attempt.timeouts else None
+    step = _restore(goal, state, attempt)
+    expected = {name: subtask.expected for name, subtask in state.subtasks.items()}
+    if isinstance(step, Wait) or (step.stages, step.memo) != (expected, state.memo):
+        return step
+    if state.latch is Latch.OURS:
+        return ReleaseLatch()
+    return Wait(until=attempt.retry_at if attempt and now < attempt.retry_at else None)
+
+
+def _restore(goal: Goal, state: Snapshot, attempt: Attempt | None) -> SetStages | Wait:
+    if state.hindrance:
+        return Wait()
+    stages = wanted_stages(goal, state)
+    lowered = attempt.model_copy(update={"stopping_since": None}) if attempt else None
+    return SetStages(stages=stages, memo=Memo(held=_held(goal, state, stages), attempt=lowered))
+
+
+def _stop(state: Snapshot, memo: Memo) -> SetStages:
+    return SetStages(stages=dict.fromkeys(state.subtasks, ExpectedStage.STOPPED), memo=memo)
+
+
+def _held(goal: Goal, state: Snapshot, names: Collection[str]) -> tuple[str, ...]:
+    before = frozenset(state.memo.held)
+    return tuple(sorted(name for name in names if goal.source_paused.get(name, name in before)))

@@ -1,0 +1,218 @@
+"""Stands by until it leads, then works the queue until it no longer does."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, NamedTuple
+
+from dm_operator.api.model import SOURCES, TASKS
+from dm_operator.api.status import Phase
+from dm_operator.controller.cache import Cache
+from dm_operator.controller.conditions import Verdict
+from dm_operator.controller.queue import WorkQueue
+from dm_operator.controller.reconciler import Reconciler
+from dm_operator.controller.task_status import overruled
+from dm_operator.controller.watch import Watch
+from dm_operator.controller.writer import Writer
+from dm_operator.engines.builtin.engine import BuiltinEngine
+from dm_operator.engines.builtin.leadership import Election, Term
+from dm_operator.engines.builtin.servers import Servers
+from dm_operator.kube.client import Kube, KubeError
+from dm_operator.kube.events import Events
+from dm_operator.problem import Problem
+from dm_operator.store.client import Etcd, EtcdError
+from dm_operator.store.mirror import Mirror
+
+log = logging.getLogger(__name__)
+
+RESYNC_SECONDS = 60.0
+_RETRY_SECONDS = 0.5
+_OUTAGE_SECONDS = 3.0  # of failed campaigns, before status says that etcd is unreachable
+
+
+class Key(NamedTuple):
+    plural: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return "/".join(self)
+
+
+async def race(*coroutines: Coroutine[Any, Any, object]) -> None:
+    """Until the first one ends or fails. The rest are cancelled and awaited."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    done.pop().result()
+
+
+class Manager:
+    def __init__(
+        self, *, kube: Kube, etcd: Etcd | None, namespaces: Sequence[str], identity: str
+    ) -> None:
+        self._kube = kube
+        self._identity = identity
+        self._events = Events(kube, component="dm-operator", instance=identity)
+        self._cache = Cache(kube, namespaces, self._wake)
+        self._watch = Watch(self._cache)
+        self._etcd = etcd
+        self._mirror = Mirror(etcd) if etcd else None
+        # Both only during a term.
+        self._queue: WorkQueue[Key] | None = None
+        self._engine: BuiltinEngine | None = None
+
+    def dead(self) -> str | None:
+        """What a restart would mend."""
+        if not self._watch.alive:
+            return "the Kubernetes watch is dead"
+        if self._mirror and not self._mirror.alive:
+            return "the etcd watch is dead"
+        return "the work queue is stuck" if self._queue is not None and self._queue.stuck else None
+
+    def unready(self) -> str | None:
+        """A standby is ready too."""
+        etcd = self._mirror and self._mirror.problem
+        return self.dead() or self._watch.fault or (str(etcd) if etcd else None)
+
+    async def run(self) -> None:
+        """Until cancelled. It then gives up the lead, so that a standby takes over at once."""
+        etcd, mirror = self._etcd, self._mirror
+        try:
+            if etcd and mirror:
+                mirror.on_task(self._etcd_task_changed)
+                mirror.on_members(self._etcd_members_changed)
+                await race(self._watch.run(), mirror.run(), self._stand_by(etcd, mirror))
+            else:
+                await race(self._watch.run(), self._work(self._writer(lambda: True), None))
+        finally:
+            await self._events.close(seconds=1)
+
+    async def _stand_by(self, etcd: Etcd, mirror: Mirror) -> None:
+        await self._watch.listed.wait()
+        election = Election(etcd, identity=self._identity, namespaces=self._cache.namespaces)
+        led_last, reached = False, time.monotonic()
+        while True:
+            try:
+                term = await election.campaign()
+            except EtcdError as error:
+                if mirror.current:
+                    led_last, reached = led_last and mirror.leader is None, time.monotonic()
+                elif time.monotonic() - reached > _OUTAGE_SECONDS:
+                    led_last &= not await self._report_outage(error, everywhere=led_last)
+                await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            if term:
+                log.info("%s leads", self._identity)
+                try:
+                    await race(
+                        term.lease.keep(), election.deposed(term), self._lead(etcd, mirror, term)
+                    )
+                finally:
+                    await term.lease.revoke()
+                log.warning("%s no longer leads", self._identity)
+            led_last, reached = term is not None, time.monotonic()
+
+    async def _lead(self, etcd: Etcd, mirror: Mirror, term: Term) -> None:
+        # Both copies must be at least as new as whatever the last leader acted on.
+        while True:
+            with contextlib.suppress(Problem):
+                await mirror.reach(term.revision)
+                await self._cache.relist()
+                break
+            await asyncio.sleep(_RETRY_SECONDS)
+        writer = self._writer(lambda: term.lease.holds)
+        engine = BuiltinEngine(
+            etcd=etcd,
+            mirror=mirror,
+            term=term,
+            servers=Servers(self._kube),
+            wake=self._wake_uid,
+            announce=writer.announce,
+        )
+        with contextlib.closing(engine):
+            await self._work(writer, engine)
+
+    async def _work(self, writer: Writer, engine: BuiltinEngine | None) -> None:
+        self._engine = engine
+        reconciler = Reconciler(
+            kube=self._kube, cache=self._cache, writer=writer, builtin=engine, wake=self._wake
+        )
+
+        async def reconcile(key: Key) -> float | None:
+            if key.plural == TASKS:
+                return await reconciler.task((key.namespace, key.name))
+            await reconciler.source((key.namespace, key.name))
+            return None
+
+        try:
+            await self._watch.listed.wait()
+            self._queue = WorkQueue()
+            await race(self._queue.run(reconcile), self._resync(engine))
+        finally:
+            self._queue = self._engine = None
+            reconciler.close()
+
+    async def _resync(self, engine: BuiltinEngine | None) -> None:
+        """Starts a term's work. After that it is only a safety net: events drive everything."""
+        while True:
+            for name in self._cache.tasks.objects:
+                self._wake(TASKS, *name)
+            for name in self._cache.sources.objects:
+                self._wake(SOURCES, *name)
+            if engine:
+                for task in engine.tasks():
+                    self._wake(TASKS, task.namespace, task.name)
+                with contextlib.suppress(EtcdError):
+                    await engine.sweep(self._cache.names)
+            await asyncio.sleep(RESYNC_SECONDS)
+
+    async def _report_outage(self, problem: Problem, *, everywhere: bool) -> bool:
+        """Workers stop without etcd, so Ready must not stand. Return whether all were told.
+
+        Nobody can be sure of leading now. So only the last leader overrules a status, and only
+        once: if another operator does lead, it puts that right, and has the last word.
+        """
+        writer, verdict, complete = self._writer(lambda: True), Verdict.of(problem), True
+        for task in list(self._cache.tasks.objects.values()):
+            unseen = task.status.observed_generation != task.generation
+            if task.on_tidb_dm or not (everywhere or unseen):
+                continue
+            phase = Phase.DELETING if task.deleting else Phase.PENDING
+            status = overruled(
+                task.status, verdict, phase=phase, generation=task.generation, now=time.time()
+            )
+            try:
+                if status != task.status:
+                    await writer.status(task, status)
+            except KubeError as error:
+                if error.status != 409:
+                    return False
+                complete = False
+        return complete
+
+    def _writer(self, leads: Callable[[], bool]) -> Writer:
+        return Writer(self._kube, self._cache, self._events, leads=leads)
+
+    def _wake(self, plural: str, namespace: str, name: str) -> None:
+        if self._queue is not None and self._cache.serves(namespace):
+            self._queue.add(Key(plural, namespace, name))
+
+    def _wake_uid(self, uid: str) -> None:
+        ref = self._engine.ref(uid) if self._engine else None
+        if name := (ref.namespace, ref.name) if ref else self._cache.names.get(uid):
+            self._wake(TASKS, *name)
+
+    def _etcd_task_changed(self, uid: str) -> None:
+        if self._engine:
+            self._engine.task_changed(uid)
+
+    def _etcd_members_changed(self) -> None:
+        if self._engine:
+            self._engine.members_changed()

@@ -1,0 +1,143 @@
+"""DMTasks and DMSources as the controller holds them: parsed once, and small."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+from dm_operator.api.config import TaskConfig
+from dm_operator.api.model import GROUP, Model
+from dm_operator.api.routing import check_rules
+from dm_operator.api.source import Server
+from dm_operator.api.status import Status, TaskStatus
+from dm_operator.api.task import DeletionPolicy, TaskSpec, Update
+from dm_operator.controller.decide import Goal
+from dm_operator.engines.interface import TaskRef
+from dm_operator.problem import Problem
+
+FINALIZER = f"{GROUP}/stop-subtasks"
+
+M = TypeVar("M", bound=Model)
+Body = Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resource:
+    namespace: str
+    name: str
+    uid: str
+    generation: int
+    resource_version: str
+
+    @property
+    def spec_version(self) -> tuple[str, int]:
+        return self.uid, self.generation
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source(Resource):
+    spec: Server | Problem
+    status: Status
+
+    @classmethod
+    def of(cls, body: Body) -> Self:
+        return cls(**_metadata(body), spec=_parse(Server, body["spec"]), status=_read(Status, body))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task(Resource):
+    spec: TaskSpec | Problem
+    status: TaskStatus
+    finalizers: tuple[str, ...]
+    deleting: bool
+    # Read on their own, so that they work even with a spec that this release can't parse.
+    paused: bool
+    source_paused: Mapping[str, bool]
+    deletes_checkpoints: bool
+    on_tidb_dm: bool
+
+    @classmethod
+    def of(cls, body: Body) -> Self:
+        spec, metadata = body["spec"], body["metadata"]
+        return cls(
+            **_metadata(body),
+            spec=_parse(TaskSpec, spec),
+            status=_read(TaskStatus, body),
+            finalizers=tuple(metadata.get("finalizers") or ()),
+            deleting=bool(metadata.get("deletionTimestamp")),
+            paused=bool(spec.get("paused")),
+            source_paused={s["name"]: bool(s.get("paused")) for s in spec.get("sources", ())},
+            deletes_checkpoints=spec.get("deletionPolicy") == DeletionPolicy.DELETE,
+            on_tidb_dm="tidbDM" in spec.get("engine", ()),
+        )
+
+    @property
+    def ref(self) -> TaskRef:
+        return TaskRef(self.namespace, self.name, self.uid)
+
+    @property
+    def pause_seconds(self) -> float:
+        return (self.spec.update if isinstance(self.spec, TaskSpec) else Update()).pause_seconds
+
+
+def goal_of(task: Task, sources: Mapping[str, Source | None]) -> tuple[Goal, Problem | None]:
+    """The goal and, if it has no config, the reason."""
+    config, problem = None, None
+    try:
+        config = _config_of(task, sources)
+    except Problem as error:
+        problem = error.with_traceback(None)
+    goal = Goal(
+        generation=task.generation,
+        pause_seconds=task.pause_seconds,
+        paused=task.paused,
+        source_paused=task.source_paused,
+        config=config,
+        digest=config.digest() if config else None,
+    )
+    return goal, problem
+
+
+def _config_of(task: Task, sources: Mapping[str, Source | None]) -> TaskConfig:
+    if isinstance(task.spec, Problem):
+        raise task.spec
+    servers = {}
+    for name, source in sources.items():
+        if source is None:
+            raise Problem(
+                "SourceNotFound",
+                f"DMSource {task.namespace}/{name} does not exist. "
+                "Create it, or take it out of spec.sources.",
+                transient=True,
+            )
+        if isinstance(source.spec, Problem):
+            raise Problem(source.spec.reason, f"DMSource {name}: {source.spec}")
+        servers[name] = source.spec, source.generation
+    config = TaskConfig.of(
+        task.spec,
+        servers,
+        namespace=task.namespace,
+        name=task.name,
+        uid=task.uid,
+        generation=task.generation,
+    )
+    check_rules(config)
+    return config
+
+
+def _metadata(body: Body) -> dict[str, Any]:
+    metadata = body["metadata"]
+    fields = {key: metadata[key] for key in ("namespace", "name", "uid", "generation")}
+    return fields | {"resource_version": metadata["resourceVersion"]}
+
+
+def _parse(model: type[M], data: object) -> M | Problem:
+    try:
+        return model.parse(data)
+    except Problem as problem:
+        return problem.with_traceback(None)
+
+
+def _read(model: type[M], body: Body) -> M:
+    """A status that can't be read is simply written anew."""
+    status = _parse(model, body.get("status", {}))
+    return model() if isinstance(status, Problem) else status

@@ -1,0 +1,285 @@
+"""Observe, decide and act until there is nothing to do but wait; then say so in status."""
+
+import time
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+
+from dm_operator.api.changes import differences, refusal
+from dm_operator.api.config import TaskConfig
+from dm_operator.api.model import SOURCES, TASKS
+from dm_operator.api.status import ConditionType, Phase, TaskStatus
+from dm_operator.api.task import TaskSpec
+from dm_operator.controller.cache import Cache, Name
+from dm_operator.controller.conditions import Verdict, listed
+from dm_operator.controller.decide import Checks, Goal, Wait, decide, needs_checks
+from dm_operator.controller.deletion import Deletions, Ending, act
+from dm_operator.controller.objects import FINALIZER, Source, Task, goal_of
+from dm_operator.controller.source_status import Use, source_status, uses
+from dm_operator.controller.task_status import (
+    Situation,
+    deleting_status,
+    overruled,
+    task_status,
+    without_progress,
+)
+from dm_operator.controller.writer import Writer
+from dm_operator.engines.interface import (
+    Advice,
+    Engine,
+    SetStages,
+    Snapshot,
+    TaskRef,
+    Write,
+    WriteConfig,
+)
+from dm_operator.engines.jobs import Jobs
+from dm_operator.kube.client import Kube, path
+from dm_operator.problem import Problem
+
+PROGRESS_SECONDS = 2.0  # between writes of status that only report progress
+CHECK_SECONDS = 300.0
+
+_NO_ETCD = Problem(
+    "EngineUnavailable",
+    "the built-in engine needs etcd, and the operator runs without. Start it with --etcd.",
+)
+_NO_TIDB_DM = Problem(
+    "EngineUnavailable",
+    "this release cannot drive TiDB DM. Create the task without spec.engine.",
+)
+
+
+@dataclass(kw_only=True)
+class _Notes:
+    """Saves work on a task. None of it is needed after a restart."""
+
+    inputs: Hashable = None  # the versions of the task and its sources that `goal` came from
+    goal: tuple[Goal, Problem | None] | None = None
+    uses: Mapping[str, Use] = field(default_factory=dict)
+    status_written: float = float("-inf")
+
+
+class Reconciler:
+    """Lives for one term. `task` and `source` return the seconds until they should run again."""
+
+    def __init__(
+        self,
+        *,
+        kube: Kube,
+        cache: Cache,
+        writer: Writer,
+        builtin: Engine | None,
+        wake: Callable[[str, str, str], None],
+    ) -> None:
+        self._kube = kube
+        self._cache = cache
+        self._writer = writer
+        self._builtin = builtin
+        self._wake = wake
+        self._notes: dict[Name, _Notes] = {}
+        self._checks = Jobs[Advice](what="checking the servers", seconds=CHECK_SECONDS)
+        self._deletions = Deletions(writer.announce)
+
+    def close(self) -> None:
+        self._checks.close()
+        self._deletions.close()
+
+    async def source(self, name: Name) -> None:
+        source = self._cache.sources.objects.get(name)
+        if source is None:
+            return
+        users = {}
+        for task in self._cache.users(name):
+            notes = self._notes.get((source.namespace, task))
+            use = notes.uses.get(source.name) if notes else None
+            if use is None or use.spec_version != source.spec_version:
+                return  # that task has yet to be reconciled, and will wake us
+            users[task] = use
+        status = source_status(source, users, time.time())
+        if status != source.status:
+            await self._writer.status(source, status)
+
+    async def task(self, name: Name) -> float | None:
+        # A vanished task of the same name shares this one's checkpoints, so it must end first.
+        orphan = await self._end_orphans(name)
+        task = self._cache.tasks.objects.get(name)
+        if task is None or task.deleting:
+            self._notes.pop(name, None)
+            self._checks.drop(name)
+        if task is None or (task.deleting and FINALIZER not in task.finalizers):
+            return _seconds(orphan)
+        engine = self._engine(task)
+        if isinstance(engine, Problem):
+            await self._hold(task, Verdict.of(engine), Phase.FAILED)
+            return None
+        if orphan:
+            doing = "waiting for a deleted task of the same name to stop"
+            await self._hold(task, Verdict.working("PredecessorStopping", doing), Phase.PENDING)
+            return _seconds(orphan)
+        if task.deleting:
+            return await self._delete(engine, task)
+        if FINALIZER not in task.finalizers:
+            await self._writer.finalizer(task, present=True)  # which wakes us again
+            return None
+        return await self._converge(engine, task)
+
+    def _engine(self, task: Task) -> Engine | Problem:
+        return _NO_TIDB_DM if task.on_tidb_dm else self._builtin or _NO_ETCD
+
+    async def _converge(self, engine: Engine, task: Task) -> float | None:
+        sources = self._sources(task)
+        notes = self._notes.setdefault((task.namespace, task.name), _Notes())
+        inputs = task.spec_version, *(s and s.spec_version for s in sources.values())
+        if notes.goal is None or notes.inputs != inputs:
+            notes.inputs, notes.goal = inputs, goal_of(task, sources)
+        goal, unusable = notes.goal
+        while True:
+            state = await engine.observe(task.ref)
+            if not self._unchanged(task, sources):
+                return 0  # a newer edit replaces the goal
+            checks, refused = self._check(engine, task, goal, state, inputs)
+            step = decide(goal, checks, state, time.time())
+            if isinstance(step, Wait):
+                break
+            await act(engine, task.ref, state, step)
+            self._tell(task.ref, goal, state, step)
+        seen = Situation(
+            goal=goal,
+            state=state,
+            before=task.status,
+            problem=unusable or refused,
+            checking=checks.running_since is not None,
+        )
+        self._note_uses(task, uses(sources, state, seen.verdict))
+        later = await self._publish(task, task_status(seen, time.time()), seen.verdict)
+        return min((s for s in (later, _seconds(step)) if s is not None), default=None)
+
+    def _sources(self, task: Task) -> dict[str, Source | None]:
+        known = self._cache.sources.objects
+        return {name: known.get((task.namespace, name)) for name in task.source_paused}
+
+    def _unchanged(self, task: Task, sources: Mapping[str, Source | None]) -> bool:
+        latest = self._cache.tasks.objects.get((task.namespace, task.name))
+        return latest is task and all(
+            (a and a.spec_version) == (b and b.spec_version)
+            for a, b in zip(sources.values(), self._sources(task).values(), strict=True)
+        )
+
+    def _check(
+        self, engine: Engine, task: Task, goal: Goal, state: Snapshot, inputs: Hashable
+    ) -> tuple[Checks, Problem | None]:
+        name, new, old = (task.namespace, task.name), goal.config, state.config
+        if new is None or state.problem or not needs_checks(goal, state):
+            self._checks.drop(name)
+            return Checks(), None
+        if old and (refused := refusal(old, new)):
+            self._checks.drop(name)
+            return Checks(), refused
+        job = self._checks.ensure(
+            name,
+            (inputs, state.digest),
+            lambda: self._run_checks(engine, task.ref, new, old),
+            lambda: self._wake(TASKS, *name),
+        )
+        if job.done or job.problem:
+            return Checks(passed=job.done), job.problem
+        return Checks(running_since=job.started), None
+
+    async def _run_checks(
+        self, engine: Engine, task: TaskRef, new: TaskConfig, old: TaskConfig | None
+    ) -> Advice:
+        advice = await engine.check(new, old)
+        for warning in advice.warnings:
+            self._writer.announce(task, "PrecheckWarning", warning, warning=True)
+        if advice.backfill:
+            self._writer.announce(task, "Backfill", f"will copy {listed(advice.backfill)}")
+        return advice
+
+    def _tell(self, task: TaskRef, goal: Goal, state: Snapshot, step: Write) -> None:
+        new, old = goal.config, state.config
+        if isinstance(step, WriteConfig):
+            paused = ", after every source reported Paused" if state.subtasks else ""
+            message = f"wrote the config of generation {goal.generation}{paused}"
+            self._writer.announce(task, "ConfigWritten", message)
+        elif isinstance(step, SetStages) and step.memo.barrier and new and old:
+            changes = listed(differences(old, new))
+            message = f"stopping every source for generation {goal.generation}: {changes}"
+            self._writer.announce(task, "UpdateStarted", message)
+
+    def _note_uses(self, task: Task, found: Mapping[str, Use]) -> None:
+        notes = self._notes.setdefault((task.namespace, task.name), _Notes())
+        for source, use in found.items():
+            if notes.uses.get(source) != use:
+                self._wake(SOURCES, task.namespace, source)
+        notes.uses = found
+
+    async def _publish(self, task: Task, status: TaskStatus, verdict: Verdict) -> float | None:
+        """Return the seconds to wait, if it is too soon for mere progress."""
+        if status == task.status:
+            return None
+        notes = self._notes.setdefault((task.namespace, task.name), _Notes())
+        wait = notes.status_written + PROGRESS_SECONDS - time.monotonic()
+        if wait > 0 and without_progress(status) == without_progress(task.status):
+            return wait
+        await self._writer.status(task, status)
+        notes.status_written = time.monotonic()
+        was = task.status.condition(ConditionType.READY)
+        news = not was or (was.reason, was.observed_generation) != (verdict.reason, task.generation)
+        if news and (verdict.trouble or verdict.kind is ConditionType.READY):
+            reason = verdict.reason if verdict.trouble else "Ready"
+            self._writer.announce(task.ref, reason, verdict.message, warning=verdict.trouble)
+        if status.holds(ConditionType.FINISHED) and not task.status.holds(ConditionType.FINISHED):
+            self._writer.announce(task.ref, "Finished", "the copy is complete")
+        return None
+
+    async def _hold(self, task: Task, verdict: Verdict, phase: Phase) -> None:
+        self._note_uses(task, uses(self._sources(task), Snapshot(), verdict))
+        now = time.time()
+        status = overruled(task.status, verdict, phase=phase, generation=task.generation, now=now)
+        await self._publish(task, status, verdict)
+
+    async def _delete(self, engine: Engine, task: Task) -> float | None:
+        ending = Ending(
+            task=task.ref,
+            pause_seconds=task.pause_seconds,
+            checkpoints=task.deletes_checkpoints,
+            target=task.spec.target if isinstance(task.spec, TaskSpec) else None,
+        )
+        left = await self._deletions.advance(engine, ending, self._waker(task.ref))
+        if left is None:
+            await self._writer.finalizer(task, present=False)
+            return None
+        state, wait = left
+        status = deleting_status(task.status, state, generation=task.generation, now=time.time())
+        if status != task.status:
+            await self._writer.status(task, status)
+        return _seconds(wait)
+
+    async def _end_orphans(self, name: Name) -> Wait | None:
+        """Tasks whose finalizer was taken off by hand. None once there are none."""
+        if self._builtin is None:
+            return None
+        for ref in self._builtin.tasks(*name):
+            task = self._cache.tasks.objects.get(name)
+            if task and task.uid == ref.uid and (FINALIZER in task.finalizers or not task.deleting):
+                continue
+            # Only the API server can say that a task is gone: the cache may be behind.
+            body = await self._kube.get(path(TASKS, *name))
+            metadata = body["metadata"] if body else {}
+            ours = (
+                FINALIZER in metadata.get("finalizers", ()) or "deletionTimestamp" not in metadata
+            )
+            if metadata.get("uid") == ref.uid and ours:
+                return Wait(until=time.time() + 1)
+            if left := await self._deletions.advance(
+                self._builtin, Ending(task=ref), self._waker(ref)
+            ):
+                return left[1]
+        return None
+
+    def _waker(self, task: TaskRef) -> Callable[[], None]:
+        return lambda: self._wake(TASKS, task.namespace, task.name)
+
+
+def _seconds(wait: Wait | None) -> float | None:
+    return None if wait is None or wait.until is None else max(0.0, wait.until - time.time())

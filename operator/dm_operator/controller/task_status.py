@@ -1,0 +1,273 @@
+"""A DMTask's status, as a pure function of what was observed. It errs towards not Ready."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from dm_operator.api.status import (
+    ConditionType,
+    ExpectedStage,
+    Phase,
+    Stage,
+    SubtaskStatus,
+    TaskStatus,
+    UpdateStatus,
+    UpdateStep,
+)
+from dm_operator.api.task import Mode
+from dm_operator.controller import decide
+from dm_operator.controller.conditions import MESSAGE_LIMIT, Fact, Verdict, conditions, listed
+from dm_operator.controller.decide import Goal
+from dm_operator.engines.interface import Latch, Snapshot, Subtask
+from dm_operator.problem import Problem
+
+_PROGRESS_FIELDS = dict.fromkeys(("position", "lag_seconds", "missing_rows", "load"))
+_AT_WORK = (Stage.RUNNING, Stage.FINISHED)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Situation:
+    goal: Goal
+    state: Snapshot
+    before: TaskStatus
+    problem: Problem | None = None  # why the goal can't be applied
+    checking: bool = False
+
+    @cached_property
+    def stored(self) -> bool:
+        """Whether the stored config is the one that the spec asks for."""
+        state = self.state
+        return state.digest is not None and state.digest == self.goal.digest and not state.problem
+
+    @cached_property
+    def subtasks(self) -> Mapping[str, Subtask]:
+        return self.state.subtasks or dict.fromkeys(self.goal.source_paused, Subtask())
+
+    @cached_property
+    def unsettled(self) -> dict[str, Subtask]:
+        """The subtasks that are not known to be where the spec wants them."""
+        wanted = decide.wanted_stages(self.goal, self.state)
+        return {
+            name: subtask
+            for name, subtask in self.subtasks.items()
+            if not (_obeys(subtask) and subtask.expected is wanted.get(name))
+        }
+
+    @cached_property
+    def spread(self) -> bool:
+        """Whether every subtask has the stored config."""
+        return self.state.config is not None and all(s.has_config for s in self.subtasks.values())
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return _goal_verdict(self) or _subtask_verdict(self)
+
+
+def task_status(seen: Situation, now: float) -> TaskStatus:
+    update, subtasks = _update(seen), seen.subtasks
+    entries = tuple(_entry(name, subtask) for name, subtask in subtasks.items())
+    lags = [entry.lag_seconds for entry in entries if entry.lag_seconds is not None]
+    facts = [*seen.verdict.facts(), _loaded(seen), _caught_up(seen), _finished(seen)]
+    return TaskStatus(
+        observed_generation=seen.goal.generation,
+        applied_generation=_applied_generation(seen),
+        phase=_phase(seen, update),
+        update=update,
+        ready_sources=f"{len(subtasks) - len(seen.unsettled)}/{len(subtasks)}",
+        lag_seconds=max(lags) if lags and len(lags) == len(entries) else None,
+        sources=entries,
+        conditions=conditions(facts, seen.before, generation=seen.goal.generation, now=now),
+    )
+
+
+def overruled(
+    before: TaskStatus, verdict: Verdict, *, phase: Phase, generation: int, now: float
+) -> TaskStatus:
+    """For when the subtasks can't be seen, or no longer matter."""
+    kinds = (ConditionType.LOADED, ConditionType.CAUGHT_UP, ConditionType.FINISHED)
+    facts = [*verdict.facts(), *(Fact(kind, False, verdict.reason) for kind in kinds)]
+    return TaskStatus(
+        observed_generation=generation,
+        applied_generation=before.applied_generation,
+        phase=phase,
+        conditions=conditions(facts, before, generation=generation, now=now),
+    )
+
+
+def deleting_status(
+    before: TaskStatus, state: Snapshot, *, generation: int, now: float
+) -> TaskStatus:
+    waiting = decide.still_writing(state)
+    doing = f"waiting for {listed(waiting)} to stop" if waiting else "releasing the target"
+    verdict = Verdict.working("Deleting", doing)
+    status = overruled(before, verdict, phase=Phase.DELETING, generation=generation, now=now)
+    entries = tuple(_entry(name, subtask) for name, subtask in state.subtasks.items())
+    return status.model_copy(update={"sources": entries})
+
+
+def without_progress(status: TaskStatus) -> TaskStatus:
+    """What is left is worth a write at once."""
+    sources = tuple(entry.model_copy(update=_PROGRESS_FIELDS) for entry in status.sources)
+    return status.model_copy(update={"lag_seconds": None, "sources": sources})
+
+
+def _obeys(subtask: Subtask) -> bool:
+    if not (subtask.answers and subtask.has_config):
+        return False
+    if subtask.expected is ExpectedStage.RUNNING:
+        return subtask.stage in _AT_WORK
+    return subtask.paused
+
+
+def _goal_verdict(seen: Situation) -> Verdict | None:
+    """An edit under way outranks a failed subtask, since it may be the repair."""
+    state, problem = seen.state, seen.state.problem or seen.problem
+    attempt = decide.attempt_at(seen.goal, state)
+    if problem and not problem.transient:
+        return Verdict.of(problem)
+    if attempt and attempt.timeouts:
+        message = (
+            f"{listed(attempt.late)} did not pause within {seen.goal.pause_seconds:g} s, so the "
+            "old config stays and the update will be retried. Look for a stuck or missing worker "
+            "or a long transaction, or raise spec.update.pauseTimeout."
+        )
+        return Verdict.of(Problem("PauseTimeout", message))
+    if problem:
+        return Verdict.of(problem)
+    if seen.checking:
+        return Verdict.working("Checking", "checking the new config against the servers")
+    if seen.stored:
+        return Verdict.of(state.hindrance) if state.hindrance else None
+    if state.latch is Latch.BUSY:
+        return Verdict.working("LatchBusy", "another update holds the task's latch")
+    waiting = listed(decide.not_paused(state))
+    return Verdict.working("WaitingForPaused", f"waiting for {waiting} to report Paused")
+
+
+def _subtask_verdict(seen: Situation) -> Verdict:
+    unsettled = seen.unsettled
+    if not unsettled:
+        phase = _running_phase(seen)
+        message = f"generation {seen.goal.generation} is in force on every source"
+        return Verdict(ConditionType.READY, phase.value, message)
+    problems = {n: s.problem for n, s in unsettled.items() if s.problem and _is_current(s)}
+    if problems:
+        name = min(problems, key=lambda name: problems[name].transient)
+        return Verdict.of(problems[name], f"source {name}: ")
+    if homeless := [name for name, subtask in unsettled.items() if not subtask.worker]:
+        message = f"no live worker can take {listed(homeless)}. Start one, or check its log."
+        return Verdict.of(Problem("NoWorker", message, transient=True))
+    stopping = all(subtask.expected is ExpectedStage.STOPPED for subtask in unsettled.values())
+    reason, verb = ("Pausing", "pause") if stopping else ("Starting", "run")
+    return Verdict.working(reason, f"waiting for {listed(list(unsettled))} to {verb}")
+
+
+def _is_current(subtask: Subtask) -> bool:
+    return subtask.answers and subtask.has_config
+
+
+def _applied_generation(seen: Situation) -> int | None:
+    known, config = seen.before.applied_generation, seen.state.config
+    if not (config and seen.spread):
+        return known
+    return seen.goal.generation if seen.stored else max(known or 0, config.generation)
+
+
+def _update(seen: Situation) -> UpdateStatus | None:
+    state, attempt = seen.state, decide.attempt_at(seen.goal, seen.state)
+    if state.config is None or state.problem:
+        return None
+    if seen.stored:
+        resuming = seen.before.update and seen.unsettled and not seen.verdict.trouble
+        if resuming or state.hindrance:
+            return UpdateStatus(step=UpdateStep.RESUMING, waiting_for=tuple(seen.unsettled))
+        return None
+    if attempt and attempt.stopping_since is None:
+        return UpdateStatus(step=UpdateStep.BACKING_OFF, waiting_for=attempt.late)
+    if seen.problem:
+        return None
+    if seen.checking:
+        return UpdateStatus(step=UpdateStep.CHECKING)
+    if state.latch is Latch.BUSY:
+        return UpdateStatus(step=UpdateStep.WAITING_FOR_LATCH)
+    return UpdateStatus(step=UpdateStep.WAITING_FOR_PAUSED, waiting_for=decide.not_paused(state))
+
+
+def _phase(seen: Situation, update: UpdateStatus | None) -> Phase:
+    """While an edit is refused or backing off, the phase is that of the old config."""
+    if update and update.step is not UpdateStep.BACKING_OFF:
+        return Phase.UPDATING
+    if seen.state.config is None or seen.state.problem:
+        return Phase.FAILED if seen.verdict.kind is ConditionType.STALLED else Phase.PENDING
+    return _running_phase(seen)
+
+
+def _running_phase(seen: Situation) -> Phase:
+    stages = {subtask.stage for subtask in seen.subtasks.values()}
+    if Stage.FAILED in stages:
+        return Phase.FAILED
+    if stages == {Stage.FINISHED}:
+        return Phase.FINISHED
+    if stages & {Stage.RUNNING, Stage.PAUSING}:
+        return Phase.RUNNING
+    return Phase.PENDING if Stage.PENDING in stages else Phase.PAUSED
+
+
+def _lacking(kind: ConditionType, seen: Situation, names: list[str], why: Fact) -> Fact:
+    """Holds if no source lacks it. An edit that is not in force may yet undo it."""
+    if not seen.stored:
+        return Fact(kind, False, "ConfigNotApplied")
+    if names:
+        return why._replace(message=f"{why.message}: {listed(names)}")
+    return Fact(kind, True, kind.value)
+
+
+def _loaded(seen: Situation) -> Fact:
+    kind = ConditionType.LOADED
+    names = [n for n, s in seen.subtasks.items() if not (s.position and s.position.loaded)]
+    return _lacking(kind, seen, names, Fact(kind, False, "Loading", "not known to be copied"))
+
+
+def _caught_up(seen: Situation) -> Fact:
+    kind = ConditionType.CAUGHT_UP
+    if seen.state.config and seen.state.config.mode is Mode.FULL:
+        return Fact(kind, False, "NotFollowing", "a Full task does not follow the binlog")
+    names = [
+        name
+        for name, s in seen.subtasks.items()
+        if name in seen.unsettled
+        or not (s.stage is Stage.RUNNING and s.position and s.position.caught_up)
+    ]
+    return _lacking(kind, seen, names, Fact(kind, False, "Behind", "behind, or not running"))
+
+
+def _finished(seen: Situation) -> Fact:
+    kind = ConditionType.FINISHED
+    if seen.state.config and seen.state.config.mode is not Mode.FULL:
+        return Fact(kind, False, "Continuous", "only a Full task finishes")
+
+    def done(subtask: Subtask) -> bool:
+        if subtask.expected is ExpectedStage.STOPPED:  # pausing undoes nothing
+            return seen.before.holds(kind) and bool(subtask.position and subtask.position.loaded)
+        return _is_current(subtask) and subtask.stage is Stage.FINISHED
+
+    names = [name for name, subtask in seen.subtasks.items() if not done(subtask)]
+    return _lacking(kind, seen, names, Fact(kind, False, "Unfinished", "not finished"))
+
+
+def _entry(name: str, subtask: Subtask) -> SubtaskStatus:
+    at = subtask.position
+    lag = at.lag_seconds if at and subtask.stage is Stage.RUNNING else None
+    return SubtaskStatus(
+        name=name,
+        worker=subtask.worker,
+        expected_stage=subtask.expected,
+        stage=subtask.stage,
+        unit=at.unit if at else None,
+        position=at.text if at else None,
+        # Whole seconds, so that an idle task's status stays as it is.
+        lag_seconds=None if lag is None else max(0, int(lag)),
+        missing_rows=at.missing_rows if at else None,
+        load=at.load if at else None,
+        message=subtask.problem.message[: MESSAGE_LIMIT // 2] if subtask.problem else None,
+    )

@@ -1,0 +1,69 @@
+"""The operator's writes to Kubernetes: status and its finalizer, never spec.
+
+Each carries the resourceVersion that it was decided from, so a stale or deposed operator's fails.
+"""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from dm_operator.api.status import Status
+from dm_operator.controller.cache import Cache, Shelf
+from dm_operator.controller.objects import FINALIZER, Resource, Source, Task
+from dm_operator.engines.interface import TaskRef
+from dm_operator.kube.client import Kube, KubeError, path
+from dm_operator.kube.events import Events
+from dm_operator.problem import Problem
+
+log = logging.getLogger(__name__)
+
+
+class Writer:
+    def __init__(
+        self, kube: Kube, cache: Cache, events: Events, *, leads: Callable[[], bool]
+    ) -> None:
+        self._kube = kube
+        self._cache = cache
+        self._events = events
+        self._leads = leads
+
+    def announce(self, task: TaskRef, reason: str, message: str, *, warning: bool = False) -> None:
+        level = logging.WARNING if warning else logging.INFO
+        where = f"{task.namespace}/{task.name}"
+        log.log(level, "%s: %s: %s", where, reason, message, extra={"task": where})
+        self._events.post(
+            namespace=task.namespace,
+            name=task.name,
+            uid=task.uid,
+            reason=reason,
+            message=message,
+            warning=warning,
+        )
+
+    async def status(self, resource: Task | Source, status: Status) -> None:
+        shelf = self._cache.tasks if isinstance(resource, Task) else self._cache.sources
+        # A merge patch keeps whatever it does not set to null.
+        absent = {field.alias: None for field in type(status).model_fields.values()}
+        await self._patch(shelf, resource, "/status", {"status": absent | status.wire()})
+
+    async def finalizer(self, task: Task, *, present: bool) -> None:
+        finalizers = [other for other in task.finalizers if other != FINALIZER]
+        finalizers += [FINALIZER] if present else []
+        await self._patch(self._cache.tasks, task, "", {"metadata": {"finalizers": finalizers}})
+
+    async def _patch(
+        self, shelf: Shelf[Any], resource: Resource, part: str, patch: dict[str, Any]
+    ) -> None:
+        if not self._leads():
+            raise Problem("NotLeading", "this operator's lease has run out.", transient=True)
+        patch.setdefault("metadata", {})["resourceVersion"] = resource.resource_version
+        url = path(shelf.plural, resource.namespace, resource.name) + part
+        try:
+            answer = await self._kube.request(
+                "PATCH", url, patch, query={"fieldManager": "dm-operator"}
+            )
+        except KubeError as error:
+            if error.status != 404:
+                raise
+        else:
+            shelf.written(answer)

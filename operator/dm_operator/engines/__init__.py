@@ -1,0 +1,1 @@
+"""What moves the rows, behind one interface. The update protocol is written above it."""

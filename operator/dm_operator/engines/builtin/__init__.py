@@ -1,0 +1,1 @@
+"""The engine that runs tasks on our own workers, through etcd."""

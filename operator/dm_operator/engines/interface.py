@@ -1,0 +1,143 @@
+"""What the controller knows of an engine: a snapshot to decide on, and the writes to act with."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple, Protocol
+
+from dm_operator.api.config import TaskConfig
+from dm_operator.api.memo import Memo
+from dm_operator.api.source import Server
+from dm_operator.api.status import ExpectedStage, LoadProgress, Stage, Unit
+from dm_operator.problem import Problem
+
+
+class TaskRef(NamedTuple):
+    namespace: str
+    name: str
+    uid: str
+
+
+class Latch(Enum):
+    FREE = auto()
+    OURS = auto()
+    BUSY = auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Position:
+    """How far the target has got."""
+
+    unit: Unit
+    text: str
+    loaded: bool  # vouched for under the stored config
+    caught_up: bool
+    lag_seconds: float | None = None
+    load: LoadProgress | None = None
+    missing_rows: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subtask:
+    expected: ExpectedStage | None = None
+    worker: str | None = None  # the live owner
+    stage: Stage = Stage.PENDING  # as that owner last reported
+    answers: bool = False  # the report answers the latest write of the expected stages
+    has_config: bool = False  # the report was made under the stored config
+    problem: Problem | None = None
+    position: Position | None = None
+
+    @property
+    def paused(self) -> bool:
+        """Whether it has stopped, as opposed to having been asked to, or having stopped once."""
+        return (
+            self.expected is ExpectedStage.STOPPED and self.answers and self.stage is Stage.PAUSED
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    """One task at one moment. It may be stale: a write made from it then does nothing."""
+
+    config: TaskConfig | None = None
+    digest: str | None = None
+    memo: Memo = field(default_factory=Memo)
+    latch: Latch = Latch.FREE
+    # Of every source that the config or the expected stages name.
+    subtasks: Mapping[str, Subtask] = field(default_factory=dict)
+    # Why no source may resume yet under a newly written config.
+    hindrance: Problem | None = None
+    # Why the stored state can't be trusted. Only deletion goes on.
+    problem: Problem | None = None
+    version: object = None  # the engine's own
+
+
+@dataclass(frozen=True)
+class TakeLatch:
+    pass
+
+
+@dataclass(frozen=True)
+class ReleaseLatch:
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class SetStages:
+    """Every source answers anew, even one whose stage stays the same."""
+
+    stages: Mapping[str, ExpectedStage]
+    memo: Memo
+
+
+@dataclass(frozen=True, kw_only=True)
+class WriteConfig:
+    config: TaskConfig
+
+
+@dataclass(frozen=True)
+class Clear:
+    pass
+
+
+Write = TakeLatch | ReleaseLatch | SetStages | WriteConfig | Clear
+
+
+@dataclass(frozen=True, kw_only=True)
+class Advice:
+    """From checks that passed."""
+
+    backfill: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+class Announce(Protocol):
+    """Logs, and posts a Kubernetes Event."""
+
+    def __call__(
+        self, task: TaskRef, reason: str, message: str, *, warning: bool = False
+    ) -> None: ...
+
+
+class Engine(Protocol):
+    """Any call may raise `Problem`. `check` and `forget` may be slow; the others must not be."""
+
+    async def observe(self, task: TaskRef) -> Snapshot: ...
+
+    async def write(self, task: TaskRef, seen: Snapshot, write: Write) -> bool:
+        """Do it if `seen` still holds and this operator still leads; otherwise return False.
+
+        Either way, the next `observe` shows a state at least as new as this call found.
+        """
+
+    async def check(self, new: TaskConfig, old: TaskConfig | None) -> Advice:
+        """Whether the servers allow this edit. Changes nothing."""
+
+    async def forget(self, task: TaskRef, target: Server, *, checkpoints: bool) -> None:
+        """Release what a stopped task holds in its target."""
+
+    def tasks(self, namespace: str | None = None, name: str | None = None) -> Collection[TaskRef]:
+        """The tasks that it runs, or those of one name, whether or not their DMTasks exist."""
+
+    async def sweep(self, uids: Collection[str]) -> None:
+        """Drop leftovers that belong to none of its `tasks`, and to none of these DMTasks."""
