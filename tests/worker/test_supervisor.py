@@ -98,7 +98,7 @@ def test_a_child_that_will_not_stop_is_killed_and_fenced(task, worker):
     task.run_on(worker)
     task.answer("Running")
     task.expect(a="Stopped")
-    task.answer("Paused")
+    task.answer("Paused", fenced=True)
     assert gone(task.journal("start")[0]["pid"])
     assert [fence["owns"] for fence in task.journal("fence")] == [True]
 
@@ -168,7 +168,7 @@ def test_an_heir_answers_even_if_it_cannot_fence(task, worker, apiserver, secret
     task.configure(secret=secret)
     task.expect(a="Stopped")
     task.give("a", worker)
-    task.answer("Paused")
+    task.answer("Paused", fenced=False)
     assert len(task.journal("fence")) == (0 if secret else 1)
     assert eventually(lambda: events(apiserver, task.name))[0][1] == "FenceDeferred"
 

@@ -62,6 +62,12 @@ class Kube:
         await _load(configuration, chosen or None)
         return cls(ApiClient(configuration), chosen or None)
 
+    @property
+    def configuration(self) -> Configuration:
+        """The server and the credentials in use."""
+        configuration: Configuration = self._api.configuration
+        return configuration
+
     async def __aenter__(self) -> Self:
         return self
 

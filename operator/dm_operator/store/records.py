@@ -89,6 +89,7 @@ class Report(Record):
     - Finished: a Full task's copy is complete. The matching `progress` is already stored.
 
     `config_revision` is that of the config in use; for Paused, of the one it would resume with.
+    `fenced` is False for a Paused that was given although the last writer could not be fenced.
     """
 
     stage: Stage
@@ -99,6 +100,7 @@ class Report(Record):
     reason: str = ""
     message: str = ""
     transient: bool = False
+    fenced: bool = True
 
 
 class Progress(Record):

@@ -49,9 +49,8 @@ def main(connection: socket.socket, plane: DataPlane, log_level: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     link = _Link(connection)
-    logging.basicConfig(
-        level=log_level, format="%(message)s", handlers=[_Forward(link)], force=True
-    )
+    logging.basicConfig(format="%(message)s", handlers=[_Forward(link)], force=True)
+    logging.getLogger("dm_operator").setLevel(log_level)  # a library's debug lines may quote rows
     threading.Thread(target=link.listen, name="supervisor", daemon=True).start()
     while True:
         request, host = link.requests.get()

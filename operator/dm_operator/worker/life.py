@@ -143,6 +143,7 @@ class Verdict:
     reason: str = ""
     message: str = ""
     transient: bool = False
+    fenced: bool = True
 
 
 def verdict(order: Order, life: Life, now: float) -> Verdict:
@@ -150,7 +151,9 @@ def verdict(order: Order, life: Life, now: float) -> Verdict:
     if not order.run:
         outlived = life.quiet or now >= life.predecessor_until
         settled = outlived and not life.attempting and not _needs_fence(order, life)
-        return Verdict(stage=Stage.PAUSED if settled else Stage.PAUSING)
+        if not settled:
+            return Verdict(stage=Stage.PAUSING)
+        return Verdict(stage=Stage.PAUSED, fenced=life.quiet or not order.config_revision)
     if order.fault:
         return _troubled(order.fault)
     if order.config_revision != life.config_revision or life.stopping:

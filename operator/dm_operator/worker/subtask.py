@@ -297,6 +297,7 @@ class Subtask:
             reason=said.reason,
             message=_text(said.message),
             transient=said.transient,
+            fenced=said.fenced,
         )
         if progress is None or self._heard is None:
             return report, None
