@@ -1,0 +1,1 @@
+"""Reading a source's binlog: the stream, its events, and the rows inside them."""

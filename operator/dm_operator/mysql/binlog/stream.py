@@ -1,0 +1,182 @@
+"""A source's binlog over a connection, read as a replica would but without registering as one."""
+
+import secrets
+import select
+import ssl
+import struct
+import time
+from collections.abc import Iterator
+from typing import NoReturn
+
+from pymysql.constants import COMMAND
+from pymysql.err import raise_mysql_exception
+
+from dm_operator.mysql import packets
+from dm_operator.mysql.binlog import problems
+from dm_operator.mysql.binlog.events import Event
+from dm_operator.mysql.binlog.parser import Parser
+from dm_operator.mysql.connection import Connection, SqlError
+from dm_operator.mysql.position import GtidSet, Position
+from dm_operator.problem import Problem
+
+MISSED_HEARTBEATS = 20
+_FIRST_EVENT = 4
+_DO_NOT_WAIT = 1
+_CANNOT_DUMP = 1236
+
+
+class EndOfBinlog(Exception):
+    """A stream with `stop_at_end` has given all that the source had."""
+
+
+def current_position(conn: Connection) -> Position:
+    version = tuple(int(part) for part in conn.raw.get_server_info().split(".")[:2])
+    by_gtid = conn.value("SELECT @@gtid_mode = 'ON'")
+    rows = conn.rows("SHOW BINARY LOG STATUS" if version >= (8, 2) else "SHOW MASTER STATUS")
+    if not rows:
+        raise Problem(
+            "BinlogDisabled",
+            f"the {conn.role} at {conn.endpoint} keeps no binlog. Start it with log_bin on.",
+        )
+    file, offset, _, _, gtids = rows[0]
+    return Position(file, int(offset), GtidSet.parse(gtids) if by_gtid else None)
+
+
+class BinlogStream:
+    """Takes over `conn`, which is then good only for `cut` and `close`.
+
+    After raising, a stream keeps raising the same; open another at `position`.
+    """
+
+    def __init__(
+        self,
+        conn: Connection,
+        start: Position,
+        *,
+        heartbeat_seconds: float = 1.0,
+        stop_at_end: bool = False,
+    ) -> None:
+        self._conn = conn
+        self._stop_at_end = stop_at_end
+        self._patience = heartbeat_seconds * MISSED_HEARTBEATS
+        self._silence = 0.0
+        self._parser = Parser(start)
+        self._failure: Exception | None = None
+        request = _dump_request(start, _DO_NOT_WAIT if stop_at_end else 0)
+        # The checksum variable says that we know of checksums, and that the first event has none.
+        settings = [
+            f"@{name}_binlog_checksum = 'NONE', "
+            f"@{name}_heartbeat_period = {int(heartbeat_seconds * 1e9)}"
+            for name in ("source", "master")
+        ]
+        conn.execute(f"SET NAMES utf8mb4, net_write_timeout = 86400, {', '.join(settings)}")
+        with conn.translating():
+            conn.raw._execute_command(*request)
+            self._socket = conn.raw._sock
+            self._socket.setblocking(False)
+        self._readable = select.poll()
+        self._readable.register(self._socket, select.POLLIN)
+        self._events = self._receive()
+
+    @property
+    def position(self) -> Position:
+        """After the last completed transaction that `read` has returned."""
+        return self._parser.position
+
+    def read(self, timeout: float) -> Event | None:
+        """The next event, or None if none arrives in `timeout` seconds."""
+        if self._failure:
+            raise self._failure
+        try:
+            return next(self._events) or self._wait(timeout)
+        except (Problem, EndOfBinlog) as failure:
+            self._failure = failure
+            raise
+
+    def _wait(self, timeout: float) -> Event | None:
+        deadline = time.monotonic() + timeout
+        while (left := deadline - time.monotonic()) > 0:
+            pause = min(left, self._patience / MISSED_HEARTBEATS)
+            ready = self._readable.poll(pause * 1000)
+            # Not by the clock: time for which this process stood still is not the source's fault.
+            self._silence += 0 if ready else pause
+            if event := next(self._events):
+                return event
+            if self._silence >= self._patience:
+                raise Problem(
+                    "SourceUnreachable",
+                    f"the source at {self._conn.endpoint} has sent nothing, not even a heartbeat, "
+                    f"for {self._patience:g} s. Check the server and the network to it.",
+                    transient=True,
+                )
+        return None
+
+    def _receive(self) -> Iterator[Event | None]:
+        """Events for ever, with None whenever the socket has nothing more."""
+        splitter, feed = packets.Splitter(), self._parser.feed
+        continued = False
+        while True:
+            chunk = self._chunk()
+            if chunk is None:
+                yield None
+                continue
+            for packet in splitter.feed(chunk):
+                more = len(packet) == packets.FULL
+                if not continued:
+                    if not packet or packet[0]:
+                        self._end(packet)
+                    packet = packet[1:]
+                continued = more
+                yield from feed(packet, more)
+
+    def _chunk(self) -> bytes | None:
+        try:
+            chunk: bytes = self._socket.recv(packets.READ_BYTES)
+        except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            return None
+        except OSError as error:
+            self._lost(error)
+        if not chunk:
+            self._lost(ConnectionError("the binlog connection was closed"))
+        self._silence = 0.0
+        return chunk
+
+    def _lost(self, error: OSError) -> NoReturn:
+        with self._conn.translating():
+            raise error
+
+    def _end(self, packet: bytes) -> NoReturn:
+        if packet[:1] == bytes([packets.ERROR]) and len(packet) > 3:
+            try:
+                with self._conn.translating():
+                    raise_mysql_exception(packet)
+            except SqlError as error:
+                if error.code != _CANNOT_DUMP:
+                    raise
+                raise self._refusal(packet[9:].decode(errors="replace")) from None
+        if self._stop_at_end and packet[:1] == bytes([packets.END]):
+            raise EndOfBinlog
+        self._lost(ConnectionError("the source ended the binlog stream"))
+
+    def _refusal(self, said: str) -> Problem:
+        """The server has one error number for every reason not to dump."""
+        if "same server_uuid" in said:
+            return Problem("SourceError", f"the source said: {said}. Reconnecting.", transient=True)
+        if "anonymous" in said or "GTID_MODE" in said:
+            return problems.anonymous(f"after {self.position}")
+        if any(sign in said for sign in ("bogus", "truncated", "crc", "checksum", "corrupt")):
+            return problems.corrupt(f"after {self.position}", f"the source said: {said}")
+        return problems.purged(self.position, said)
+
+
+def _dump_request(start: Position, flags: int) -> tuple[int, bytes]:
+    # The source drops an earlier stream with the same id, and real replicas tend to have low ones.
+    server_id = 1 << 31 | secrets.randbits(31)
+    if start.gtids is not None:
+        gtids = start.gtids.encode()
+        header = struct.pack("<HIIQI", flags, server_id, 0, _FIRST_EVENT, len(gtids))
+        return COMMAND.COM_BINLOG_DUMP_GTID, header + gtids
+    if not start.file or start.offset >> 32:
+        raise problems.purged(start, "a dump needs a file's name, and an offset below 4 GB")
+    header = struct.pack("<IHI", start.offset, flags, server_id)
+    return COMMAND.COM_BINLOG_DUMP, header + start.file.encode()

@@ -1,0 +1,188 @@
+"""Places in a source's history: GTID sets, and positions between transactions."""
+
+import re
+import struct
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+from uuid import UUID
+
+from dm_operator.problem import Problem
+
+FORMAT = 1
+_LAST_NUMBER = 2**63 - 2
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_TAG = re.compile(r"[a-z_][a-z0-9_]{0,31}")
+_INTERVAL = re.compile(r"([0-9]{1,19})(?:\s*-\s*([0-9]{1,19}))?")
+
+Interval = tuple[int, int]
+
+
+class Gtid(NamedTuple):
+    """`origin` is the server's UUID, with ":tag" after it in a tagged GTID."""
+
+    origin: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.origin}:{self.number}"
+
+
+class GtidSet:
+    """Immutable. Built from (origin, first, last) runs, in any order."""
+
+    __slots__ = ("_intervals",)
+
+    def __init__(self, runs: Iterable[tuple[str, int, int]] = ()) -> None:
+        self._intervals: dict[str, list[Interval]] = {}
+        for origin, first, last in sorted(runs):
+            merged = self._intervals.setdefault(origin, [])
+            if merged and first <= merged[-1][1] + 1:
+                merged[-1] = (merged[-1][0], max(last, merged[-1][1]))
+            else:
+                merged.append((first, last))
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        try:
+            return cls(run for part in text.lower().split(",") for run in _runs(part))
+        except ValueError as error:
+            raise Problem(
+                "InvalidGTIDSet",
+                f"{text!r} is not a GTID set: {error}. Give it as @@gtid_executed shows it, "
+                "such as 3e11fa47-71ca-11e1-9e33-c80aa9429562:1-5.",
+            ) from None
+
+    def runs(self) -> Iterator[tuple[str, int, int]]:
+        for origin, intervals in self._intervals.items():
+            for first, last in intervals:
+                yield origin, first, last
+
+    def add(self, gtid: Gtid) -> "GtidSet":
+        return GtidSet([*self.runs(), (gtid.origin, gtid.number, gtid.number)])
+
+    def encode(self) -> bytes:
+        """As COM_BINLOG_DUMP_GTID wants it. Servers before 8.3 know only the untagged form."""
+        count = len(self._intervals)
+        tagged = any(":" in origin for origin in self._intervals)
+        parts = [struct.pack("<Q", 1 << 56 | count << 8 | 1 if tagged else count)]
+        for origin, intervals in self._intervals.items():
+            uuid, _, tag = origin.partition(":")
+            parts.append(UUID(uuid).bytes)
+            if tagged:
+                parts.append(bytes([len(tag) << 1]) + tag.encode())
+            parts.append(struct.pack("<Q", len(intervals)))
+            parts += [struct.pack("<QQ", first, last + 1) for first, last in intervals]
+        return b"".join(parts)
+
+    def __contains__(self, gtid: Gtid) -> bool:
+        intervals = self._intervals.get(gtid.origin, ())
+        return any(first <= gtid.number <= last for first, last in intervals)
+
+    def __or__(self, other: "GtidSet") -> "GtidSet":
+        return GtidSet([*self.runs(), *other.runs()])
+
+    def __sub__(self, other: "GtidSet") -> "GtidSet":
+        return GtidSet(
+            (origin, *rest)
+            for origin, first, last in self.runs()
+            for rest in _without(first, last, other._intervals.get(origin, ()))
+        )
+
+    def __le__(self, other: "GtidSet") -> bool:
+        return not self - other
+
+    def __ge__(self, other: "GtidSet") -> bool:
+        return not other - self
+
+    def __bool__(self) -> bool:
+        return bool(self._intervals)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, GtidSet) and self._intervals == other._intervals
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.runs()))
+
+    def __str__(self) -> str:
+        servers: dict[str, list[str]] = {}
+        for origin, intervals in self._intervals.items():
+            uuid, *tag = origin.split(":")
+            spans = [str(a) if a == b else f"{a}-{b}" for a, b in intervals]
+            servers.setdefault(uuid, [uuid]).extend(tag + spans)
+        return ",".join(":".join(parts) for parts in servers.values())
+
+    def __repr__(self) -> str:
+        return f"GtidSet.parse({str(self)!r})"
+
+
+def _runs(text: str) -> Iterator[tuple[str, int, int]]:
+    uuid, *parts = (part.strip() for part in text.split(":"))
+    if not uuid and not parts:
+        return
+    if not _UUID.fullmatch(uuid):
+        raise ValueError(f"{uuid!r} is not a UUID")
+    if not parts or _TAG.fullmatch(parts[-1]):
+        raise ValueError(f"{text.strip()!r} ends without transaction numbers")
+    origin = uuid
+    for part in parts:
+        if _TAG.fullmatch(part):
+            origin = f"{uuid}:{part}"
+            continue
+        match = _INTERVAL.fullmatch(part)
+        first, last = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+        if not 1 <= first <= last <= _LAST_NUMBER:
+            raise ValueError(f"{part!r} is not a range of transaction numbers")
+        yield origin, first, last
+
+
+def _without(first: int, last: int, holes: Iterable[Interval]) -> Iterator[Interval]:
+    for start, end in holes:
+        if start > last:
+            break
+        if start > first:
+            yield first, start - 1
+        first = max(first, end + 1)
+    if first <= last:
+        yield first, last
+
+
+@dataclass(frozen=True)
+class Position:
+    """A place between transactions. `gtids` is None unless the source has gtid_mode=ON."""
+
+    file: str
+    offset: int
+    gtids: GtidSet | None = None
+
+    def covers(self, other: "Position") -> bool:
+        """Whether everything before `other` is also before this."""
+        if self.gtids is not None and other.gtids is not None:
+            return self.gtids >= other.gtids
+        return self._order >= other._order
+
+    @property
+    def _order(self) -> tuple[int, int]:
+        # The number outgrows its six digits, so names do not sort.
+        number = self.file.rpartition(".")[2]
+        return int(number) if number.isdecimal() else 0, self.offset
+
+    def to_json(self) -> dict[str, Any]:
+        gtids = None if self.gtids is None else str(self.gtids)
+        return {"version": FORMAT, "file": self.file, "offset": self.offset, "gtids": gtids}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        if data["version"] > FORMAT:
+            raise Problem(
+                "NewerFormat",
+                f"a stored position has format {data['version']}, and this release reads up to "
+                f"{FORMAT}. Run the release of dm-operator that wrote it, or a later one.",
+            )
+        gtids = None if data["gtids"] is None else GtidSet.parse(data["gtids"])
+        return cls(data["file"], data["offset"], gtids)
+
+    def __str__(self) -> str:
+        if not self.file:
+            return f"GTID set {self.gtids or '(empty)'}"
+        return f"{self.file}:{self.offset}" + (f" ({self.gtids})" if self.gtids else "")

@@ -1,0 +1,1 @@
+"""Column values as SQL literals, which carry every stored byte where Python objects would not."""

@@ -1,0 +1,67 @@
+"""Comparisons with literals, where SQL's plain `=` and `<` would be too loose or the wrong kind."""
+
+import hashlib
+
+from dm_operator.mysql.names import quote
+from dm_operator.mysql.schema import INTEGER_BITS, Column
+from dm_operator.mysql.values import literals
+
+# A longer value is not repeated in a statement that may have to carry its successor too.
+_LONG = 1 << 16
+_ORDERABLE = (
+    {*INTEGER_BITS, "decimal", "time", "year", "bit", "enum"}
+    | literals.FLOAT_TYPES
+    | literals.DATE_TYPES
+    | literals.SHORT_STRING_TYPES
+)
+
+
+def exact_match(column: Column, literal: bytes) -> bytes:
+    """A predicate that holds only where the column has this very value, NULL included."""
+    name = quote(column.name).encode()
+    if literal == literals.NULL:
+        return name + b" <=> NULL"
+    if column.type in literals.STRING_TYPES:
+        return _same_bytes(column, name, literal)
+    if column.type == "json":
+        # `=` tells a date from a string; only the text tells 1 from 1.0.
+        value = b"CAST(%b AS JSON)" % literal
+        same_text = b"SHA2(%b,256) = SHA2(%b,256)" % (name, value)
+        return same_text if len(literal) > _LONG else b"(%b = %b AND %b)" % (name, value, same_text)
+    if column.type == "set":
+        return b"CAST(%b AS UNSIGNED) = %b" % (name, literal)
+    if column.type in literals.FLOAT_TYPES and float(literal) == 0:
+        sign = b"<" if literal.startswith(b"-") else b">"
+        return b"(%b = 0 AND ATAN2(%b,-1) %b 0)" % (name, name, sign)
+    return b"%b = %b" % (name, literal)
+
+
+def _same_bytes(column: Column, name: bytes, literal: bytes) -> bytes:
+    # The target's column may have another charset than the source's.
+    stored = b"CONVERT(%b USING %b)" % (name, literals.introducer(column)[1:])
+    if len(literal) > _LONG:
+        digest = hashlib.sha256(literals.string_bytes(literal)).hexdigest().encode()
+        return b"SHA2(%b,256) = '%b'" % (stored, digest)
+    same = b"CAST(%b AS BINARY) = _binary%b" % (stored, literal[literal.index(b"'") :])
+    if column.type in literals.GEOMETRY_TYPES or column.type == "vector":
+        return same
+    # The looser comparison is the one that can use an index.
+    return b"(%b = %b AND %b)" % (name, literal, same)
+
+
+def orderable(column: Column) -> bool:
+    """Whether `ordered` works. An index orders a BLOB or TEXT by its prefix alone."""
+    return column.type in _ORDERABLE
+
+
+def ordered(column: Column, literal: bytes) -> bytes:
+    """The literal, typed so that it compares with its like, or the column, as the index does."""
+    if column.type == "time":
+        return b"CAST(%b AS TIME(6))" % literal
+    if column.type in literals.DATE_TYPES:
+        return b"CAST(%b AS %b)" % (literal, b"DATE" if column.type == "date" else b"DATETIME(6)")
+    if column.collation and column.type in ("char", "varchar") and literal != literals.NULL:
+        if column.charset == "utf8mb3":
+            literal = b"CONVERT(%b USING utf8mb3)" % literal
+        return b"%b COLLATE %b" % (literal, quote(column.collation).encode())
+    return literal

@@ -1,0 +1,116 @@
+"""JSON documents as literals: text where the server would parse it back exactly, else SQL.
+
+Text loses a DECIMAL's type, dates and blobs, and whether an integer is unsigned. MySQL's parser
+also misrounds long doubles: 0.9999999999999999 becomes 1.0. Only such leaves, and the containers
+above them, become expressions. A node is its JSON text as `bytes`, or an `Expression`.
+"""
+
+import re
+from collections.abc import Sequence
+
+from dm_operator.mysql.values import literals
+from dm_operator.problem import Problem
+
+# The parser calls an integer unsigned exactly when it is larger than this.
+LARGEST_PARSED_AS_SIGNED = 2**32 - 1
+
+_SPECIAL = re.compile(rb'["\\\x00-\x1f]')
+_ESCAPES = {bytes([code]): b"\\u%04x" % code for code in range(32)} | {
+    bytes([code]): b"\\%c" % letter
+    for code, letter in zip(b'"\\\b\f\n\r\t', b'"\\bfnrt', strict=True)
+}
+_VARBINARY, _BIT, _BINARY = 15, 16, 254
+_BLOBS = {249: b"TINYBLOB", 250: b"MEDIUMBLOB", 251: b"LONGBLOB", 252: b"BLOB"}
+
+
+class Expression(bytes):
+    """SQL for a node that JSON text cannot carry."""
+
+
+def literal(node: bytes) -> bytes:
+    return as_json(node) if type(node) is Expression else literals.string(node)
+
+
+def as_json(node: bytes) -> bytes:
+    """SQL of type JSON, which functions take as a document rather than as a string."""
+    if type(node) is not Expression:
+        node = literals.string(node)
+    elif node.startswith(b"JSON_"):
+        return bytes(node)
+    return b"CAST(%b AS JSON)" % node
+
+
+def array(items: Sequence[bytes]) -> bytes:
+    if Expression in map(type, items):
+        return Expression(b"JSON_ARRAY(%b)" % b",".join(map(_argument, items)))
+    return b"[%b]" % b", ".join(items)
+
+
+def members(keys: Sequence[bytes], items: Sequence[bytes]) -> bytes:
+    pairs = zip(keys, items, strict=True)
+    if Expression in map(type, items):
+        arguments = [b"%b,%b" % (literals.string(key), _argument(item)) for key, item in pairs]
+        return Expression(b"JSON_OBJECT(%b)" % b",".join(arguments))
+    return b"{%b}" % b", ".join([b"%b: %b" % (string(key), item) for key, item in pairs])
+
+
+def _argument(node: bytes) -> bytes:
+    return node if type(node) is Expression else as_json(node)
+
+
+def string(value: bytes) -> bytes:
+    return b'"%b"' % _SPECIAL.sub(_escape, value)
+
+
+def _escape(match: re.Match[bytes]) -> bytes:
+    return _ESCAPES[match[0]]
+
+
+def integer(value: int, *, unsigned: bool) -> bytes:
+    if unsigned == (value > LARGEST_PARSED_AS_SIGNED):
+        return b"%d" % value
+    return Expression(b"CAST(%d AS UNSIGNED)" % value if unsigned else b"%d" % value)
+
+
+def double(value: float) -> bytes:
+    # Up to 15 digits, the parser divides two exact doubles, and that rounds correctly.
+    text = literals.double(value)
+    return text[:-2] if len(text) <= 18 and text.endswith(b"e0") else Expression(text)
+
+
+def decimal(digits: bytes) -> bytes:
+    return Expression(digits if b"." in digits else b"CAST(%b AS DECIMAL(65,0))" % digits)
+
+
+def temporal(kind: str, text: bytes) -> bytes:
+    """`kind` is what JSON_TYPE says: DATE, TIME, DATETIME or TIMESTAMP."""
+    if kind == "TIMESTAMP":
+        return _from_column(b"TIMESTAMP(6)", literals.string(text))
+    precision = b"" if kind == "DATE" else b"(6)"
+    return Expression(b"CAST('%b' AS %b%b)" % (text, kind.encode(), precision))
+
+
+def opaque(field_type: int, value: bytes) -> bytes:
+    """Bytes that remember the type of the column they came from."""
+    binary = literals.string(value, b"_binary")
+    if field_type == _VARBINARY:
+        return Expression(binary)
+    if field_type == _BIT:
+        return _from_column(b"BIT(%d)" % (8 * len(value)), b"%d" % int.from_bytes(value))
+    if field_type == _BINARY:
+        return _from_column(b"BINARY(%d)" % len(value), binary)
+    if field_type in _BLOBS:
+        return _from_column(_BLOBS[field_type], binary)
+    raise Problem(
+        "UnsupportedValue",
+        f"a JSON document holds an opaque value of MySQL type {field_type}, which SQL cannot "
+        "rebuild. Rewrite that value on the source and raise reload.serial, or exclude the table.",
+    )
+
+
+def _from_column(column_type: bytes, value: bytes) -> bytes:
+    """No CAST gives these types, but a column of JSON_TABLE has them."""
+    return Expression(
+        b"(SELECT CAST(v AS JSON) FROM JSON_TABLE(JSON_ARRAY(%b),'$[0]' "
+        b"COLUMNS(v %b PATH '$' ERROR ON ERROR)) t)" % (value, column_type)
+    )

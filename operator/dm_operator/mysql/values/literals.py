@@ -1,0 +1,78 @@
+"""The spelling of literals, shared by the load and the sync so that both write the same bytes.
+
+They are meant for a utf8mb4 session with time_zone '+00:00' and backslash escapes on.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from dm_operator.mysql.schema import Column
+from dm_operator.problem import Problem
+
+Row = tuple[bytes, ...]
+
+NULL = b"NULL"
+FLOAT_TYPES = frozenset({"float", "double"})
+DATE_TYPES = frozenset({"date", "datetime", "timestamp"})
+# Stored as a number, whatever SELECT shows.
+NUMBERED_TYPES = frozenset({"enum", "set", "bit", "year"})
+GEOMETRY_TYPES = frozenset(
+    {"geometry", "point", "linestring", "polygon", "geomcollection", "geometrycollection"}
+    | {"multipoint", "multilinestring", "multipolygon"}
+)
+# By the width of the length that precedes the value.
+BLOB_TYPES = {
+    size + kind: width
+    for width, size in enumerate(("tiny", "", "medium", "long"), 1)
+    for kind in ("blob", "text")
+}
+SHORT_STRING_TYPES = frozenset({"char", "varchar", "binary", "varbinary"})
+STRING_TYPES = SHORT_STRING_TYPES | GEOMETRY_TYPES | {*BLOB_TYPES, "vector"}
+
+
+def introducer(column: Column) -> bytes:
+    # utf8mb3 is a subset of utf8mb4, and naming it draws a deprecation warning.
+    charset = "utf8mb4" if column.charset == "utf8mb3" else column.charset or "binary"
+    return b"_" + charset.encode()
+
+
+def string(value: bytes, prefix: bytes = b"_utf8mb4") -> bytes:
+    # Escaping by the byte suits any charset: the server scans the statement as UTF-8.
+    return b"%b'%b'" % (prefix, value.replace(b"\\", b"\\\\").replace(b"'", b"\\'"))
+
+
+def string_code(value: str, column: Column) -> str:
+    """`string`, inlined for generated code. `value` is a Python expression."""
+    template = introducer(column) + b"'%b'"
+    return rf"""{template!r} % {value}.replace(b"\\", b"\\\\").replace(b"'", b"\\'")"""
+
+
+def string_bytes(literal: bytes) -> bytes:
+    """The inverse of `string`."""
+    body = literal[literal.index(b"'") + 1 : -1]
+    return body.replace(b"\\'", b"'").replace(b"\\\\", b"\\")
+
+
+def double(value: float) -> bytes:
+    """With an exponent, since the server would read the digits alone as a DECIMAL."""
+    if not math.isfinite(value):
+        raise ValueError("a number is not finite")
+    text = b"%r" % value
+    return text if b"e" in text else text + b"e0"
+
+
+def compiled(name: str, lines: list[str], helpers: dict[str, Any]) -> Callable[..., Any]:
+    """The function that `lines` define. Text from a schema enters them only through `repr`."""
+    scope = dict(helpers)
+    exec(compile("\n".join(lines), f"<generated {name}>", "exec"), scope)
+    function: Callable[..., Any] = scope[name]
+    return function
+
+
+def unsupported(column: Column) -> Problem:
+    return Problem(
+        "UnsupportedType",
+        f"column {column.name!r} has the type {column.type}, which cannot be replicated. "
+        "Change its type, or exclude the table.",
+    )

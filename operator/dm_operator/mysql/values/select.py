@@ -1,0 +1,120 @@
+"""Rows for the load, as the same literals that the binlog gives.
+
+Strings are selected bare and quoted here, since CONCAT, HEX and QUOTE give NULL once a result
+passes the source's max_allowed_packet. Rows are cut from the packets by code made for the table.
+"""
+
+from collections.abc import Callable, Generator, Iterator
+from functools import lru_cache
+
+from pymysql.err import raise_mysql_exception
+
+from dm_operator.mysql import packets
+from dm_operator.mysql.connection import Connection
+from dm_operator.mysql.names import quote
+from dm_operator.mysql.schema import INTEGER_BITS, Column, TableSchema
+from dm_operator.mysql.values import literals, selected_json
+from dm_operator.mysql.values.literals import Row
+from dm_operator.problem import Problem
+
+_UNLIMITED = 2**64 - 1
+_HELPERS = {
+    "packed_bytes": packets.packed_bytes,
+    "double": literals.double,
+    "document": selected_json.literal,
+}
+
+
+def prepare_session(conn: Connection) -> None:
+    """Undo whatever the server's defaults would do to values. Results then come unconverted."""
+    conn.execute(
+        "SET NAMES utf8mb4, character_set_results = NULL, time_zone = '+00:00', "
+        "sql_mode = 'ALLOW_INVALID_DATES', sql_auto_is_null = 0, sql_big_selects = 1, "
+        f"sql_select_limit = {_UNLIMITED}, group_concat_max_len = {_UNLIMITED}, "
+        "max_execution_time = 0, net_write_timeout = 3600"
+    )
+
+
+class RowReader:
+    """Reads the columns of `schema.writable`. One reader may serve many threads."""
+
+    def __init__(self, schema: TableSchema) -> None:
+        plans = [_plan(column) for column in schema.writable]
+        self.select_list = ", ".join(sql for selected, _ in plans for sql in selected)
+        self._fields = sum(len(selected) for selected, _ in plans)
+        self._row = _row_function(tuple((len(selected), code) for selected, code in plans))
+
+    def read(self, conn: Connection, sql: str | bytes) -> Iterator[Row]:
+        """Stream a SELECT of `select_list`. Stopping before the end cuts the connection."""
+        prepare_session(conn)
+        with conn.translating():
+            conn.raw.query(sql, unbuffered=True)
+            result = conn.raw._result
+            result.unbuffered_active = False
+            try:
+                if result.field_count != self._fields:
+                    raise TypeError("the statement must select exactly the reader's select_list")
+                error = yield from self._rows(conn.raw._rfile.read1)
+            except BaseException:
+                conn.cut()
+                raise
+            if error:
+                raise_mysql_exception(error)
+
+    def _rows(self, receive: Callable[[int], bytes]) -> Generator[Row, None, bytes | None]:
+        """Return the error packet, if one ended the rows."""
+        splitter, row = packets.Splitter(), self._row
+        pieces: list[bytes] = []
+        while chunk := receive(packets.READ_BYTES):
+            for packet in splitter.feed(chunk):
+                if pieces or len(packet) == packets.FULL:
+                    pieces.append(packet)
+                    if len(packet) == packets.FULL:
+                        continue
+                    packet, pieces = b"".join(pieces), []
+                elif packet[0] >= packets.END:
+                    return packet if packet[0] == packets.ERROR else None
+                try:
+                    yield row(packet)
+                except (ValueError, LookupError) as error:
+                    raise Problem(
+                        "UnsupportedValue",
+                        f"the source sent a value that cannot be read: {error}. "
+                        "Check the table with CHECK TABLE, or exclude it.",
+                    ) from None
+        raise ConnectionError("the connection closed in the middle of a result")
+
+
+def _plan(column: Column) -> tuple[list[str], str]:
+    """What to select, and the code that makes a literal of the results `f0`, `f1` and so on."""
+    name, kind = quote(column.name), column.type
+    if kind in INTEGER_BITS or kind == "decimal":
+        return [f"{name} + 0" if column.zerofill else name], "f0"
+    if kind in literals.NUMBERED_TYPES:
+        return [f"CAST({name} AS UNSIGNED)"], "f0"
+    if kind in literals.FLOAT_TYPES:
+        # A bare FLOAT is shown to six digits. Adding zero would lose the sign of -0.
+        return [f"{name} * 1e0"], "double(float(f0))"
+    if kind in literals.DATE_TYPES or kind == "time":
+        return [name], """b"'%b'" % f0"""
+    if kind in literals.STRING_TYPES:
+        return [name], literals.string_code("f0", column)
+    if kind == "json":
+        return selected_json.select_list(name), "document(f0, f1, f2, f3)"
+    raise literals.unsupported(column)
+
+
+@lru_cache(maxsize=256)
+def _row_function(plans: tuple[tuple[int, str], ...]) -> Callable[[bytes], Row]:
+    lines = ["def row(b):", " p = 0"]
+    for index, (fields, code) in enumerate(plans):
+        for field in range(fields):
+            lines += [
+                " n = b[p]",
+                f" if n < 251: f{field} = b[p + 1 : (p := p + 1 + n)]",
+                f" elif n == 251: f{field} = None; p += 1",
+                f" else: f{field}, p = packed_bytes(b, p)",
+            ]
+        lines.append(f" v{index} = b'NULL' if f0 is None else {code}")
+    lines.append(f" return ({''.join(f'v{index}, ' for index in range(len(plans)))})")
+    return literals.compiled("row", lines, _HELPERS)
