@@ -1,0 +1,96 @@
+import pytest
+
+from dm_operator.api.routing import Router, check_rules
+from dm_operator.api.task import EventKind
+from dm_operator.mysql.names import TableName
+from dm_operator.problem import Problem
+from tests.api.specs import config
+
+
+def router(source="a", **spec):
+    return Router(config(**spec), source)
+
+
+def rule(schema, table="*", **rest):
+    return {"from": {"schema": schema, "table": table}, **rest}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name", "selected"),
+    [
+        ("orders", "orders", True),
+        ("orders", "Orders", False),
+        ("orders_*", "old_orders_1", False),
+        ("orders_?", "orders_12", False),
+        ("orders_[0-3]", "orders_2", True),
+        ("a.b", "axb", False),
+        ("*", "two\nlines", True),
+        ("~ders_[0-9]", "orders_12", True),
+        ("~^ders", "orders", False),
+    ],
+)
+def test_patterns(pattern, name, selected):
+    routed = router(tables=[rule("s", pattern)]).route(TableName("s", name))
+    assert routed == (TableName("s", name) if selected else None)
+
+
+def test_the_first_rule_for_the_source_wins_and_an_omitted_part_keeps_its_name():
+    tables = [rule("s", to={"table": "only_b"}, sources=["b"]), rule("s", to={"schema": "x"})]
+    assert router("a", tables=tables).route(TableName("s", "t")) == ("x", "t")
+    assert router("b", tables=tables).route(TableName("s", "t")) == ("s", "only_b")
+
+
+def test_exclusions_and_system_schemas_are_never_selected():
+    routes = router(exclude=[{"schema": "*", "table": "tmp_*"}, {"schema": "old"}])
+    for name in (("s", "tmp_1"), ("old", "t"), ("mysql", "user"), ("INFORMATION_SCHEMA", "t")):
+        assert routes.route(TableName(*name)) is None
+    assert [routes.route_schema(s) for s in ("s", "old", "dm_operator")] == ["s", None, None]
+
+
+@pytest.mark.parametrize(
+    ("only", "fans_in"),
+    [
+        (rule("s", "t*", to={"table": "m"}, sources=["a"]), True),
+        (rule("s*", "t", to={"schema": "x", "table": "m"}, sources=["a"]), True),
+        (rule("s", "t", to={"table": "m"}), True),
+        (rule("s", "t", to={"table": "m"}, sources=["a"]), False),
+        (rule("s*", "t*", to={"schema": "x"}), False),
+    ],
+)
+def test_fan_in(only, fans_in):
+    assert router(tables=[only]).fans_in(TableName("s", "t")) is fans_in
+
+
+def test_filters():
+    routes = router(
+        filters=[
+            {
+                "match": {"schema": "s"},
+                "ignoreEvents": ["DropDatabase"],
+                "ignoreSQL": ["ADD INDEX"],
+            },
+            {"match": {"schema": "*", "table": "~x*"}, "ignoreEvents": ["Delete", "DropDatabase"]},
+        ]
+    )
+    assert routes.ignores(TableName("s", "t"), EventKind.DELETE)
+    assert not routes.ignores(TableName("s", "t"), EventKind.INSERT)
+    assert routes.ignores(TableName("s", ""), EventKind.DROP_DATABASE)
+    assert not routes.ignores(TableName("other", ""), EventKind.DROP_DATABASE)
+    assert routes.ignores_sql(TableName("s", "t"), "alter table t add index (a)")
+    assert not routes.ignores_sql(TableName("other", "t"), "alter table t add index (a)")
+
+
+@pytest.mark.parametrize(
+    ("spec", "field"),
+    [
+        ({"tables": [rule("s", "~[", sources=["b"])]}, "spec.tables[0].from.table"),
+        ({"tables": [rule("s", sources=["z"])]}, "spec.tables[0].sources names z"),
+        ({"tables": [rule("s", to={"schema": "MySQL"})]}, "system schema"),
+        ({"filters": [{"match": {"schema": "s"}, "ignoreSQL": ["("]}]}, "filters[0].ignoreSQL"),
+    ],
+)
+def test_a_bad_rule_is_named(spec, field):
+    with pytest.raises(Problem) as raised:
+        check_rules(config(**spec))
+    assert field in raised.value.message
+    assert not raised.value.transient
