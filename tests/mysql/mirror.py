@@ -120,7 +120,7 @@ class Mirror:
         lax = any(column.type == "enum" and value == b"0" for column, value in new)
         if lax:
             self.conn.execute(f"SET sql_mode = '{MODE}'")
-        assert self.conn.execute(sql) == 1, sql[:3000]
+        assert self.conn.execute(sql) == 1, where[:3000]
         if lax:
             self.conn.execute(f"SET sql_mode = 'STRICT_ALL_TABLES,{MODE}'")
 

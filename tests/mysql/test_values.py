@@ -144,13 +144,8 @@ def test_json_keeps_what_its_text_hides(source, conn, unique):
     conn.execute("CREATE TABLE t (dm_node JSON NOT NULL)")
     start = current_position(conn)
     typed = [*(f"c{number}" for number in range(len(kinds))), "stamp", "zero"]
-    plain = [
-        "0.9999999999999999e0",
-        "1.5",
-        "5000000000",
-        "CAST(1 AS UNSIGNED)",
-        "CAST(1 AS DECIMAL)",
-    ]
+    plain = ["0.9999999999999999e0", "1.5", "5000000000", "CAST(1 AS UNSIGNED)"]
+    plain += ["CAST(1 AS DECIMAL)", *(f"TIME'{hours}:59:59'" for hours in (31, 40, 64, -831, 838))]
     for value in typed + plain:
         for shape in ("CAST({} AS JSON)", "JSON_OBJECT('a', JSON_ARRAY(1.5e0, {0}), 'b', {0})"):
             conn.execute(f"INSERT INTO t SELECT {shape.format(value)} FROM typed")
@@ -220,8 +215,8 @@ def test_an_abandoned_read_cannot_leak_rows_into_the_next_statement(conn, reader
 
 
 def test_a_cut_read_is_an_error_rather_than_a_short_table(conn, reader):
-    joins = ", ".join(f"(SELECT 1 UNION SELECT 2 UNION SELECT 3) u{n}" for n in range(18))
-    rows = reader.read(conn, f"SELECT {reader.select_list} FROM t, {joins}")
+    # More than the sockets' buffers hold.
+    rows = reader.read(conn, "SELECT REPEAT(t.n, 4000000) FROM t, t u, t v")
     next(rows)
     conn.cut()
     with pytest.raises(SqlError) as caught:

@@ -69,9 +69,7 @@ def _day(rng):
 
 def _clock(rng, precision, hours=23):
     fraction = f".{_digits(rng, precision)}" * bool(precision)
-    return (
-        f"{_between(rng, 0, hours):02}:{_between(rng, 0, 59):02}:{rng.randrange(60):02}{fraction}"
-    )
+    return ":".join(f"{_between(rng, 0, most):02}" for most in (hours, 59, 59)) + fraction
 
 
 def _duration(rng, precision):
@@ -160,9 +158,8 @@ def _temporal(rng):
 def _characters(rng):
     charset = rng.choice([*_ALPHABETS, "utf8mb4", "utf8mb4"])
     size = rng.choice([1, 5, 63, 64, 86, 255])
-    name = rng.choice(
-        [f"CHAR({size})", f"VARCHAR({size})"] * 3 + ["TEXT", "MEDIUMTEXT", "LONGTEXT"]
-    )
+    names = [f"CHAR({size})", f"VARCHAR({size})"] * 3
+    name = rng.choice([*names, "TEXT", "MEDIUMTEXT", "LONGTEXT"])
     collation = rng.choice(["", "", f" COLLATE {charset}_bin"])
     return f"{name} CHARACTER SET {charset}{collation}", lambda: _text(rng, size, charset)
 

@@ -20,7 +20,7 @@ def exact_match(column: Column, literal: bytes) -> bytes:
     """A predicate that holds only where the column has this very value, NULL included."""
     name = quote(column.name).encode()
     if literal == literals.NULL:
-        return name + b" <=> NULL"
+        return name + b" IS NULL"
     if column.type in literals.STRING_TYPES:
         return _same_bytes(column, name, literal)
     if column.type == "json":

@@ -86,8 +86,20 @@ def temporal(kind: str, text: bytes) -> bytes:
     """`kind` is what JSON_TYPE says: DATE, TIME, DATETIME or TIMESTAMP."""
     if kind == "TIMESTAMP":
         return _from_column(b"TIMESTAMP(6)", literals.string(text))
+    if kind == "TIME" and int(text.lstrip(b"-").partition(b":")[0]) >= 32:
+        return _long_time(text)
     precision = b"" if kind == "DATE" else b"(6)"
     return Expression(b"CAST('%b' AS %b%b)" % (text, kind.encode(), precision))
+
+
+def _long_time(text: bytes) -> bytes:
+    """As it makes JSON of a TIME, MySQL 8 turns each 32 hours into 24. Allow for that."""
+    hours, rest = text.lstrip(b"-").split(b":", 1)
+    inflated = int(hours) + 8 * ((int(hours) - 8) // 24)
+    shrinks = b"CONCAT(JSON_ARRAY(TIME'32:00:00')) NOT LIKE '%32%'"
+    given = b"IF(%b,'%b%d:%b','%b')" % (shrinks, b"-" * text.startswith(b"-"), inflated, rest, text)
+    # Until it has been stored, such a value also prints wrongly.
+    return _from_column(b"JSON", b"CAST(%b AS TIME(6))" % given)
 
 
 def opaque(field_type: int, value: bytes) -> bytes:
