@@ -3,11 +3,10 @@
 Values travel as exact SQL literals with charset introducers, and ENUM and SET as numbers.
 """
 
-from dm_operator.mysql.schema import INTEGER_BITS, TEXT_TYPES, Column
+from dm_operator.mysql.schema import BINARY_TYPES, INTEGER_BITS, TEXT_TYPES, Column
 
 _SIZES = {"tiny": 2**8 - 1, "": 2**16 - 1, "medium": 2**24 - 1, "long": 2**32 - 1}
 _LARGE_BYTES = {size + kind: most for size, most in _SIZES.items() for kind in ("text", "blob")}
-_BINARY_TYPES = frozenset({"binary", "varbinary", "tinyblob", "blob", "mediumblob", "longblob"})
 _MANTISSA_BITS = {"float": 24, "double": 53}
 _COLLECTIONS = frozenset({"geomcollection", "multipoint", "multilinestring", "multipolygon"})
 _SHAPES = _COLLECTIONS | {"geometry", "point", "linestring", "polygon"}
@@ -41,8 +40,8 @@ def _type_holds(target: Column, source: Column) -> bool:
         return (source.unsigned or not target.unsigned) and _holds_fractions(target, source)
     if source.type in TEXT_TYPES:
         return target.type in TEXT_TYPES and _holds_text(target, source)
-    if source.type in _BINARY_TYPES:
-        return target.type in _BINARY_TYPES and _holds_bytes(target, source)
+    if source.type in BINARY_TYPES:
+        return target.type in BINARY_TYPES and _holds_bytes(target, source)
     if source.type in _SHAPES:
         wider = ("geometry", "geomcollection") if source.type in _COLLECTIONS else ("geometry",)
         return target.type in (source.type, *wider) and target.srid in (None, source.srid)

@@ -3,6 +3,7 @@
 Spellings that differ between servers are normalised, so equal tables compare equal.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -16,8 +17,11 @@ from dm_operator.problem import Problem
 
 INTEGER_BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
 TEXT_TYPES = frozenset({"char", "varchar", "tinytext", "text", "mediumtext", "longtext"})
+BINARY_TYPES = frozenset({"binary", "varbinary", "tinyblob", "blob", "mediumblob", "longblob"})
 # SHOW CREATE TABLE is written in utf8mb3, so it prints these charsets' rarer characters as "?".
 _BEYOND_UTF8MB3 = frozenset({"utf8mb4", "utf16", "utf16le", "utf32", "gb18030"})
+# In an expression, it prints one "?" for each byte that is not utf8mb3.
+_DAMAGED_STRING = re.compile(r"\?{4}|\b_(?!utf8)\w+'[^'?]*\?")
 # The default collations that are not <charset>_general_ci.
 _DEFAULT_COLLATIONS = {
     name.partition("_")[0]: name
@@ -60,6 +64,15 @@ class Column:
         inside = ",".join([*map(str, self.args), *map(literal, self.members)])
         flags = " unsigned" * self.unsigned + " zerofill" * self.zerofill
         return f"{self.type}({inside}){flags}" if inside else self.type + flags
+
+    @property
+    def lossy(self) -> bool:
+        """Whether a "?" in a label or an expression may stand for something unprintable."""
+        if self.charset in _BEYOND_UTF8MB3 and any("?" in label for label in self.members):
+            return True
+        expression = self.generated or self.default or ""
+        computed = self.generated or expression.startswith("(")
+        return bool(computed and _DAMAGED_STRING.search(expression))
 
     @property
     def sql(self) -> str:
@@ -204,11 +217,8 @@ class TableSchema:
 
     @cached_property
     def lossy(self) -> str | None:
-        """A column whose labels may have been damaged: each "?" could stand for an emoji."""
-        for column in self.columns:
-            if column.charset in _BEYOND_UTF8MB3 and any("?" in m for m in column.members):
-                return column.name
-        return None
+        """The name of a column whose definition the server may have printed wrongly."""
+        return next((column.name for column in self.columns if column.lossy), None)
 
     def create_sql(
         self,

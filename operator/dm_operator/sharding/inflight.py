@@ -1,0 +1,126 @@
+"""The life of an ALTER on the target, which cannot commit together with the record.
+
+Schemas alone cannot tell whether two names were swapped, so the ALTER also puts its number in the
+table's comment. The next step takes it out again.
+"""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from hashlib import sha256
+
+from dm_operator.mysql.ddl.tokens import literal
+from dm_operator.mysql.schema import TableSchema
+from dm_operator.sharding.moves import move_of
+from dm_operator.sharding.record import Aspect, Inflight, Member, Record, Shard, target_text
+
+_MARKER = re.compile(r" ?\[dm-operator ([0-9]+)\]\Z")
+COMMENT_ROOM = 2048 - len(" [dm-operator 9999999999]")
+
+
+def unmarked(comment: str) -> str:
+    return _MARKER.sub("", comment)
+
+
+def alter_key(clauses: str) -> str:
+    """Names an ALTER across attempts, which differ in their markers."""
+    return sha256(clauses.encode(errors="replace")).hexdigest()[:16]
+
+
+def begin(
+    record: Record,
+    shards: Collection[Shard],
+    *,
+    clauses: Sequence[str],
+    comment: str,
+    partitioning: str,
+    key: str,
+    due: frozenset[Aspect],
+) -> Record:
+    number = record.operations + 1
+    if clauses:
+        marked = f"{comment[:COMMENT_ROOM]} [dm-operator {number}]".removeprefix(
+            " " * (not comment)
+        )
+        sql = f"{', '.join(clauses)}, COMMENT={literal(marked)} {partitioning}".rstrip(" ")
+    else:  # These show in the definition, and ADD PARTITION takes no other clause.
+        sql = partitioning or f"COMMENT={literal(comment)}"
+    flagged = {shard: record.members[shard]._replace(inflight=True) for shard in shards}
+    return replace(
+        record,
+        members={**record.members, **flagged},
+        operations=number,
+        inflight=Inflight(number=number, clauses=sql, key=key, due=due),
+    )
+
+
+def observe(record: Record, actual: TableSchema) -> Record:
+    """Take in the target's definition, read under its lock: no ALTER of ours is running then.
+
+    An operation that ran is confirmed. One that did not is forgotten, to be decided again.
+    """
+    if running := record.inflight:
+        marker = _MARKER.search(actual.comment)
+        if f"[dm-operator {running.number}]'" in running.clauses:
+            ran = marker is not None and int(marker[1]) == running.number
+        else:
+            known = record.target_schema
+            ran = (actual.comment, actual.partitioning) != (known.comment, known.partitioning)
+        if ran:
+            return confirm(record, actual)
+    return replace(_grounded(record), target=target_text(actual))
+
+
+def confirm(record: Record, actual: TableSchema) -> Record:
+    """The inflight ALTER has run, and left the target as `actual`."""
+    record = replace(record, target=target_text(actual))
+    if not record.inflight:
+        return record
+    shards = [shard for shard, member in record.members.items() if member.inflight]
+    return accept(replace(record, inflight=None), shards, record.inflight.due)
+
+
+def fail(record: Record, error: str) -> Record:
+    """The target refused the inflight ALTER. That is a conflict until `retry`."""
+    if not record.inflight:
+        return record
+    return replace(
+        _grounded(record), failures={**record.failures, record.inflight.key: error[:500]}
+    )
+
+
+def retry(record: Record) -> Record:
+    return replace(record, failures={})
+
+
+def _grounded(record: Record) -> Record:
+    if not record.inflight:
+        return record
+    members = {shard: member._replace(inflight=False) for shard, member in record.members.items()}
+    return replace(record, members=members, inflight=None)
+
+
+def accept(record: Record, shards: Collection[Shard], due: frozenset[Aspect]) -> Record:
+    """Make the shards' pending changes their schemas. The target must be ready for them.
+
+    A shard's mark on a column that it dropped lasts exactly as long as the target's column.
+    """
+    members = dict(record.members)
+    moves = {s: move_of(m.schema, m.pending) for s in shards if (m := members[s]).pending}
+    # Shards that move together agree on these.
+    run = next((move for move in moves.values() if not move.change.skipped), None)
+    names, replaced = (dict(run.change.renamed), run.replaced) if run else ({}, frozenset())
+    target = record.target_schema
+    for shard, member in record.members.items():
+        move = moves.get(shard)
+        if not move and not member.dropped:
+            continue
+        marks = {*member.dropped, *(move.change.dropped if move else ())}
+        marks = {names.get(name, name) for name in marks - replaced}
+        if move:
+            member = Member(schema=move.change.after, accepted=member.pending_id)
+            marks = {name for name in marks if not move.after.column(name)}
+        members[shard] = member._replace(dropped=tuple(sorted(filter(target.column, marks))))
+    renamed = {old: names.get(new, new) for old, new in record.renamed.items()} | names
+    renamed = {old: new for old, new in renamed.items() if not target.column(old)}
+    return replace(record, members=members, due=due, renamed=renamed)

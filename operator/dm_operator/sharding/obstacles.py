@@ -1,0 +1,64 @@
+"""Why a shard is parked. Always recomputed and never stored, so it clears when its cause does."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dm_operator.mysql.names import TableName, quote
+from dm_operator.sharding.record import Shard
+
+_SHOWN = 3
+
+RELOAD = "copy the table again with spec.reload"
+BY_HAND = "alter the target yourself and skip this statement with a filters[].ignoreSQL rule"
+MATCH = "make the other shards match"
+
+
+def listed(shards: Sequence[Shard]) -> str:
+    more = f" and {len(shards) - _SHOWN} more" if len(shards) > _SHOWN else ""
+    return ", ".join(map(str, shards[:_SHOWN])) + more
+
+
+def _subject(shards: Sequence[Shard], statement: str) -> str:
+    if not shards:
+        return "the shards agree on a new definition"
+    return f'{listed(shards)} ran "{statement}"' if statement else f"{listed(shards)} would write"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Waiting:
+    """`shards` ran `statement` ("" for none). `sources` are yet to register."""
+
+    table: TableName
+    shards: tuple[Shard, ...]
+    statement: str
+    waits_for: tuple[Shard, ...] = ()
+    sources: tuple[str, ...] = ()
+
+    @property
+    def message(self) -> str:
+        awaited = [listed(self.waits_for), *(f"source {name} to start" for name in self.sources)]
+        whom = " and ".join(filter(None, awaited)) or "the target"
+        return f"{self.table}: {_subject(self.shards, self.statement)}; waiting for {whom}."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Clash:
+    """`shards` are held up by `cause`, on the other side of which are `others`."""
+
+    table: TableName
+    shards: tuple[Shard, ...]
+    statement: str
+    cause: str
+    remedies: tuple[str, ...]
+    columns: tuple[str, ...] = ()
+    others: tuple[Shard, ...] = ()
+
+    @property
+    def message(self) -> str:
+        columns = ", ".join(map(quote, self.columns[:10]))
+        where = f"{self.table}, column {columns}" if columns else self.table
+        others = f" ({listed(self.others)})" if self.others else ""
+        return (
+            f"{where}: {_subject(self.shards, self.statement)}, but {self.cause}{others}. "
+            f"To go on, {', or '.join(self.remedies)}."
+        )

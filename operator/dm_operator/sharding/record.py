@@ -1,0 +1,179 @@
+"""All that is known about one merged table. Nothing is ever rebuilt or guessed from elsewhere.
+
+A shard's change is accepted when its id is the member's `accepted`: there is no message to lose.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+from dm_operator.mysql.names import TableName
+from dm_operator.mysql.schema import TableSchema, parse_create_table
+from dm_operator.problem import Problem
+
+VERSION = 1
+_ANONYMOUS = TableName("_", "_")
+
+# One independent part of a definition, as (kind, lower-case name). See `aspects`.
+Aspect = tuple[str, str]
+
+
+class Shard(NamedTuple):
+    source: str
+    schema: str
+    table: str
+
+    def __str__(self) -> str:
+        return f"{self.source}:{TableName(self.schema, self.table)}"
+
+
+class Change(NamedTuple):
+    """A DDL, or a shard's arrival. Two schemas alone would hide renames and re-added columns."""
+
+    after: str
+    statement: str = ""
+    renamed: tuple[tuple[str, str], ...] = ()
+    dropped: tuple[str, ...] = ()
+    rounded: tuple[str, ...] = ()  # new columns whose default the server prints rounded
+    partitioning: str = ""  # the clause that changes the layout
+    strict: bool = True
+    skipped: bool = False
+
+
+class Member(NamedTuple):
+    """`schema` is None until the arrival is accepted. `dropped` columns are still on the target."""
+
+    schema: str | None = None
+    accepted: str = ""
+    pending: Change | None = None
+    pending_id: str = ""
+    inflight: bool = False
+    dropped: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inflight:
+    """An ALTER that may or may not have run. The members that it accepts are flagged `inflight`."""
+
+    number: int
+    clauses: str
+    key: str
+    due: frozenset[Aspect]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    """Schemas are SQL text (`shard_text`, `target_text`), and equal ones are stored once.
+
+    `due` holds what the shards' DDL has changed and the target has yet to follow exactly. All else
+    on the target, such as an index or a wider column of the DBA's own, is left as it is.
+    `renamed` maps the old names of columns to the new; `failures`, an ALTER's key to its error.
+    """
+
+    table: TableName
+    target: str
+    members: Mapping[Shard, Member] = field(default_factory=dict)
+    due: frozenset[Aspect] = frozenset()
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    operations: int = 0
+    inflight: Inflight | None = None
+    failures: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def create(cls, table: TableName, actual: TableSchema) -> Self:
+        return cls(table=table, target=target_text(actual))
+
+    @property
+    def target_schema(self) -> TableSchema:
+        return parse_create_table(self.target)
+
+    def admitted(self, shard: Shard) -> bool:
+        """Whether the shard's arrival was accepted, so that it may write."""
+        return shard in self.members and self.members[shard].schema is not None
+
+    def accepted(self, shard: Shard, change_id: str) -> bool:
+        return shard in self.members and self.members[shard].accepted == change_id
+
+    def to_json(self) -> dict[str, Any]:
+        schemas: dict[str | None, int] = {None: 0}
+        changes: dict[Change | None, int] = {None: 0}
+        members = [
+            [
+                *shard,
+                schemas.setdefault(member.schema, len(schemas)),
+                member.accepted,
+                changes.setdefault(member.pending, len(changes)),
+                *member[3:],
+            ]
+            for shard, member in self.members.items()
+        ]
+        stored = [[schemas.setdefault(c.after, len(schemas)), *c[1:]] for c in changes if c]
+        running = self.inflight
+        return {
+            "version": VERSION,
+            "table": list(self.table),
+            "target": self.target,
+            "schemas": list(schemas)[1:],
+            "changes": stored,
+            "members": members,
+            "due": sorted(self.due),
+            "renamed": dict(self.renamed),
+            "operations": self.operations,
+            "inflight": running and {**vars(running), "due": sorted(running.due)},
+            "failures": dict(self.failures),
+        }
+
+    @classmethod
+    def from_json(cls, stored: Any) -> Self:
+        try:
+            if stored["version"] > VERSION:
+                raise Problem(
+                    "UnsupportedVersion",
+                    f"a merged table's record has version {stored['version']}, and this "
+                    f"dm-operator reads up to {VERSION}. Upgrade dm-operator.",
+                )
+            return cls._decode(stored)
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise Problem(
+                "CorruptRecord",
+                f"a merged table's record is damaged ({error!r}). "
+                "Copy that table again with spec.reload.",
+            ) from None
+
+    @classmethod
+    def _decode(cls, stored: Any) -> Self:
+        schemas = [None, *stored["schemas"]]
+        for text in (stored["target"], *stored["schemas"]):
+            parse_create_table(text)
+        changes = [None] + [Change(schemas[c[0]], *_tuples(c[1:])) for c in stored["changes"]]
+        members = {}
+        for row in stored["members"]:
+            schema, accepted, change, pending_id, inflight, dropped = row[3:]
+            members[Shard(*row[:3])] = Member(
+                schemas[schema], accepted, changes[change], pending_id, inflight, tuple(dropped)
+            )
+        running = stored["inflight"]
+        return cls(
+            table=TableName(*stored["table"]),
+            target=stored["target"],
+            members=members,
+            due=frozenset(_tuples(stored["due"])),
+            renamed=dict(stored["renamed"]),
+            operations=int(stored["operations"]),
+            inflight=running and Inflight(**running | {"due": frozenset(_tuples(running["due"]))}),
+            failures=dict(stored["failures"]),
+        )
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list | tuple) else value
+
+
+def target_text(schema: TableSchema) -> str:
+    return schema.create_sql(_ANONYMOUS)
+
+
+def shard_text(schema: TableSchema) -> str:
+    """Without what must differ between shards: foreign keys, and the names of checks."""
+    checks = sorted(schema.checks, key=lambda check: check.expression)
+    return target_text(replace(schema, checks=tuple(replace(c, name="_") for c in checks)))

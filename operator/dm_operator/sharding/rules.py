@@ -1,0 +1,119 @@
+"""The changes that would leave wrong values on the target, however it were altered."""
+
+from collections.abc import Iterator
+
+from dm_operator.mysql.names import quote
+from dm_operator.mysql.schema import Column, TableSchema
+from dm_operator.sharding.aspects import COLUMN_KINDS, KEY, ORDER, aspects_of, delta
+from dm_operator.sharding.columns import comparable, converts_alike, fill, repeatable
+from dm_operator.sharding.groups import Group
+from dm_operator.sharding.moves import Move
+from dm_operator.sharding.obstacles import BY_HAND, MATCH, RELOAD, Clash
+
+_REDEFINE = f"give the shards one definition and {RELOAD}"
+
+
+def faults(group: Group, *, pessimistic: bool) -> Iterator[Clash]:
+    for move in group.moves:
+        if move.start is None:
+            yield from _arrival(group, move, pessimistic)
+        elif not move.change.skipped:
+            target = move.relabel(group.record.target_schema)
+            for column in move.added:
+                yield from _addition(group, move, column, target.column(column.name))
+            yield from _conversions(group, move, target)
+            yield from _defaults(group, move, target)
+
+
+def _arrival(group: Group, move: Move, pessimistic: bool) -> Iterator[Clash]:
+    mine = aspects_of(move.change.after)
+    for old, new in group.record.renamed.items():
+        if move.after.column(old) and not move.after.column(new):
+            cause = f"the other shards have already renamed that column to {quote(new)}"
+            yield group.clash(cause, _REDEFINE, columns=[old], others=group.holders(new))
+    for text, shards in group.outside().items():
+        theirs = aspects_of(text)
+        if theirs[KEY] != mine[KEY]:
+            columns = sorted({name for name, _ in theirs[KEY] ^ mine[KEY]})
+            cause = "other shards have another primary key"
+            yield group.clash(cause, MATCH, _REDEFINE, columns=columns, others=shards)
+        if pessimistic:
+            differing = delta(theirs, mine)
+            kinds = set(COLUMN_KINDS) - {"comment", "default"}
+            columns = sorted({name for kind, name in differing if kind in kinds})
+            if columns or ORDER in differing:
+                cause = "shardMode Pessimistic needs the same columns as other shards have"
+                remedies = (MATCH, "set shardMode to Optimistic", _REDEFINE)
+                yield group.clash(cause, *remedies, columns=columns, others=shards)
+
+
+def _addition(group: Group, move: Move, new: Column, existing: Column | None) -> Iterator[Clash]:
+    name = new.name.lower()
+
+    def clash(cause: str, *remedies: str) -> Clash:
+        others = group.holders(name) if existing else []
+        return group.clash(cause, *remedies, columns=[new.name], others=others)
+
+    if not repeatable(new) or name in move.change.rounded:
+        yield clash(
+            "the target cannot give old rows the values that the shard did", RELOAD, BY_HAND
+        )
+    if not existing:
+        return
+    derived = existing.generated and new.generated
+    if not derived and any(name in group.record.members[s].dropped for s in group.shards):
+        yield stale_values(group, new.name)
+    if not comparable(existing, new):
+        yield clash(f"other shards made it {spelled(existing)}", MATCH, _REDEFINE)
+    if not derived and fill(existing) != fill(new):
+        cause = f"its old rows got {fill(new)} there, and {fill(existing)} on the target"
+        yield clash(f"{cause}, which follows other shards", RELOAD, BY_HAND)
+
+
+def stale_values(group: Group, column: str) -> Clash:
+    return group.clash(
+        "the values dropped from that column would reappear, "
+        "since the target keeps them while other shards have it",
+        "drop the column on the other shards too",
+        RELOAD,
+        columns=[column],
+        others=group.holders(column),
+    )
+
+
+def _conversions(group: Group, move: Move, target: TableSchema) -> Iterator[Clash]:
+    for old, new in move.converted:
+        current = target.column(new.name)
+        if current and not converts_alike(current, old, new):
+            cause = f"converting the target's {spelled(current)} may not give the shard's values"
+            yield group.clash(cause, RELOAD, BY_HAND, columns=[new.name])
+
+
+def _defaults(group: Group, move: Move, target: TableSchema) -> Iterator[Clash]:
+    """Shards may be on their way from one default to another, but not to two."""
+    for new in move.after.columns:
+        aspect = ("default", new.name.lower())
+        old, current = move.before.column(new.name), target.column(new.name)
+        if not (old and current and move.delta.get(aspect)) or new.default == current.default:
+            continue
+        known = (None, old.default, new.default, current.default)
+        for text, shards in group.outside().items():
+            if (theirs := aspects_of(text).get(aspect)) not in known:
+                cause = f"other shards changed its default to {theirs}"
+                yield group.clash(cause, MATCH, BY_HAND, columns=[new.name], others=shards)
+
+
+def spelled(column: Column) -> str:
+    collation = f" COLLATE {column.collation}" if column.collation else ""
+    formula = f" AS ({column.generated})" if column.generated else ""
+    return column.type_sql + collation + formula + " NOT NULL" * (not column.nullable)
+
+
+def unfit(group: Group, target: TableSchema, name: str) -> Clash:
+    """The target, as loose as it may be made, still cannot take the group's rows."""
+    column = target.column(name)
+    has = f"has it as {spelled(column)}" if column else "lacks that column"
+    skipped = all(move.change.skipped for move in group.moves)
+    remedies = ("alter the target yourself", RELOAD) if skipped else (MATCH, _REDEFINE)
+    cause = f"the target cannot take the rows, as it {has}"
+    return group.clash(cause, *remedies, columns=[name], others=group.holders(name))
