@@ -8,10 +8,13 @@ Values are spelled in hex and by CAST, with none of the product's code. Run `SES
 """
 
 import math
+import os
 import struct
 
 from dm_operator.mysql.names import quote
 
+# Set SEEDS=200 for a longer search.
+SEEDS = range(int(os.environ.get("SEEDS", "2")))
 SESSION = "SET sql_mode = 'ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO', time_zone = '-03:30'"
 
 _ASCII = "aAbz09 %_'\"\\\0\n\t\x1a"

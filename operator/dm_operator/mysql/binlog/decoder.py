@@ -71,10 +71,7 @@ class RowDecoder:
             raise ValueError("its columns are not those of its table map")
         body, at, end = rows.body, 0, len(rows.body)
         if not rows.columns and not rows.columns_after:
-            if end or rows.kind is not RowsKind.INSERT:
-                raise ValueError("its images have no columns")
-            # A minimal image of INSERT ... VALUES () takes no bytes.
-            return [(None, (None,) * len(self._schema.writable))]
+            raise ValueError("its images have no columns")
         read = self._reader(rows.columns, False)
         changes: list[Change] = []
         if rows.kind is RowsKind.UPDATE:

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from zlib import crc32
 
 from dm_operator.mysql.binlog import bodies, problems
@@ -37,6 +37,8 @@ _NO_CHANGE = (3, 35, 5, 13, 14, 9, 11, 17, 28, 29, 36, 37)
 _header = struct.Struct("<4xB4xII").unpack_from
 _rows_header = struct.Struct("<19x6sHH").unpack_from
 _COMMIT = Commit()
+_UPDATE = RowsKind.UPDATE
+_OUTSIDE = "it is outside any transaction, as when a start is not between transactions"
 
 Events = Iterable[Event]
 
@@ -115,7 +117,10 @@ class Parser:
                     raise ValueError("its checksum is wrong")
                 data = data[:-4]
             self._size = size
-            self._reach(end, size)
+            if end > self._end:
+                self._end = end
+            else:
+                self._reach(end, size)
             return self._handlers.get(code, self._unknown)(data)
         except problems.DAMAGE as error:
             raise problems.corrupt(self._where, error) from None
@@ -177,13 +182,10 @@ class Parser:
         self._expected_end = self._end - self._size + size
         return (begin,)
 
-    def _transaction(self) -> Begin:
-        if not self._open:
-            raise ValueError("it is outside any transaction, as when a start is not a boundary")
-        return self._open
-
     def _finish(self, ending: Event) -> Events:
-        gtid = self._transaction().gtid
+        if not self._open:
+            raise ValueError(_OUTSIDE)
+        gtid = self._open.gtid
         if self._payload:
             # Held back until the payload's checksum has been seen.
             self._payload_ending = ending
@@ -218,7 +220,8 @@ class Parser:
     # Its contents
 
     def _query(self, data: bytes, extra: int = 0) -> Events:
-        self._transaction()
+        if not self._open:
+            raise ValueError(_OUTSIDE)
         variables, schema, sql, error_code = bodies.query(data, extra)
         if sql == b"BEGIN" or sql.startswith((b"XA START ", b"XA END ")):
             self._explicit = True
@@ -247,18 +250,16 @@ class Parser:
         return ()
 
     def _rows(self, kind: RowsKind, has_extra: bool, json_diffs: bool, data: bytes) -> Events:
-        self._transaction()
+        if not self._open:
+            raise ValueError(_OUTSIDE)
         table_id, flags, extra = _rows_header(data)
         table = self._tables.get(table_id)
         if flags & _END_OF_STATEMENT:
             self._tables.clear()
         width, at = packed_integer(data, 27 + extra if has_extra else 27)
-        size = (width + 7) // 8
-        columns = after = int.from_bytes(take(data, at, size), "little") & (1 << width) - 1
-        if kind is RowsKind.UPDATE:
-            at += size
-            after = int.from_bytes(take(data, at, size), "little") & (1 << width) - 1
-        body = data[at + size :]
+        end = at + (width + 7) // 8 * (2 if kind is _UPDATE else 1)
+        columns, after = _bitmaps(data[at:end], width, kind is _UPDATE)
+        body = data[end:]
         if table is None:
             if body:
                 raise ValueError("its rows belong to no table")
@@ -272,7 +273,8 @@ class Parser:
     # Compressed transactions
 
     def _start_payload(self, data: bytes, size: int, end: int, more: bool) -> Events:
-        self._transaction()
+        if not self._open:
+            raise ValueError(_OUTSIDE)
         self._reach(end, size)
         self._payload, self._payload_left, self._payload_crc = Payload(data), size, 0
         return self._unpack(self._payload, data, self._payload.start, more)
@@ -298,6 +300,15 @@ class Parser:
                 yield from self._finish(ending)
         except problems.DAMAGE as error:
             raise problems.corrupt(self._where, error) from None
+
+
+@lru_cache(maxsize=256)
+def _bitmaps(data: bytes, width: int, two: bool) -> tuple[int, int]:
+    """The columns of a row's first image and of its last."""
+    size = (width + 7) // 8
+    first = int.from_bytes(take(data, 0, size), "little")
+    last = int.from_bytes(take(data, size, size), "little") if two else first
+    return first & (1 << width) - 1, last & (1 << width) - 1
 
 
 def _has_checksums(description: bytes) -> bool:

@@ -45,6 +45,15 @@ def unknown_event(where: str, code: int) -> Problem:
     )
 
 
+def gtid_mode(position: object, said: str) -> Problem:
+    return Problem(
+        "GTIDModeChanged",
+        f"the source's gtid_mode is not the one under which it logged what follows {position}. "
+        f"It said: {said.rstrip('.')}. Put gtid_mode back until the task has caught up, "
+        "or raise reload.serial to copy the tables afresh.",
+    )
+
+
 def anonymous(where: str) -> Problem:
     return Problem(
         "AnonymousTransaction",

@@ -56,7 +56,7 @@ class BinlogStream:
         heartbeat_seconds: float = 1.0,
         stop_at_end: bool = False,
     ) -> None:
-        self._conn = conn
+        self._conn, self._start = conn, start
         self._stop_at_end = stop_at_end
         self._patience = heartbeat_seconds * MISSED_HEARTBEATS
         self._silence = 0.0
@@ -162,9 +162,13 @@ class BinlogStream:
         """The server has one error number for every reason not to dump."""
         if "same server_uuid" in said:
             return Problem("SourceError", f"the source said: {said}. Reconnecting.", transient=True)
-        if "anonymous" in said or "GTID_MODE" in said:
+        if "GTID_MODE" in said:
+            return problems.gtid_mode(self.position, said)
+        if "anonymous" in said:
             return problems.anonymous(f"after {self.position}")
-        if any(sign in said for sign in ("bogus", "truncated", "crc", "checksum", "corrupt")):
+        # It says the same of a file that is damaged and of a start that is no event's offset.
+        unreadable = "bogus" in said or "truncated" in said
+        if "crc" in said or "checksum" in said or (unreadable and self.position != self._start):
             return problems.corrupt(f"after {self.position}", f"the source said: {said}")
         return problems.purged(self.position, said)
 
