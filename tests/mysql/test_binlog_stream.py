@@ -171,6 +171,8 @@ def test_a_stream_resumes_exactly_from_each_position(server, conn, by_gtid):
 def test_an_idle_stream_stands_where_the_source_does(server, conn, by_gtid, script):
     with server.connect("dm") as reading:
         stream = BinlogStream(reading, here(conn, by_gtid), heartbeat_seconds=0.2)
+        assert not stream.accepted
+        eventually(lambda: stream.read(0.05) or stream.accepted)
         conn.execute(script)
         eventually(lambda: stream.read(0.05) or stream.position, equals=here(conn, by_gtid))
         assert stream.read(0) is None

@@ -54,6 +54,8 @@ class Parser:
         self._end, self._size = start.offset, 0
         self._last_heartbeat = 0
         self._checksums = False
+        # Whether a format description, with which every dump opens, has been read.
+        self.described = False
 
         self._open: Begin | None = None
         self._expected_end = 0
@@ -111,7 +113,7 @@ class Parser:
             if size != len(data):
                 raise ValueError(f"it has {len(data)} bytes, and should have {size}")
             if code == _FORMAT_DESCRIPTION:
-                self._checksums = _has_checksums(data)
+                self._checksums, self.described = _has_checksums(data), True
             elif self._checksums:
                 if crc32(data) != _RESIDUE:
                     raise ValueError("its checksum is wrong")

@@ -83,6 +83,11 @@ class BinlogStream:
         """After the last completed transaction that `read` has returned."""
         return self._parser.position
 
+    @property
+    def accepted(self) -> bool:
+        """Whether `read` has seen the source begin to dump."""
+        return self._parser.described
+
     def read(self, timeout: float) -> Event | None:
         """The next event, or None if none arrives in `timeout` seconds."""
         if self._failure:
