@@ -63,7 +63,7 @@ class Cluster:
         await self.kube.request("POST", self.url("secrets"), body)
 
     async def add_source(self, name):
-        await self._create("DMSource", name, self.connection(name))
+        await self.create("DMSource", name, self.connection(name))
 
     async def add_references(self):
         for name in self.mysql:
@@ -82,7 +82,7 @@ class Cluster:
 
     async def add_task(self, of="ab", name="t", **spec):
         spec = {**self.copying(of, name), "target": self.connection("target"), **spec}
-        self.uids[name] = (await self._create("DMTask", name, spec))["metadata"]["uid"]
+        self.uids[name] = (await self.create("DMTask", name, spec))["metadata"]["uid"]
 
     async def run_task(self, of="ab", name="t", **spec):
         await self.add_task(of, name, **spec)
@@ -157,6 +157,6 @@ class Cluster:
         """Of every config ever written."""
         return [config["generation"] for config in self.history("config", name)]
 
-    async def _create(self, kind, name, spec):
+    async def create(self, kind, name, spec):
         body = {"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec}
         return await self.kube.request("POST", self.url(f"{kind.lower()}s"), body)

@@ -61,10 +61,10 @@ async def test_an_operator_killed_after_any_write_leaves_the_same_end_state(bare
     await bare.add_references()
     await bare.workers.start("w1")
 
+    mortal = Mortal()
+    bare.start_operator(meddle=mortal)
+
     async def update(name, *, writes):
-        mortal = Mortal()
-        await bare.stop_operators()
-        bare.start_operator(meddle=mortal)
         await bare.run_task("ab", name)
         mortal.left = writes
         sources = [{"name": "a"}, {"name": "c", "paused": True}]
@@ -80,7 +80,8 @@ async def test_an_operator_killed_after_any_write_leaves_the_same_end_state(bare
         await eventually_async(dead_or_done)
         if died := mortal.left == 0:
             await bare.stop_operators()
-            bare.start_operator()
+            mortal.left = None
+            bare.start_operator(meddle=mortal)
         return died, await end_state(bare, name)
 
     _, undisturbed = await update("t0", writes=None)
@@ -190,6 +191,50 @@ async def test_losing_etcd_shows_in_status_and_probes_and_heals(bare, processes)
         proxy.heal()
         await bare.ready()
         assert probe("readyz") == 200
+
+
+async def test_an_etcd_that_refuses_writes_shows_in_status(bare, start_etcd, monkeypatch):
+    monkeypatch.setattr("dm_operator.controller.reconciler.FAILING_SECONDS", 0.1)
+    bare.server = start_etcd(flags=["--max-request-bytes=4096"])
+    await bare.add_references()
+    bare.start_operator()
+
+    await bare.add_task(exclude=[{"schema": f"old_{i}"} for i in range(300)])
+
+    assert "too large" in await bare.because("Reconciling", "EtcdRefused")
+    await bare.stop_operators()
+
+
+async def test_changes_made_while_the_api_server_was_out_of_reach_are_applied(
+    bare, apiserver, tmp_path, monkeypatch
+):
+    await bare.add_references()
+    await bare.workers.start("w1")
+    with Proxy(apiserver.port) as proxy:
+        apiserver.write_kubeconfig(tmp_path / "config", port=proxy.port)
+        monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+        bare.start_operator()
+        await bare.run_task()
+
+        proxy.refuse()
+        await bare.edit(**EDIT)
+        proxy.heal()
+
+        assert (await bare.ready())["appliedGeneration"] == 2
+
+
+async def test_a_deaf_watch_is_noticed_and_listings_stand_in_for_it(cluster, monkeypatch, caplog):
+    await cluster.stop_operators()
+    monkeypatch.setattr("dm_operator.controller.watch.RELIST_SECONDS", 0.5)
+    with monkeypatch.context() as deaf:
+        deaf.setattr("dm_operator.controller.watch.VERSION", "v0")
+        cluster.start_operator()
+        await cluster.run_task()
+        await cluster.delete("a", "dmsources")
+        await cluster.because("Reconciling", "SourceNotFound")
+        await cluster.add_source("a")
+        await eventually_async(lambda: "a watch missed a change" in caplog.text)
+    await cluster.ready()
 
 
 async def test_a_wiped_etcd_is_filled_again(cluster):

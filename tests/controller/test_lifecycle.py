@@ -51,8 +51,9 @@ async def test_a_failed_precheck_stalls_and_heals_when_the_server_is_mended(clus
         source.execute(f"DROP USER {user}")
 
 
-async def test_a_hung_precheck_blocks_neither_pausing_nor_moving_nor_deleting(cluster):
+async def test_a_hung_precheck_blocks_neither_pausing_nor_moving_nor_deleting(cluster, monkeypatch):
     await cluster.run_task()
+    monkeypatch.setattr("dm_operator.mysql.connection.CONNECT_SECONDS", 600)
     with Proxy(cluster.mysql["a"].port) as proxy:
         proxy.stall()
         await cluster.edit("a", "dmsources", port=proxy.port)
@@ -62,7 +63,7 @@ async def test_a_hung_precheck_blocks_neither_pausing_nor_moving_nor_deleting(cl
         status = await cluster.until(lambda s: s["readySources"] == "2/2" and "w1" not in owners(s))
 
         assert {source["stage"] for source in status["sources"]} == {"Paused"}
-        assert holds(status, "Reconciling")
+        assert status["update"]["step"] == "Checking"
         await cluster.delete()
         await cluster.gone()
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+from dm_operator.engines.builtin.servers import Servers
+from dm_operator.engines.interface import Advice
 from dm_operator.ledger.fence import read_epoch
 from dm_operator.ledger.records import SubtaskKey
 from dm_operator.sandbox.ports import reserve_port
@@ -275,3 +277,22 @@ async def test_a_fence_that_a_worker_deferred_is_set_before_any_source_resumes(c
     await cluster.ready()
     with cluster.mysql["target"].connect() as target:
         assert read_epoch(target, SubtaskKey(cluster.namespace, "t", "b")) == 1
+
+
+async def test_more_sources_than_a_transaction_has_operations(cluster, monkeypatch):
+    async def no_objection(*_):  # there are not that many servers to check
+        return Advice()
+
+    monkeypatch.setattr(Servers, "check", no_objection)
+    names = [f"s{i}" for i in range(130)]
+    for name in names:
+        await cluster.create("DMSource", name, cluster.connection("a"))
+    await cluster.run_task(names)
+
+    await cluster.edit(**cluster.copying(names[:1]))
+    await cluster.ready()
+
+    assert audit(cluster.server, cluster.uids["t"]) == 1
+    assert list(cluster.server.read(keys.owner(cluster.uids["t"]))) == [
+        keys.owner(cluster.uids["t"], "s0")
+    ]

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from dm_operator.api.source import Server
 from dm_operator.api.task import Update
 from dm_operator.controller.decide import Wait, decide_deletion
-from dm_operator.engines.interface import Announce, Clear, Engine, Snapshot, TaskRef, Write
+from dm_operator.engines.interface import Announce, Clear, Engine, Snapshot, TaskRef
 from dm_operator.engines.jobs import Jobs
-from dm_operator.problem import Problem
 
 # How long a target may fail before its checkpoints are left behind.
 PATIENCE_SECONDS = 15.0
@@ -23,11 +22,6 @@ class Ending:
     pause_seconds: float = Update().pause_seconds
     checkpoints: bool = False  # whether to delete them
     target: Server | None = None  # the spec's, for a task with no stored config
-
-
-async def act(engine: Engine, task: TaskRef, state: Snapshot, write: Write) -> None:
-    if not await engine.write(task, state, write):
-        raise Problem("Outdated", "the state changed before it could be written.", transient=True)
 
 
 class Deletions:
@@ -49,7 +43,7 @@ class Deletions:
                 return state, step
             if isinstance(step, Clear) and not self._released(engine, ending, state, wake):
                 return state, Wait()
-            await act(engine, ending.task, state, step)
+            await engine.write(ending.task, state, step)
             if isinstance(step, Clear):
                 self._jobs.drop(ending.task)
                 return None

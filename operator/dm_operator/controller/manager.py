@@ -169,7 +169,7 @@ class Manager:
             if engine:
                 for task in engine.tasks():
                     self._wake(TASKS, task.namespace, task.name)
-                with contextlib.suppress(EtcdError):
+                with contextlib.suppress(Problem):
                     await engine.sweep(self._cache.names)
             await asyncio.sleep(RESYNC_SECONDS)
 

@@ -12,7 +12,7 @@ from dm_operator.api.task import TaskSpec
 from dm_operator.controller.cache import Cache, Name
 from dm_operator.controller.conditions import Verdict, listed
 from dm_operator.controller.decide import Checks, Goal, Wait, decide, needs_checks
-from dm_operator.controller.deletion import Deletions, Ending, act
+from dm_operator.controller.deletion import Deletions, Ending
 from dm_operator.controller.objects import FINALIZER, Source, Task, goal_of
 from dm_operator.controller.source_status import Use, source_status, uses
 from dm_operator.controller.task_status import (
@@ -26,6 +26,7 @@ from dm_operator.controller.writer import Writer
 from dm_operator.engines.interface import (
     Advice,
     Engine,
+    Outdated,
     SetStages,
     Snapshot,
     TaskRef,
@@ -33,11 +34,12 @@ from dm_operator.engines.interface import (
     WriteConfig,
 )
 from dm_operator.engines.jobs import Jobs
-from dm_operator.kube.client import Kube, path
+from dm_operator.kube.client import Kube, KubeError, path
 from dm_operator.problem import Problem
 
 PROGRESS_SECONDS = 2.0  # between writes of status that only report progress
 CHECK_SECONDS = 300.0
+FAILING_SECONDS = 3.0  # an engine may fail for this long before status says so
 
 _NO_ETCD = Problem(
     "EngineUnavailable",
@@ -57,6 +59,7 @@ class _Notes:
     goal: tuple[Goal, Problem | None] | None = None
     uses: Mapping[str, Use] = field(default_factory=dict)
     status_written: float = float("-inf")
+    failing_since: float | None = None
 
 
 class Reconciler:
@@ -121,14 +124,27 @@ class Reconciler:
         if FINALIZER not in task.finalizers:
             await self._writer.finalizer(task, present=True)  # which wakes us again
             return None
-        return await self._converge(engine, task)
+        notes = self._notes_on(task)
+        since, notes.failing_since = notes.failing_since or time.monotonic(), None
+        try:
+            return await self._converge(engine, task)
+        except (Outdated, KubeError):
+            raise
+        except Problem as problem:
+            notes.failing_since = since
+            if time.monotonic() - since > FAILING_SECONDS:
+                await self._hold(task, Verdict.of(problem), Phase.PENDING)
+            raise
+
+    def _notes_on(self, task: Task) -> _Notes:
+        return self._notes.setdefault((task.namespace, task.name), _Notes())
 
     def _engine(self, task: Task) -> Engine | Problem:
         return _NO_TIDB_DM if task.on_tidb_dm else self._builtin or _NO_ETCD
 
     async def _converge(self, engine: Engine, task: Task) -> float | None:
         sources = self._sources(task)
-        notes = self._notes.setdefault((task.namespace, task.name), _Notes())
+        notes = self._notes_on(task)
         inputs = task.spec_version, *(s and s.spec_version for s in sources.values())
         if notes.goal is None or notes.inputs != inputs:
             notes.inputs, notes.goal = inputs, goal_of(task, sources)
@@ -141,7 +157,7 @@ class Reconciler:
             step = decide(goal, checks, state, time.time())
             if isinstance(step, Wait):
                 break
-            await act(engine, task.ref, state, step)
+            await engine.write(task.ref, state, step)
             self._tell(task.ref, goal, state, step)
         seen = Situation(
             goal=goal,
@@ -207,7 +223,7 @@ class Reconciler:
             self._writer.announce(task, "UpdateStarted", message)
 
     def _note_uses(self, task: Task, found: Mapping[str, Use]) -> None:
-        notes = self._notes.setdefault((task.namespace, task.name), _Notes())
+        notes = self._notes_on(task)
         for source, use in found.items():
             if notes.uses.get(source) != use:
                 self._wake(SOURCES, task.namespace, source)
@@ -217,7 +233,7 @@ class Reconciler:
         """Return the seconds to wait, if it is too soon for mere progress."""
         if status == task.status:
             return None
-        notes = self._notes.setdefault((task.namespace, task.name), _Notes())
+        notes = self._notes_on(task)
         wait = notes.status_written + PROGRESS_SECONDS - time.monotonic()
         if wait > 0 and without_progress(status) == without_progress(task.status):
             return wait

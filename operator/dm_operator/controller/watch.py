@@ -134,7 +134,7 @@ def _settings() -> kopf.OperatorSettings:
     settings.queueing.exit_timeout = 0.1
     settings.networking.request_timeout = 30
     settings.networking.connect_timeout = 5
-    settings.networking.error_backoffs = [1] * 30
+    settings.networking.error_backoffs = [0.5, 1, 2] + [3] * 20
     settings.watching.server_timeout = 600
     settings.watching.reconnect_backoff = 0.5
     return settings

@@ -111,6 +111,13 @@ class Advice:
     warnings: tuple[str, ...] = ()
 
 
+class Outdated(Problem):
+    """A write found that its snapshot no longer holds, and did nothing."""
+
+    def __init__(self) -> None:
+        super().__init__("Outdated", "the state changed before it could be written.", True)
+
+
 class Announce(Protocol):
     """Logs, and posts a Kubernetes Event."""
 
@@ -124,8 +131,8 @@ class Engine(Protocol):
 
     async def observe(self, task: TaskRef) -> Snapshot: ...
 
-    async def write(self, task: TaskRef, seen: Snapshot, write: Write) -> bool:
-        """Do it if `seen` still holds and this operator still leads; otherwise return False.
+    async def write(self, task: TaskRef, seen: Snapshot, write: Write) -> None:
+        """Do it if `seen` still holds and this operator still leads; otherwise raise `Outdated`.
 
         Either way, the next `observe` shows a state at least as new as this call found.
         """

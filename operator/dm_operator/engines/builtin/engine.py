@@ -12,10 +12,18 @@ from dm_operator.engines.builtin.leadership import Term
 from dm_operator.engines.builtin.servers import Servers
 from dm_operator.engines.builtin.snapshot import snapshot, unfenced
 from dm_operator.engines.builtin.transactions import SOURCES_AT_ONCE, Transaction
-from dm_operator.engines.interface import Advice, Announce, Clear, Snapshot, TaskRef, Write
+from dm_operator.engines.interface import (
+    Advice,
+    Announce,
+    Clear,
+    Outdated,
+    Snapshot,
+    TaskRef,
+    Write,
+)
 from dm_operator.engines.jobs import Jobs
 from dm_operator.problem import Problem
-from dm_operator.store.client import Etcd, EtcdError
+from dm_operator.store.client import Etcd
 from dm_operator.store.mirror import Mirror
 from dm_operator.store.state import TaskState, revision_of
 
@@ -86,9 +94,9 @@ class BuiltinEngine:
             return dataclasses.replace(seen, hindrance=hindrance)
         return seen
 
-    async def write(self, task: TaskRef, seen: Snapshot, write: Write) -> bool:
+    async def write(self, task: TaskRef, seen: Snapshot, write: Write) -> None:
         assert isinstance(seen.version, TaskState)
-        return await self._write(seen.version, write)
+        await self._write(seen.version, write)
 
     async def check(self, new: TaskConfig, old: TaskConfig | None) -> Advice:
         return await self._servers.check(new, old)
@@ -108,16 +116,17 @@ class BuiltinEngine:
             raise self._mirror.problem.with_traceback(None)
         return self._mirror.task(uid)
 
-    async def _write(self, state: TaskState, write: Write) -> bool:
+    async def _write(self, state: TaskState, write: Write) -> None:
         term = self._term
-        return await self._commit(
+        await self._commit(
             transactions.for_write(state, write, holder=term.holder, lease=term.lease.id)
         )
 
-    async def _commit(self, transaction: Transaction) -> bool:
+    async def _commit(self, transaction: Transaction) -> None:
         outcome = await self._etcd.transact([self._term.fence, *transaction.when], transaction.then)
         await self._mirror.reach(outcome.revision)
-        return outcome.succeeded
+        if not outcome.succeeded:
+            raise Outdated
 
     async def _tend(self, task: TaskRef) -> bool:
         """Make one write, if any is due. Return whether there may be more to do."""
@@ -125,14 +134,15 @@ class BuiltinEngine:
         if state.problem:
             return False
         if gone := placement.retired(state)[:SOURCES_AT_ONCE]:
-            return await self._commit(transactions.retire(state, gone))
+            await self._commit(transactions.retire(state, gone))
+            return True
         if not placement.homeless(state):
             return False
         async with self._placing:
             state = self._state(task.uid)
             owners = placement.place(state, placement.homeless(state)[:SOURCES_AT_ONCE], self._load)
-            if owners and not await self._commit(transactions.assign(state, owners)):
-                raise EtcdError("EtcdChanged", "etcd changed while subtasks were being assigned.")
+            if owners:
+                await self._commit(transactions.assign(state, owners))
         for source, owner in owners.items():
             if (former := state.owners.get(source)) and former.value.worker != owner.worker:
                 moved = f"{source} moves from {former.value.worker}, which is gone, to"
