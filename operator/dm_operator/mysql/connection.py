@@ -7,6 +7,7 @@ import contextlib
 import socket
 import ssl
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -69,8 +70,9 @@ class Connection:
     def __init__(self, endpoint: Endpoint, role: str, *, timeout: float | None = None) -> None:
         self.endpoint = endpoint
         self.role = role
+        self.busy_since: float | None = None
         context = _tls_context(endpoint.tls, role) if endpoint.tls else None
-        self.raw: Any = pymysql.Connection(
+        raw: Any = pymysql.Connection(
             host=endpoint.host,
             port=endpoint.port,
             user=endpoint.user,
@@ -85,6 +87,7 @@ class Connection:
             write_timeout=timeout,
             defer_connect=True,
         )
+        self.raw = raw
         with self.translating():
             tcp = _dial(endpoint)
             # TLS takes the socket over; a duplicate stays ours to cut.
@@ -139,6 +142,7 @@ class Connection:
     @contextlib.contextmanager
     def translating(self) -> Iterator[None]:
         """Turn the driver's errors into `SqlError`, for code that uses `raw`."""
+        self.busy_since = time.monotonic()
         try:
             yield
         except pymysql.Error as error:
@@ -146,6 +150,8 @@ class Connection:
             raise self._error(code or _LOST, text or "the connection is closed") from None
         except (OSError, UnicodeError) as error:
             raise self._error(_LOST, str(error)) from None
+        finally:
+            self.busy_since = None
 
     def _error(self, code: int, text: str) -> SqlError:
         role, where = self.role.capitalize(), f"the {self.role} at {self.endpoint}"
@@ -154,7 +160,9 @@ class Connection:
             return SqlError(f"{role}AccessDenied", f"{where} said: {text}. {fix}", True, code)
         if 2000 <= code < 3000:
             fix = "Check its address, its TLS settings, and that it is running."
-            return SqlError(f"{role}Unreachable", f"cannot reach {where}: {text}. {fix}", True, code)
+            return SqlError(
+                f"{role}Unreachable", f"cannot reach {where}: {text}. {fix}", True, code
+            )
         return SqlError(f"{role}Error", f"{where} said: {text} ({code})", code in _TRANSIENT, code)
 
 

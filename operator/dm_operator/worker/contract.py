@@ -11,6 +11,7 @@ from typing import Protocol
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.status import LoadProgress, Unit
 from dm_operator.mysql.connection import Endpoint
+from dm_operator.mysql.names import TableName
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +22,8 @@ class Job:
     source_name: str
     source: Endpoint
     target: Endpoint
+    # The highest `Progress.reload_serial` of any of the task's sources; None if none has started.
+    recorded_serial: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +38,7 @@ class Progress:
     lag_seconds: float | None  # None when unknown
     missing_rows: int
     applied_rows: int  # by this attempt
+    reload_serial: int = 0  # the last one recorded at the target
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +61,12 @@ class Host(Protocol):
         """Whether the worker's lease surely still holds. Asked before every commit."""
 
     def task_exists(self, namespace: str, name: str) -> bool: ...
+
+    def read_merge(self, table: TableName) -> tuple[bytes | None, int]:
+        """A merged table's record in etcd, and its revision: 0 if there is none."""
+
+    def swap_merge(self, table: TableName, revision: int, record: bytes) -> int | None:
+        """The new revision; None if `revision` is not the current one, or the subtask not ours."""
 
     def progress(self, progress: Progress) -> None: ...
 

@@ -1,0 +1,89 @@
+"""One subtask's part of the ledger, in memory. It changes only by a fenced commit."""
+
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from dm_operator.ledger.records import MAIN, Lane, Phase, SubtaskKey, SubtaskRecord, TableRecord
+from dm_operator.ledger.session import Session
+from dm_operator.ledger.tables import CHECKPOINTS, SOURCE_TABLES, SUBTASKS
+from dm_operator.mysql.connection import Connection
+from dm_operator.mysql.names import TableName
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Edit:
+    """What one commit changes. None deletes; `missing_rows` adds."""
+
+    tables: Mapping[TableName, TableRecord | None] = field(default_factory=dict)
+    lanes: Mapping[int, Lane | None] = field(default_factory=dict)
+    subtask: Mapping[str, object] = field(default_factory=dict)
+    missing_rows: int = 0
+
+
+class Catalog:
+    """Commits replace `tables` and `lanes` whole, so any thread may read them without a lock."""
+
+    def __init__(self, target: Connection, key: SubtaskKey, server_uuid: str) -> None:
+        self._key = key
+        self.lock = threading.RLock()
+        self.subtask = SUBTASKS.get(target, key) or SubtaskRecord(server_uuid=server_uuid)
+        self.lanes: Mapping[int, Lane] = {
+            lane: record for (lane,), record in CHECKPOINTS.under(target, key).items()
+        }
+        self.tables: Mapping[TableName, TableRecord] = {
+            TableName(*name): record for name, record in SOURCE_TABLES.under(target, key).items()
+        }
+        self.shape = 0
+        """Rises when a table changes its lane or phase, or a lane comes or goes."""
+        self._last_lane = max(self.lanes, default=MAIN)
+
+    def new_lane(self) -> int:
+        with self.lock:
+            self._last_lane += 1
+            return self._last_lane
+
+    def of_lane(self, lane: int | None, *phases: Phase) -> dict[TableName, TableRecord]:
+        return {
+            name: record
+            for name, record in self.tables.items()
+            if record.lane == lane and (record.phase in phases or not phases)
+        }
+
+    def commit(self, session: Session, edit: Edit) -> None:
+        """Commit the edit together with whatever rows the session has written."""
+        with self.lock:
+            subtask = self.subtask
+            session.begin()
+            if edit.subtask or edit.missing_rows:
+                missing = subtask.missing_rows + edit.missing_rows
+                subtask = subtask.but(**{"missing_rows": missing, **edit.subtask})
+                SUBTASKS.write(session.target, {self._key: subtask})
+            key = self._key
+            SOURCE_TABLES.write(session.target, {key + n: r for n, r in edit.tables.items()})
+            CHECKPOINTS.write(session.target, {(*key, n): r for n, r in edit.lanes.items()})
+            session.commit()
+            reshaped = self._reshapes(edit)
+            self.subtask = subtask
+            self.tables = _edited(self.tables, edit.tables)
+            self.lanes = _edited(self.lanes, edit.lanes)
+            self.shape += reshaped
+
+    def _reshapes(self, edit: Edit) -> bool:
+        return any((lane in self.lanes) != bool(new) for lane, new in edit.lanes.items()) or any(
+            _place(self.tables.get(name)) != _place(new) for name, new in edit.tables.items()
+        )
+
+
+def _place(record: TableRecord | None) -> tuple[int | None, Phase] | None:
+    return None if record is None else (record.lane, record.phase)
+
+
+def _edited(old: Mapping[K, V], changes: Mapping[K, V | None]) -> Mapping[K, V]:
+    if not changes:
+        return old
+    return {key: value for key, value in {**old, **changes}.items() if value is not None}

@@ -1,0 +1,97 @@
+"""Making sure that a subtask's former owner writes no more.
+
+Raising the epoch fails its next commit. That is not enough: a frozen owner's open transaction
+would hold its row locks for ever, and DDL has no commit to fail. So every writing session holds a
+named lock, its seat, by which a new owner finds it, ends it, and sees that it has ended.
+"""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterable
+
+from dm_operator.ledger import schema
+from dm_operator.ledger.locks import lock_name
+from dm_operator.ledger.records import SubtaskKey
+from dm_operator.mysql.connection import Connection, Endpoint, SqlError
+from dm_operator.problem import Problem
+
+STARTING_SEAT = 0
+FIRST_LOAD_SEAT = 3
+MAIN_SEAT, SIDE_SEAT = 1, 2
+WRITING_SEATS = range(MAIN_SEAT, FIRST_LOAD_SEAT + 64)
+ALL_SEATS = range(WRITING_SEATS.stop)
+
+ANSWER_SECONDS = 5
+_EVICTION_SECONDS = 20
+_KEY = "namespace = %s AND name = %s AND source = %s"
+
+
+def seat_lock(key: SubtaskKey, seat: int) -> str:
+    return f"{lock_name('seat', *key)}:{seat}"
+
+
+def fenced_out() -> Problem:
+    return Problem(
+        "Fenced",
+        "another worker has taken this subtask over at the target. If this repeats, a task of "
+        "the same namespace and name is running in another cluster: delete one of them.",
+        transient=True,
+    )
+
+
+def require_lease(owns: Callable[[], bool]) -> None:
+    if not owns():
+        raise Problem(
+            "LeaseLost",
+            "the worker could not renew its lease, and stopped writing. Check that it reaches etcd.",
+            transient=True,
+        )
+
+
+def evict(target: Connection, key: SubtaskKey, seats: Iterable[int]) -> None:
+    """End the other sessions in these seats, and wait until they have rolled back."""
+    names = [seat_lock(key, seat) for seat in seats]
+    holders = "SELECT " + ", ".join(["IS_USED_LOCK(%s)"] * len(names))
+    deadline = time.monotonic() + _EVICTION_SECONDS
+    while sessions := set(target.rows(holders, names)[0]) - {None, target.id}:
+        for session in sessions:
+            # It may have just ended, or belong to an account that the task used before.
+            with contextlib.suppress(SqlError):
+                target.execute(f"KILL {int(session)}")
+        if time.monotonic() > deadline:
+            raise Problem(
+                "FormerWriterActive",
+                f"sessions {sorted(sessions)} of an earlier worker are still open on the target. "
+                "They may be rolling back; if they are idle, KILL them.",
+                transient=True,
+            )
+        time.sleep(0.01)
+
+
+def raise_epoch(target: Connection, key: SubtaskKey, seats: Iterable[int] = WRITING_SEATS) -> None:
+    evict(target, key, seats)
+    target.execute(
+        f"INSERT INTO {schema.SCHEMA}.epochs VALUES (%s, %s, %s, 1) "
+        "ON DUPLICATE KEY UPDATE epoch = epoch + 1",
+        key,
+    )
+    # A session that sat down in between saw the old epoch.
+    evict(target, key, seats)
+
+
+def read_epoch(target: Connection, key: SubtaskKey) -> int | None:
+    """In a transaction, this also keeps the epoch from rising before the commit."""
+    epoch: int | None = target.value(
+        f"SELECT epoch FROM {schema.SCHEMA}.epochs WHERE {_KEY} FOR UPDATE", key
+    )
+    return epoch
+
+
+def fence(
+    target: Endpoint, *, namespace: str, name: str, source: str, owns: Callable[[], bool]
+) -> None:
+    """Fence a subtask's earlier owners without running it."""
+    with Connection(target, "target", timeout=ANSWER_SECONDS) as connection:
+        schema.ensure(connection)
+        require_lease(owns)
+        raise_epoch(connection, SubtaskKey(namespace, name, source), ALL_SEATS)

@@ -1,0 +1,38 @@
+"""What deleting a task does at the target. Its data and its epochs always stay."""
+
+from dm_operator.ledger import schema
+from dm_operator.ledger.fence import ALL_SEATS, ANSWER_SECONDS, raise_epoch
+from dm_operator.ledger.records import SubtaskKey
+from dm_operator.ledger.tables import (
+    CHECKPOINTS,
+    SOURCE_TABLES,
+    SUBTASKS,
+    TARGET_TABLES,
+    TASKS,
+    claims,
+)
+from dm_operator.mysql.connection import Connection, Endpoint
+
+
+def forget_task(target: Endpoint, *, namespace: str, name: str, checkpoints: bool) -> None:
+    """Fence every source and release the target tables; with `checkpoints`, delete those too."""
+    task = (namespace, name)
+    with Connection(target, "target", timeout=ANSWER_SECONDS) as connection:
+        if not schema.exists(connection):
+            return
+        sources = f"SELECT source FROM {schema.SCHEMA}.epochs WHERE namespace = %s AND name = %s"
+        for (source,) in connection.rows(sources, task):
+            raise_epoch(connection, SubtaskKey(*task, source), ALL_SEATS)
+        connection.execute("BEGIN")
+        TARGET_TABLES.write(
+            connection,
+            {
+                table: None if checkpoints else claim.but(released=True)
+                for table, claim in claims(connection).items()
+                if claim.held_by(*task)
+            },
+        )
+        if checkpoints:
+            for table in (TASKS, SUBTASKS, CHECKPOINTS, SOURCE_TABLES):
+                table.delete(connection, task)
+        connection.execute("COMMIT")

@@ -1,0 +1,37 @@
+"""Whether a source is one that a subtask's checkpoints can resume on."""
+
+from collections.abc import Iterable
+
+from dm_operator.api.task import StartFrom
+from dm_operator.mysql.position import GtidSet, Position
+from dm_operator.problem import Problem
+
+_RELOAD = "raise reload.serial to copy its tables anew"
+
+
+def check_resumable(checkpoints: Iterable[Position], *, now: Position, same_server: bool) -> None:
+    for checkpoint in checkpoints:
+        if checkpoint.gtids is not None and now.gtids is None:
+            raise Problem(
+                "SourceChanged",
+                f"the checkpoint is a GTID set, but the source has gtid_mode off. Turn it on, or "
+                f"{_RELOAD}.",
+            )
+        if not same_server and not checkpoint.gtids:
+            raise Problem(
+                "SourceChanged",
+                f"the checkpoint {checkpoint} belongs to another server, and only GTIDs carry "
+                f"over. Point the DMSource back at that server, or {_RELOAD}.",
+            )
+        if not now.covers(checkpoint):
+            raise Problem(
+                "SourceChanged",
+                f"the target has changes up to {checkpoint}, but the source is only at {now}. If "
+                f"it is a replica, let it catch up; if it is another server or was reset, {_RELOAD}.",
+            )
+
+
+def start_position(start_from: StartFrom) -> Position:
+    if start_from.gtid_set is not None:
+        return Position("", 0, GtidSet.parse(start_from.gtid_set))
+    return Position(start_from.binlog_file or "", start_from.binlog_position or 4, None)

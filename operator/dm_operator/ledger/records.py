@@ -1,0 +1,178 @@
+"""What the ledger stores, one JSON record a row. Its format version is in `ledger.schema`."""
+
+from enum import StrEnum
+from typing import Annotated, Any, NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
+
+from dm_operator.api.config import TaskConfig
+from dm_operator.api.task import TableMatch, TableRule
+from dm_operator.mysql.names import TableName
+from dm_operator.mysql.position import Position
+
+MAIN = 0
+"""The lane that has every table which no other lane has."""
+
+Bound = tuple[bytes, ...]
+"""A key's value, as SQL literals."""
+
+Range = tuple[Bound | None, Bound | None]
+"""The keys above the first bound, up to and including the second. None is no bound."""
+
+StoredPosition = Annotated[
+    Position,
+    PlainValidator(lambda v: v if isinstance(v, Position) else Position.from_json(v)),
+    PlainSerializer(lambda position: position.to_json()),
+]
+
+
+class SubtaskKey(NamedTuple):
+    """By name, not UID, so that a task re-created from Git finds its checkpoints."""
+
+    namespace: str
+    name: str
+    source: str
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class TaskRecord(Record):
+    config: TaskConfig
+    reload_serial: int
+    reloading: bool = False
+    """This config's `reload` acted, so it also empties the tables that the config adds."""
+
+
+class Selection(Record):
+    tables: tuple[TableRule, ...]
+    exclude: tuple[TableMatch, ...]
+
+    @classmethod
+    def of(cls, config: TaskConfig) -> Self:
+        return cls(tables=config.tables, exclude=config.exclude)
+
+
+class SubtaskRecord(Record):
+    server_uuid: str
+    selection: Selection | None = None
+    """The rules under which the source's tables were last listed."""
+    collations: dict[str, str] = {}
+    """Each source database's default. A CREATE TABLE in the binlog does not repeat it."""
+    missing_rows: int = 0
+
+
+class Journal(Record):
+    """How far the target got with the DDL after a checkpoint, since DDL commits on its own."""
+
+    change: str
+    done: tuple[str, ...] = ()
+    running: str | None = None
+    witness: str | None = None
+    """What the running step will change, as it was before."""
+
+
+class Wait(Record):
+    """The shard change that a parked lane waits to see accepted."""
+
+    table: TableName
+    target: TableName
+    change: str
+
+
+class Lane(Record):
+    """Tables that stand at one binlog position. A lane's record is its checkpoint."""
+
+    position: StoredPosition | None = None
+    """None until the lane's first snapshot."""
+    timestamp: float | None = None
+    """The source's time at that position."""
+    journal: Journal | None = None
+    waits: Wait | None = None
+
+
+class Phase(StrEnum):
+    WAITING = "Waiting"  # for a snapshot; the binlog is ignored until then
+    COPYING = "Copying"
+    LIVE = "Live"
+    ABSENT = "Absent"  # no such table at the lane's position, but the name is the lane's
+    RELEASED = "Released"  # no longer selected
+
+
+class Copy(Record):
+    key: tuple[str, ...]
+    """The columns that the table is cut along. Without any it is copied in one piece."""
+    todo: tuple[Range, ...] = ((None, None),)
+    rows: int = 0
+    estimate: int = 0
+
+
+class Logged(Record):
+    """A statement from the binlog, kept to be run later."""
+
+    sql: bytes
+    database: str
+    context: dict[str, Any]
+
+
+class Ghost(Record):
+    """An online schema change's working copy of a table."""
+
+    definition: str
+    alters: tuple[Logged, ...] = ()
+
+
+class TableRecord(Record):
+    """A source table, as it stands at its lane's position."""
+
+    phase: Phase
+    target: TableName
+    lane: int | None = None
+    """None while it is queued for a backfill."""
+    definition: str = ""
+    copying: Copy | None = None
+    omitted: tuple[str, ...] = ()
+    """Columns that a filtered statement added: the target need not have them."""
+    ghosts: dict[str, Ghost] = {}
+    refill: bool = False
+    """Its target holds rows that the coming copy replaces."""
+    left: tuple[TableName, ...] = ()
+    """Targets that hold rows of this table which are no longer kept up to date."""
+
+    @property
+    def tracked(self) -> bool:
+        """Whether the target has rows of it for the binlog to change."""
+        return self.phase in (Phase.COPYING, Phase.LIVE)
+
+    def queued(self, *, refill: bool) -> "TableRecord":
+        return TableRecord(phase=Phase.WAITING, target=self.target, left=self.left, refill=refill)
+
+
+class Shard(NamedTuple):
+    source: str
+    table: TableName
+
+
+class TargetRecord(Record):
+    """A task's claim on a target table."""
+
+    namespace: str
+    name: str
+    released: bool = False
+    origin: Shard | None = None
+    """The first source table to write it. A second one makes it merged, for good."""
+    merged: bool = False
+    must_empty: bool = False
+    merge_token: str | None = None
+    """Names its record in etcd. None until it has one, and again once it is emptied."""
+    merge_at_rest: str | None = None
+    """A digest of its shards, unless a schema change among them is unfinished."""
+    definition: str | None = None
+    """As we last left a table of our own making. If it differs, a person has a hand in it."""
+
+    def held_by(self, namespace: str, name: str) -> bool:
+        return (self.namespace, self.name) == (namespace, name)

@@ -1,0 +1,124 @@
+"""What a config means for the tables that the ledger knows. Pure, so prechecks agree with workers."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from dm_operator.api.config import TaskConfig
+from dm_operator.api.routing import Router
+from dm_operator.ledger.records import Phase, TableRecord
+from dm_operator.mysql.cascades import Cascades
+from dm_operator.mysql.ddl.online import ghost_of, trash_of
+from dm_operator.mysql.names import TableName
+from dm_operator.mysql.schema import ForeignKey, TableSchema
+from dm_operator.problem import Problem
+
+Tables = Mapping[TableName, TableRecord]
+
+
+def selected(listed: Iterable[TableName], router: Router) -> dict[TableName, TableName]:
+    """Routes for the tables to copy, which leaves out the helpers of online schema changes."""
+    routes = {name: target for name in listed if (target := router.route(name))}
+    return {n: target for n, target in routes.items() if (ghost_of(n) or trash_of(n)) not in routes}
+
+
+def rerouted(tables: Tables, router: Router) -> dict[TableName, TableRecord | None]:
+    """The records that the rules now send elsewhere, or nowhere."""
+    edits: dict[TableName, TableRecord | None] = {}
+    for name, record in tables.items():
+        target = router.route(name)
+        if target == (None if record.phase is Phase.RELEASED else record.target):
+            continue
+        left = record.left + (record.target,) * (record.tracked or record.refill)
+        if target:
+            edits[name] = TableRecord(phase=Phase.WAITING, target=target, left=left)
+        elif left:
+            edits[name] = TableRecord(phase=Phase.RELEASED, target=record.target, left=left)
+        else:
+            edits[name] = None
+    return edits
+
+
+def reloads(config: TaskConfig, target: TableName) -> bool:
+    """Whether `reload`, when it acts, covers this target table."""
+    if config.reload is None:
+        return False
+    named = {TableName(table.schema_, table.table) for table in config.reload.tables or ()}
+    return not named or target in named
+
+
+def reloaded(tables: Tables, config: TaskConfig) -> dict[TableName, TableRecord | None]:
+    """The records as they are once the reloaded targets are empty."""
+    edits: dict[TableName, TableRecord | None] = {}
+    for name, record in tables.items():
+        new = record.but(left=tuple(t for t in record.left if not reloads(config, t)))
+        if record.phase is not Phase.RELEASED and reloads(config, record.target):
+            new = new.queued(refill=False)
+        if new != record:
+            edits[name] = new
+    return edits
+
+
+def check_reload(config: TaskConfig, targets: set[TableName], cascades: Cascades) -> None:
+    """A child that kept syncing while its parent was copied would miss the parent's cascades."""
+    for target in sorted(t for t in targets if reloads(config, t)):
+        for child in sorted(cascades.descendants(target) & targets):
+            if not reloads(config, child):
+                raise Problem(
+                    "ChangeRefused",
+                    f"reload names {target}, whose foreign key cascades to {child}. "
+                    "Name both in reload.tables.",
+                )
+
+
+def stale_rows(name: TableName, target: TableName) -> Problem:
+    return Problem(
+        "ChangeRefused",
+        f"{target} still holds rows from when {name} was last replicated to it, and has missed "
+        "the changes since. Raise reload.serial with that table in reload.tables to copy it anew.",
+    )
+
+
+def target_taken(target: TableName, namespace: str, name: str) -> Problem:
+    return Problem(
+        "TargetTableTaken",
+        f"the task {namespace}/{name} already writes {target}. Route this task's tables "
+        "elsewhere, or merge the two into one task with several sources.",
+    )
+
+
+def checkpoints_missing(last_serial: int) -> Problem:
+    return Problem(
+        "CheckpointsMissing",
+        "the task has run before, but this target has none of its checkpoints. Point it at the "
+        "target that has them; or, to empty this one's tables and copy everything anew, set "
+        f"reload.serial to {last_serial + 1} and name no tables.",
+    )
+
+
+def parent_missing(child: TableName, parent: TableName) -> Problem:
+    return Problem(
+        "CascadeNotReplicated",
+        f"a foreign key cascades from {parent} to {child}. The binlog leaves cascades out, so "
+        f"{child} can only be copied together with {parent}. Select both, or neither.",
+    )
+
+
+def parent_of(key: ForeignKey, child: TableName) -> TableName:
+    return TableName(key.parent_schema or child.schema, key.parent_table)
+
+
+def check_source_table(
+    name: TableName,
+    schema: TableSchema,
+    keys: Collection[ForeignKey],
+    together: Collection[TableName],
+) -> None:
+    if schema.engine.lower() != "innodb":
+        raise Problem(
+            "UnsupportedSchema",
+            f"{name} uses the {schema.engine} engine, which has no consistent snapshot. "
+            "Convert it to InnoDB, or leave it out with spec.exclude.",
+        )
+    for key in keys:
+        parent = parent_of(key, name)
+        if key.cascades and parent != name and parent not in together:
+            raise parent_missing(name, parent)

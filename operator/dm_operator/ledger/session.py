@@ -1,0 +1,103 @@
+"""A session on the target that commits only while its subtask's epoch is its own."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from dm_operator.ledger import fence, locks
+from dm_operator.ledger.records import SubtaskKey
+from dm_operator.mysql.connection import Connection, SqlError
+
+T = TypeVar("T")
+
+# Strict, so that nothing is cut to fit; but whatever a lenient source stored must be storable.
+LENIENT_MODE = "ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
+STRICT_MODE = f"STRICT_ALL_TABLES,{LENIENT_MODE}"
+SETTINGS = (
+    f"SET NAMES utf8mb4, sql_mode = '{STRICT_MODE}', time_zone = '+00:00', "
+    "foreign_key_checks = 0, unique_checks = 1, explicit_defaults_for_timestamp = 1, "
+    "sql_safe_updates = 0, sql_quote_show_create = 1, sql_select_limit = 18446744073709551615, "
+    "max_execution_time = 0, wait_timeout = 86400, innodb_lock_wait_timeout = 50, "
+    # While DDL waits for a table, every other user of that table waits behind it.
+    "lock_wait_timeout = 20, "
+    # Gap locks would make shards that write one table deadlock.
+    "transaction_isolation = 'READ-COMMITTED', completion_type = 'NO_CHAIN'"
+)
+
+DEADLOCK = 1213
+_DEADLOCK_RETRIES = 10
+
+
+class Session:
+    """`owns` asks the lease. `waiting` is called while a lock is awaited, and raises to stop."""
+
+    def __init__(
+        self,
+        target: Connection,
+        key: SubtaskKey,
+        *,
+        owns: Callable[[], bool],
+        waiting: Callable[[], None],
+    ) -> None:
+        self.target = target
+        self.key = key
+        self.epoch: int | None = None
+        self.open = False
+        self._owns = owns
+        self._waiting = waiting
+        target.execute(SETTINGS)
+
+    def sit(self, seat: int) -> None:
+        locks.acquire(self.target, fence.seat_lock(self.key, seat), self._waiting)
+
+    def take_over(self) -> int:
+        """Fence every earlier owner, and return the new epoch."""
+        fence.require_lease(self._owns)
+        fence.raise_epoch(self.target, self.key)
+        self.sit(fence.MAIN_SEAT)
+        self.epoch = fence.read_epoch(self.target, self.key)
+        assert self.epoch is not None
+        return self.epoch
+
+    def confirm(self) -> None:
+        """Raise unless this owner may still write."""
+        if fence.read_epoch(self.target, self.key) != self.epoch:
+            raise fence.fenced_out()
+        fence.require_lease(self._owns)
+
+    def begin(self) -> None:
+        if not self.open:
+            self.target.execute("BEGIN")
+            self.open = True
+
+    def commit(self) -> None:
+        self.confirm()
+        self.target.execute("COMMIT")
+        self.open = False
+
+    def rollback(self) -> None:
+        if self.open:
+            self.open = False
+            self.target.execute("ROLLBACK")
+
+    def retrying(self, transaction: Callable[[], T]) -> T:
+        """Run a whole transaction, again if the target ends it to break a deadlock."""
+        for attempt in itertools.count():
+            try:
+                return transaction()
+            except SqlError as error:
+                if error.code != DEADLOCK or attempt == _DEADLOCK_RETRIES:
+                    raise
+                self.rollback()
+        raise AssertionError
+
+    def ddl(self, sql: str | bytes) -> None:
+        assert not self.open, "DDL would commit rows without their checkpoint"
+        self.confirm()
+        self.target.execute(sql.encode(errors="surrogateescape") if isinstance(sql, str) else sql)
+
+    @contextlib.contextmanager
+    def locked(self, name: str) -> Iterator[None]:
+        with locks.locked(self.target, name, self._waiting):
+            yield

@@ -1,0 +1,122 @@
+"""What a server says of itself and its tables."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dm_operator.mysql.connection import Connection, SqlError
+from dm_operator.mysql.names import TableName
+
+_NO_SUCH_TABLE = (1049, 1146)
+_COUNTER = re.compile(r"^(\) ENGINE=\w+) AUTO_INCREMENT=\d+", re.M)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerFacts:
+    version: str
+    uuid: str
+    lower_case_names: int
+
+    @property
+    def flavour(self) -> str:
+        return next((f for f in ("TiDB", "MariaDB") if f.lower() in self.version.lower()), "MySQL")
+
+    @property
+    def number(self) -> int:
+        """As versioned comments write it: 80402."""
+        major, minor, patch = map(int, [*re.findall(r"\d+", self.version), 0, 0, 0][:3])
+        return major * 10000 + minor * 100 + patch
+
+
+class TableSize(NamedTuple):
+    """The server's estimate."""
+
+    rows: int
+    row_bytes: int
+
+
+class Reference(NamedTuple):
+    """One column of a foreign key."""
+
+    child: TableName
+    parent: TableName
+    parent_column: str
+    cascades: bool
+
+
+def variables(connection: Connection, *names: str) -> dict[str, str]:
+    """Global variables, less those that this server does not have."""
+    marks = ", ".join(["%s"] * len(names))
+    found = connection.rows(f"SHOW GLOBAL VARIABLES WHERE Variable_name IN ({marks})", names)
+    return dict(found)
+
+
+def server_facts(connection: Connection) -> ServerFacts:
+    found = variables(connection, "version", "server_uuid", "lower_case_table_names")
+    return ServerFacts(
+        version=found["version"],
+        uuid=found.get("server_uuid", ""),
+        lower_case_names=int(found["lower_case_table_names"]),
+    )
+
+
+def list_tables(connection: Connection) -> list[TableName]:
+    """Base tables only."""
+    rows = connection.rows(
+        "SELECT table_schema, table_name FROM information_schema.tables "
+        "WHERE table_type = 'BASE TABLE'"
+    )
+    return sorted(TableName(*row) for row in rows)
+
+
+def table_size(connection: Connection, name: TableName) -> TableSize:
+    rows = connection.rows(
+        "SELECT table_rows, avg_row_length FROM information_schema.tables "
+        "WHERE table_schema = %s AND table_name = %s",
+        name,
+    )
+    return TableSize(*(int(number or 0) for number in (rows[0] if rows else (0, 0))))
+
+
+def has_rows(connection: Connection, name: TableName) -> bool:
+    return definition(connection, name) is not None and bool(
+        connection.rows(f"SELECT 1 FROM {name.sql} LIMIT 1")
+    )
+
+
+def definition(connection: Connection, name: TableName) -> str | None:
+    """SHOW CREATE TABLE without the AUTO_INCREMENT counter, or None if there is no such table."""
+    try:
+        text: str = connection.rows(f"SHOW CREATE TABLE {name.sql}")[0][1]
+    except SqlError as error:
+        if error.code in _NO_SUCH_TABLE:
+            return None
+        raise
+    return _COUNTER.sub(r"\1", text)
+
+
+def database_collations(connection: Connection) -> dict[str, str]:
+    rows = connection.rows(
+        "SELECT schema_name, default_collation_name FROM information_schema.schemata"
+    )
+    return dict(rows)
+
+
+def references(connection: Connection) -> list[Reference]:
+    """Every foreign key that the account can see."""
+    rules = connection.rows(
+        "SELECT constraint_schema, constraint_name, table_name, update_rule, delete_rule "
+        "FROM information_schema.referential_constraints"
+    )
+    if not rules:
+        return []
+    cascading = {rule[:3] for rule in rules if {"CASCADE", "SET NULL"} & set(rule[3:])}
+    rows = connection.rows(
+        "SELECT table_schema, constraint_name, table_name, referenced_table_schema, "
+        "referenced_table_name, referenced_column_name FROM information_schema.key_column_usage "
+        "WHERE referenced_table_name IS NOT NULL"
+    )
+    return [
+        Reference(TableName(row[0], row[2]), TableName(*row[3:5]), row[5], row[:3] in cascading)
+        for row in rows
+    ]

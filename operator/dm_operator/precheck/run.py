@@ -1,0 +1,203 @@
+"""The precheck: what would go wrong under a config, and what it would copy."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from dm_operator.api.changes import refusal
+from dm_operator.api.config import TaskConfig
+from dm_operator.api.routing import Router
+from dm_operator.api.task import Mode
+from dm_operator.ledger import schema, selection
+from dm_operator.ledger.identity import check_resumable, start_position
+from dm_operator.ledger.records import Phase, TableRecord
+from dm_operator.ledger.tables import CHECKPOINTS, SUBTASKS, TASKS, claims, task_tables
+from dm_operator.mysql import inspect
+from dm_operator.mysql.binlog.stream import current_position
+from dm_operator.mysql.cascades import Cascades
+from dm_operator.mysql.connection import Connection, Endpoint
+from dm_operator.mysql.names import TableName
+from dm_operator.mysql.position import Position
+from dm_operator.mysql.schema import parse_create_table
+from dm_operator.precheck import servers
+from dm_operator.precheck.scope import changed_sources, serial
+from dm_operator.problem import Problem
+
+_ANSWER_SECONDS = 20
+
+Routes = dict[TableName, TableName]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    backfill: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+def precheck(
+    new: TaskConfig,
+    old: TaskConfig | None,
+    *,
+    target: Endpoint,
+    sources: Mapping[str, Endpoint],
+    task_exists: Callable[[str, str], bool],
+) -> Findings:
+    """Raises `Problem`. `sources` need hold only the `changed_sources`."""
+    with Connection(target, "target", timeout=_ANSWER_SECONDS) as connection:
+        check = _Check(new, connection, task_exists)
+        check.history(old)
+        for name in changed_sources(new, old):
+            with (
+                _about(name),
+                Connection(sources[name], "source", timeout=_ANSWER_SECONDS) as source,
+            ):
+                check.source(name, source)
+        check.reload()
+    return Findings(backfill=tuple(check.backfill), warnings=tuple(check.warnings))
+
+
+@contextlib.contextmanager
+def _about(source: str) -> Iterator[None]:
+    try:
+        yield
+    except Problem as problem:
+        raise Problem(problem.reason, f"source {source}: {problem}", problem.transient) from None
+
+
+class _Check:
+    def __init__(
+        self, config: TaskConfig, target: Connection, task_exists: Callable[[str, str], bool]
+    ) -> None:
+        self._config = config
+        self._target = target
+        self._task_exists = task_exists
+        self._task = (config.namespace, config.name)
+        self._facts = servers.check_target(target)
+        has_ledger = schema.exists(target)
+        self._stored = TASKS.get(target, self._task) if has_ledger else None
+        self._tables = task_tables(target, *self._task) if has_ledger else {}
+        self._claims = claims(target) if has_ledger else {}
+        self._reloading = self._stored is not None and serial(config) > self._stored.reload_serial
+        self._targets: set[TableName] = set()
+        self.backfill: list[str] = []
+        self.warnings: list[str] = []
+
+    def history(self, old: TaskConfig | None) -> None:
+        """The target remembers a task that Kubernetes has forgotten, and the other way round."""
+        config = self._config
+        if self._stored:
+            if problem := refusal(self._stored.config, config):
+                raise problem
+        elif old and (old.target.host, old.target.port) != (config.target.host, config.target.port):
+            if serial(config) <= serial(old) or (config.reload and config.reload.tables):
+                raise selection.checkpoints_missing(serial(old))
+            self._reloading = True
+
+    def source(self, name: str, source: Connection) -> None:
+        facts = servers.check_source(source)
+        router = Router(self._config, name)
+        known: selection.Tables = self._tables.get(name, {})
+        if self._reloading:
+            known = _edited(known, selection.reloaded(known, self._config))
+        known = _edited(known, selection.rerouted(known, router))
+        routes = selection.selected(inspect.list_tables(source), router)
+        if not routes:
+            self.warnings.append(f"source {name}: spec.tables selects none of its tables yet")
+        new = {n: target for n, target in routes.items() if n not in known or not known[n].tracked}
+        started = self._stored is not None and SUBTASKS.get(self._target, (*self._task, name))
+        copies = self._config.mode is not Mode.INCREMENTAL or started or self._reloading
+
+        self._check_routes(routes, same_server=facts.uuid == self._facts.uuid)
+        self._check_new(source, new, routes, known)
+        if copies:
+            servers.check_readable(source, new)
+            if self._stored:
+                self.backfill += [f"{name}: {table} to {target}" for table, target in new.items()]
+        start_from = self._config.source(name).start_from
+        if started and any(record.tracked for record in known.values()):
+            same = facts.uuid == started.server_uuid
+            self._check_positions(source, self._checkpoints(name), same_server=same)
+        elif start_from and not copies:
+            self._check_positions(source, [start_position(start_from)], same_server=True)
+
+    def reload(self) -> None:
+        config = self._config
+        if not (self._reloading and config.reload):
+            return
+        written = self._targets | {
+            record.target
+            for source, tables in self._tables.items()
+            for record in tables.values()
+            if source in config.source_names and record.phase is not Phase.RELEASED
+        }
+        for table in config.reload.tables or ():
+            if (name := TableName(table.schema_, table.table)) not in written:
+                raise Problem(
+                    "InvalidSpec",
+                    f"reload.tables names {name}, which this task does not write. "
+                    "Name tables as they are called on the target.",
+                )
+        selection.check_reload(config, written, Cascades(inspect.references(self._target)))
+        self.backfill += [f"reload {t}" for t in sorted(written) if selection.reloads(config, t)]
+
+    def _checkpoints(self, name: str) -> list[Position]:
+        if self._config.mode is Mode.FULL:
+            return []
+        lanes = CHECKPOINTS.under(self._target, (*self._task, name)).values()
+        return [lane.position for lane in lanes if lane.position]
+
+    def _check_positions(
+        self, source: Connection, positions: list[Position], *, same_server: bool
+    ) -> None:
+        check_resumable(positions, now=current_position(source), same_server=same_server)
+        if positions:
+            servers.check_available(source, positions[0])
+
+    def _check_routes(self, routes: Routes, *, same_server: bool) -> None:
+        targets = set(routes.values())
+        if same_server and (loops := sorted(targets & routes.keys())):
+            raise Problem(
+                "InvalidSpec",
+                f"the source and the target are one server, and {loops[0]} would be both read "
+                "and written. Route the tables to a schema that spec.tables does not select.",
+            )
+        servers.check_writable(self._target, targets)
+        for target in sorted(targets):
+            claim = self._claims.get(target)
+            foreign = claim and not claim.released and not claim.held_by(*self._task)
+            if claim and foreign and self._task_exists(claim.namespace, claim.name):
+                raise selection.target_taken(target, claim.namespace, claim.name)
+        self._targets |= targets
+        if self._facts.lower_case_names:
+            _check_case(self._targets)
+
+    def _check_new(
+        self, source: Connection, new: Routes, routes: Routes, known: selection.Tables
+    ) -> None:
+        for name, target in new.items():
+            if (
+                name in known
+                and target in known[name].left
+                and inspect.has_rows(self._target, target)
+            ):
+                raise selection.stale_rows(name, target)
+            if text := inspect.definition(source, name):
+                table = parse_create_table(text)
+                selection.check_source_table(name, table, table.foreign_keys, routes)
+
+
+def _check_case(targets: set[TableName]) -> None:
+    spellings: dict[str, TableName] = {}
+    for target in sorted(targets):
+        if (other := spellings.setdefault(target.sql.lower(), target)) != target:
+            raise Problem(
+                "InvalidSpec",
+                f"the target ignores case, so {other} and {target} would be one table. Route "
+                "them to different names, or to the very same name to merge them.",
+            )
+
+
+def _edited(
+    tables: selection.Tables, edits: Mapping[TableName, TableRecord | None]
+) -> selection.Tables:
+    return {name: record for name, record in {**tables, **edits}.items() if record}

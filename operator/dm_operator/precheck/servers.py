@@ -1,0 +1,100 @@
+"""Whether a server is of a kind, and is set up in a way, that the built-in engine can use."""
+
+from collections.abc import Iterable
+
+from dm_operator.ledger.schema import SCHEMA
+from dm_operator.mysql.binlog.stream import BinlogStream
+from dm_operator.mysql.connection import Connection
+from dm_operator.mysql.inspect import ServerFacts, server_facts, variables
+from dm_operator.mysql.names import TableName, quote
+from dm_operator.mysql.position import Position
+from dm_operator.precheck.grants import Grants
+from dm_operator.problem import Problem
+
+_OLDEST = 80000
+_BINLOG = {"log_bin": "ON", "binlog_format": "ROW", "binlog_row_image": "FULL"}
+_WRITING = ("SELECT", "INSERT", "UPDATE", "DELETE", "CREATE", "ALTER", "DROP", "INDEX")
+
+
+def check_source(source: Connection) -> ServerFacts:
+    facts = server_facts(source)
+    _check_kind(facts, "source", "MySQL 8.0 or later", ("MySQL",))
+    found = variables(source, *_BINLOG, "log_slave_updates", "log_replica_updates")
+    for name, wanted in _BINLOG.items():
+        if found[name] != wanted:
+            raise Problem(
+                "SourceMisconfigured",
+                f"{name} is {found[name]}, so the binlog does not hold every changed row. "
+                f"Set {name}={wanted} on the source.",
+            )
+    _require(source, _grants(source).lacks(("REPLICATION SLAVE", "REPLICATION CLIENT")), "*.*")
+    relays = found.get("log_replica_updates", found.get("log_slave_updates")) == "ON"
+    replica_status = "SHOW REPLICA STATUS" if facts.number >= 80022 else "SHOW SLAVE STATUS"
+    if not relays and source.rows(replica_status):
+        raise Problem(
+            "SourceMisconfigured",
+            "it is a replica that leaves replicated changes out of its binlog. "
+            "Start it with log_replica_updates=ON.",
+        )
+    return facts
+
+
+def check_readable(source: Connection, tables: Iterable[TableName]) -> None:
+    grants = _grants(source)
+    for name in tables:
+        _require(source, grants.lacks(("SELECT", "LOCK TABLES"), name), f"{quote(name.schema)}.*")
+
+
+def check_available(source: Connection, position: Position) -> None:
+    """Ask for the binlog from there, which uses the connection up."""
+    stream = BinlogStream(source, position)
+    while not stream.accepted:
+        stream.read(0.01)
+
+
+def check_target(target: Connection) -> ServerFacts:
+    facts = server_facts(target)
+    _check_kind(facts, "target", "MySQL 8.0 or later, or TiDB", ("MySQL", "TiDB"))
+    if (
+        variables(target, "sql_generate_invisible_primary_key").get(
+            "sql_generate_invisible_primary_key"
+        )
+        == "ON"
+    ):
+        raise Problem(
+            "TargetMisconfigured",
+            "the target adds a column to tables that have no key, so they would differ from the "
+            "source's. Set sql_generate_invisible_primary_key=OFF there.",
+        )
+    check_writable(target, [TableName(SCHEMA, "checkpoints")])
+    return facts
+
+
+def check_writable(target: Connection, tables: Iterable[TableName]) -> None:
+    grants = _grants(target)
+    for name in tables:
+        _require(target, grants.lacks(_WRITING, name), f"{quote(name.schema)}.*")
+
+
+def _check_kind(facts: ServerFacts, role: str, wanted: str, flavours: tuple[str, ...]) -> None:
+    if facts.flavour not in flavours or (facts.flavour == "MySQL" and facts.number < _OLDEST):
+        raise Problem(
+            "UnsupportedServer",
+            f"the {role} is {facts.flavour} ({facts.version}), which is not supported as a {role}. "
+            f"Use {wanted}.",
+        )
+
+
+def _grants(connection: Connection) -> Grants:
+    return Grants(line for (line,) in connection.rows("SHOW GRANTS"))
+
+
+def _require(connection: Connection, lacking: list[str], scope: str) -> None:
+    if lacking:
+        account, privileges = connection.value("SELECT CURRENT_USER()"), ", ".join(lacking)
+        user, _, host = account.rpartition("@")
+        raise Problem(
+            "MissingPrivileges",
+            f"the account {account} lacks {privileges} on the {connection.role}. "
+            f"Run there: GRANT {privileges} ON {scope} TO {quote(user)}@{quote(host)}.",
+        )

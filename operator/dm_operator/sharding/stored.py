@@ -1,0 +1,44 @@
+"""A merged table's record as etcd holds it."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+
+from dm_operator.problem import Problem
+from dm_operator.sharding.record import Record
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stored:
+    """The target keeps `token` too, and so can tell this record from an earlier or a lost one."""
+
+    record: Record
+    token: str
+    unregistered: tuple[str, ...] = ()
+
+    def encode(self) -> bytes:
+        fields = {**self.record.to_json(), "token": self.token, "unregistered": self.unregistered}
+        return json.dumps(fields, separators=(",", ":")).encode()
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Stored":
+        try:
+            fields = json.loads(data)
+            record = Record.from_json(fields)
+            sources = tuple(map(str, fields["unregistered"]))
+            return cls(record=record, token=str(fields["token"]), unregistered=sources)
+        except (ValueError, LookupError, TypeError):
+            raise Problem(
+                "CorruptRecord",
+                "a merged table's record is damaged. Copy that table again with spec.reload.",
+            ) from None
+
+
+def at_rest(record: Record) -> str | None:
+    """A digest of the members, if the record says nothing that their definitions do not."""
+    members = record.members
+    if record.inflight or record.due or any(m.pending or m.dropped for m in members.values()):
+        return None
+    schemas: dict[str | None, int] = {}
+    numbered = [(s, schemas.setdefault(members[s].schema, len(schemas))) for s in sorted(members)]
+    return hashlib.sha256(json.dumps([numbered, [*schemas]]).encode()).hexdigest()[:32]

@@ -1,0 +1,1 @@
+"""Following DDL: tracking each table's definition, and repeating the change on the target."""

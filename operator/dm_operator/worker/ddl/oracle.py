@@ -1,0 +1,92 @@
+"""Finding what a statement makes of a table, by running it on an empty copy at the target.
+
+No parser knows all that a server does with DDL, and the source has moved on by the time we ask.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+from dm_operator.ledger.locks import lock_name
+from dm_operator.ledger.schema import SCHEMA
+from dm_operator.ledger.session import LENIENT_MODE, STRICT_MODE, Session
+from dm_operator.mysql.ddl.statements import AlterTable, CreateTable
+from dm_operator.mysql.inspect import definition
+from dm_operator.mysql.names import TableName
+from dm_operator.mysql.schema import TableSchema, parse_create_table
+from dm_operator.worker.ddl.logged import SourceStatement
+
+_SCRATCH = TableName(SCHEMA, "scratch")
+_CHECK_PREFIX = "{}_chk_"
+
+
+class Oracle:
+    """Its definitions have no foreign keys."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        # Shards repeat each other.
+        self._last: tuple[object, str] | None = None
+
+    def created(
+        self, statement: SourceStatement, create: CreateTable, collation: str | None
+    ) -> str:
+        sql = create.render(_SCRATCH, parent=_nowhere, scratch=True, default_collation=collation)
+        return self._run(statement, create.table, None, sql)
+
+    def altered(self, statement: SourceStatement, name: TableName, before: str) -> str:
+        alter = statement.parsed
+        assert isinstance(alter, AlterTable)
+        schema = _renaming_checks(parse_create_table(before), name, _SCRATCH)
+        schema = replace(schema, foreign_keys=())
+        # Generated names follow the table's.
+        clauses = tuple(
+            replace(c, sql=c.sql.replace(_CHECK_PREFIX.format(name.table), "scratch_chk_"))
+            for c in alter.clauses
+        )
+        sql = replace(alter, clauses=clauses).render(
+            _SCRATCH, parent=_nowhere, scratch=True, before=schema
+        )
+        return self._run(statement, name, schema, sql) if sql else before
+
+    def _run(
+        self, statement: SourceStatement, name: TableName, before: TableSchema | None, sql: str
+    ) -> str:
+        question = (before, sql, replace(statement.context, timestamp=0))
+        if self._last is None or self._last[0] != question:
+            with self._scratch(before):
+                statement.run(self._session, sql)
+                self._last = question, definition(self._session.target, _SCRATCH) or ""
+        prefix = _CHECK_PREFIX.format(name.table).replace("`", "``")
+        return self._last[1].replace("CONSTRAINT `scratch_chk_", f"CONSTRAINT `{prefix}")
+
+    @contextlib.contextmanager
+    def _scratch(self, schema: TableSchema | None) -> Iterator[None]:
+        """One table for all tasks, because constraint names are unique in a database."""
+        session = self._session
+        with session.locked(lock_name("scratch")):
+            session.ddl(f"DROP TABLE IF EXISTS {_SCRATCH.sql}")
+            if schema:
+                # Labels that the source printed as "?" may repeat.
+                session.target.execute(f"SET sql_mode = '{LENIENT_MODE}'")
+                try:
+                    session.ddl(schema.create_sql(_SCRATCH))
+                finally:
+                    session.target.execute(f"SET sql_mode = '{STRICT_MODE}'")
+            yield
+            session.ddl(f"DROP TABLE {_SCRATCH.sql}")
+
+
+def _nowhere(_: TableName) -> None:
+    return None
+
+
+def _renaming_checks(schema: TableSchema, old: TableName, new: TableName) -> TableSchema:
+    before, after = (_CHECK_PREFIX.format(name.table) for name in (old, new))
+    checks = tuple(
+        replace(check, name=after + check.name.removeprefix(before))
+        if check.name.startswith(before)
+        else check
+        for check in schema.checks
+    )
+    return replace(schema, checks=checks)

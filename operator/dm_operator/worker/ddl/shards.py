@@ -1,0 +1,114 @@
+"""What one shard tells its merged table. Each call raises `Parked` if the shard must wait."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+from dm_operator.api.task import ShardMode
+from dm_operator.ledger.records import Wait
+from dm_operator.mysql.ddl.statements import AlterTable
+from dm_operator.mysql.names import TableName
+from dm_operator.mysql.schema import TableSchema, parse_create_table
+from dm_operator.problem import Problem
+from dm_operator.sharding import members
+from dm_operator.sharding.record import Shard, shard_text
+from dm_operator.worker.attempt import Attempt
+from dm_operator.worker.ddl.merge import UNREADABLE, Merge
+from dm_operator.worker.ddl.step import Step
+from dm_operator.worker.targets import TargetTable
+
+_STRICT_MODES = 3 << 21
+
+
+class Parked(Exception):
+    def __init__(self, wait: Wait) -> None:
+        super().__init__(wait)
+        self.wait = wait
+
+
+def coordinated(attempt: Attempt, table: TargetTable) -> bool:
+    return table.claim.merged and attempt.config.shard_mode is not ShardMode.UNCOORDINATED
+
+
+@contextlib.contextmanager
+def _merge(attempt: Attempt, table: TargetTable, wait: Wait) -> Iterator[tuple[Merge, Shard]]:
+    try:
+        merge = Merge(attempt, table)
+    except Problem as problem:
+        if problem.reason not in UNREADABLE:
+            raise
+        # The operator reports it. The source's other tables have no reason to stop.
+        raise Parked(wait) from None
+    yield merge, Shard(attempt.key.source, *wait.table)
+
+
+def join(attempt: Attempt, table: TargetTable, name: TableName, definition: str) -> None:
+    if not coordinated(attempt, table):
+        return
+    wait, schema = Wait(table=name, target=table.name, change=""), parse_create_table(definition)
+    with _merge(attempt, table, wait) as (merge, shard):
+        record = merge.record
+        if record.admitted(shard) and record.members[shard].schema != shard_text(schema):
+            record = members.leave(record, shard)
+        merge.settle(members.join(record, shard, schema))
+        if not merge.record.admitted(shard):
+            raise Parked(wait)
+
+
+def leave(attempt: Attempt, table: TargetTable, name: TableName) -> None:
+    if coordinated(attempt, table):
+        wait = Wait(table=name, target=table.name, change="leave")
+        with _merge(attempt, table, wait) as (merge, shard):
+            merge.settle(members.leave(merge.record, shard))
+
+
+def rename(attempt: Attempt, table: TargetTable, moves: dict[TableName, TableName]) -> None:
+    if not coordinated(attempt, table):
+        return
+    wait = Wait(table=next(iter(moves)), target=table.name, change="rename")
+    with _merge(attempt, table, wait) as (merge, shard):
+        names = {Shard(shard.source, *a): Shard(shard.source, *b) for a, b in moves.items()}
+        moved = {names.get(s, s): member for s, member in merge.record.members.items()}
+        merge.settle(replace(merge.record, members=moved))
+
+
+def alter(
+    step: Step,
+    table: TargetTable,
+    name: TableName,
+    *,
+    before: TableSchema,
+    after: TableSchema,
+    skipped: bool,
+) -> None:
+    statement = step.statement.parsed
+    assert isinstance(statement, AlterTable)
+    wait = Wait(table=name, target=table.name, change=step.change)
+    with _merge(step.attempt, table, wait) as (merge, shard):
+        if not merge.record.admitted(shard):
+            merge.settle(members.join(merge.record, shard, before))
+        if not merge.record.admitted(shard):
+            raise Parked(wait.but(change=""))
+        member = merge.record.members[shard]
+        if step.precedes(member.accepted):
+            return
+        if member.schema != shard_text(before):
+            raise Problem(
+                "ShardStateLost",
+                f"the record of {table.name} has another definition for {name} than its "
+                "checkpoint has. Raise reload.serial with that table in reload.tables.",
+            )
+        strict = bool(step.statement.context.sql_mode & _STRICT_MODES)
+        merge.settle(
+            members.propose(
+                merge.record,
+                shard,
+                step.change,
+                after,
+                statement.clauses,
+                strict=strict,
+                skipped=skipped,
+            )
+        )
+        if not merge.record.accepted(shard, step.change):
+            raise Parked(wait)

@@ -1,0 +1,76 @@
+"""Sessions that all see the source as it was at one binlog position."""
+
+import contextlib
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from dm_operator.mysql.binlog.stream import current_position
+from dm_operator.mysql.connection import Connection, SqlError
+from dm_operator.mysql.inspect import database_collations, definition
+from dm_operator.mysql.names import TableName
+from dm_operator.mysql.position import Position
+from dm_operator.problem import Problem
+from dm_operator.worker.links import Links
+
+_LOCK_SECONDS = 1
+_NO_SUCH_TABLE = (1049, 1146)
+_DENIED = (1044, 1045, 1227)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    """`definitions` lacks the tables that did not exist."""
+
+    position: Position
+    timestamp: float
+    definitions: dict[TableName, str]
+    collations: dict[str, str]
+    readers: list[Connection]
+
+
+@contextlib.contextmanager
+def take_snapshot(links: Links, names: Collection[TableName], readers: int) -> Iterator[Snapshot]:
+    """Writers of these tables wait for as long as it takes to read their definitions."""
+    with contextlib.ExitStack() as stack:
+        connections = [stack.enter_context(links.source()) for _ in range(readers)]
+        with links.source() as locker:
+            # If this worker freezes, the server ends the session and with it the lock.
+            locker.execute(f"SET lock_wait_timeout = {_LOCK_SECONDS}, wait_timeout = 5")
+            existing = [name for name in names if definition(locker, name)]
+            _lock(locker, existing)
+            for connection in connections:
+                connection.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
+            snapshot = Snapshot(
+                position=current_position(locker),
+                timestamp=float(locker.value("SELECT UNIX_TIMESTAMP(NOW(6))")),
+                definitions={n: text for n in existing if (text := definition(locker, n))},
+                collations=database_collations(locker),
+                readers=connections,
+            )
+            # It also proves that the session, and so the lock, lasted.
+            locker.execute("UNLOCK TABLES")
+        yield snapshot
+
+
+def _lock(locker: Connection, names: list[TableName]) -> None:
+    """LOCK TABLES holds nobody up while it waits, but for that reason writers can starve it."""
+    if not names:
+        return
+    statements = (
+        "LOCK TABLES " + ", ".join(f"{name.sql} READ" for name in names),
+        "FLUSH TABLES WITH READ LOCK",
+    )
+    for statement in statements:
+        try:
+            locker.execute(statement)
+            return
+        except SqlError as error:
+            if not (error.transient or error.code in _NO_SUCH_TABLE + _DENIED):
+                raise
+            said = error.message
+    raise Problem(
+        "SourceBusy",
+        f"the load needs a moment's read lock, and {said}. It will try again; look for long "
+        "statements or transactions on the source, and check the LOCK TABLES privilege.",
+        transient=True,
+    )

@@ -1,0 +1,134 @@
+"""Watching the merged tables that a subtask waits on, and waking the shards whose turn has come."""
+
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+
+from dm_operator.api.task import ShardMode
+from dm_operator.ledger.catalog import Edit
+from dm_operator.ledger.records import Lane, Phase
+from dm_operator.ledger.session import Session
+from dm_operator.ledger.tables import claims
+from dm_operator.mysql.names import TableName
+from dm_operator.mysql.schema import parse_create_table
+from dm_operator.problem import Problem
+from dm_operator.sharding import inflight, members
+from dm_operator.sharding.record import Record, Shard
+from dm_operator.worker.attempt import Attempt
+from dm_operator.worker.ddl.merge import UNREADABLE, Merge, decode
+from dm_operator.worker.targets import claimed
+
+_POLL_SECONDS = 0.1
+# No record changes when a source registers or a person mends the target, so look again.
+_REVISIT_SECONDS = 2
+_RETRY_SECONDS = 30
+
+
+class Parking:
+    def __init__(self, attempt: Attempt, session: Session) -> None:
+        self._attempt = attempt
+        self._session = session
+        self._seen: dict[TableName, int] = {}
+        self._polled = self._revisited = self._retried = time.monotonic()
+
+    def start(self) -> None:
+        """Bring the records in line with the config, and let every parked shard try again."""
+        attempt, catalog = self._attempt, self._attempt.catalog
+        mine: dict[TableName, list[TableName]] = defaultdict(list)
+        for name, record in catalog.tables.items():
+            for target in record.left:
+                mine[target] += []
+            mine[record.target] += [name] * (record.phase is not Phase.RELEASED)
+        for target, claim in claims(self._session.target).items():
+            if target in mine and claim.merged and claim.held_by(*attempt.key[:2]):
+                self._register(target, mine[target])
+        self._wake({lane for lane, its in catalog.lanes.items() if its.waits})
+
+    def due(self) -> bool:
+        """Whether `wake` has work. Cheap enough to ask after every transaction."""
+        now = time.monotonic()
+        if now - self._polled < _POLL_SECONDS:
+            return False
+        self._polled = now
+        targets = self._awaited()
+        if now - self._revisited > _REVISIT_SECONDS and (targets or self._attempt.merges.restless):
+            return True
+        return any(self._attempt.host.read_merge(t)[1] != self._seen.get(t) for t in targets)
+
+    def wake(self) -> None:
+        now, awaited = time.monotonic(), self._awaited()
+        retry = now - self._retried > _RETRY_SECONDS
+        if now - self._revisited > _REVISIT_SECONDS:
+            self._revisited = now
+            self._retried = now if retry else self._retried
+            for target in {*self._attempt.merges.restless, *awaited}:
+                with self._merge(target) as merge:
+                    if merge:
+                        merge.settle(inflight.retry(merge.record) if retry else merge.record)
+        else:
+            retry = False
+        ready: set[int] = set()
+        for target, lanes in awaited.items():
+            if record := self._read(target):
+                ready |= {n for n, its in lanes.items() if self._may_go(record, its, retry=retry)}
+        self._wake(ready)
+
+    def _may_go(self, record: Record, lane: Lane, *, retry: bool) -> bool:
+        wait = lane.waits
+        assert wait
+        shard = Shard(self._attempt.key.source, *wait.table)
+        member = record.members.get(shard)
+        # A table that waits for its snapshot has no binlog to tell us that it was mended.
+        return member is None or member.pending is None or (retry and lane.position is None)
+
+    def _awaited(self) -> dict[TableName, dict[int, Lane]]:
+        found: dict[TableName, dict[int, Lane]] = defaultdict(dict)
+        for number, lane in self._attempt.catalog.lanes.items():
+            if lane.waits:
+                found[lane.waits.target][number] = lane
+        return found
+
+    def _read(self, target: TableName) -> Record | None:
+        data, self._seen[target] = self._attempt.host.read_merge(target)
+        with contextlib.suppress(Problem):
+            return decode(data).record if data else None
+        return None
+
+    def _wake(self, lanes: set[int]) -> None:
+        catalog = self._attempt.catalog
+        if lanes:
+            woken = {lane: catalog.lanes[lane].but(waits=None) for lane in lanes}
+            catalog.commit(self._session, Edit(lanes=woken))
+
+    def _register(self, target: TableName, names: list[TableName]) -> None:
+        attempt, source = self._attempt, self._attempt.key.source
+        if attempt.config.shard_mode is ShardMode.UNCOORDINATED:
+            with claimed(attempt, self._session, target) as table:
+                # The record will be out of date, should the task be coordinated again.
+                if table.claim.merge_token:
+                    table.save(table.claim.but(merge_token=None))
+            return
+        with self._merge(target) as merge:
+            if merge is None:
+                return
+            record = merge.record
+            for shard in record.members.keys() - {Shard(source, *name) for name in names}:
+                record = members.leave(record, shard) if shard.source == source else record
+            for name in names:
+                if (its := attempt.catalog.tables[name]).tracked:
+                    schema = parse_create_table(its.definition)
+                    record = members.join(record, Shard(source, *name), schema)
+            merge.settle(inflight.retry(record))
+
+    @contextlib.contextmanager
+    def _merge(self, target: TableName) -> Iterator[Merge | None]:
+        """None for a record that cannot be read, which must not hold up the other tables."""
+        with claimed(self._attempt, self._session, target) as table:
+            try:
+                merge = None if table.claim.must_empty else Merge(self._attempt, table)
+            except Problem as problem:
+                if problem.reason not in UNREADABLE:
+                    raise
+                merge = None
+            yield merge

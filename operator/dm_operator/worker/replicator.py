@@ -1,0 +1,74 @@
+"""One attempt at a subtask: fence the earlier owners, then load and sync until told to stop."""
+
+import contextlib
+
+from dm_operator.api.routing import Router
+from dm_operator.ledger import fence, schema
+from dm_operator.ledger.catalog import Catalog
+from dm_operator.ledger.records import SubtaskKey
+from dm_operator.ledger.session import Session
+from dm_operator.mysql.inspect import server_facts
+from dm_operator.problem import Problem
+from dm_operator.worker.attempt import Attempt
+from dm_operator.worker.contract import Host, Job
+from dm_operator.worker.links import Halted, Links
+from dm_operator.worker.meter import Meter
+from dm_operator.worker.schedule import Schedule
+from dm_operator.worker.start.adopt import adopt
+from dm_operator.worker.start.tables import settle_tables
+
+
+def replicate(job: Job, host: Host) -> bool:
+    """Return True when a Full task has finished, and False once stopped. Raises `Problem`."""
+    links = Links(job, host)
+    try:
+        with links.guarded():
+            _run(job, host, links)
+    except (Halted, Problem) as error:
+        if not host.stop.is_set():
+            raise links.failure or error from None
+        if links.cut_a_write:
+            # The target may not have noticed yet, and could still finish that statement.
+            with contextlib.suppress(Problem):
+                config, source = job.config, job.source_name
+                fence.fence(
+                    job.target,
+                    namespace=config.namespace,
+                    name=config.name,
+                    source=source,
+                    owns=host.owns,
+                )
+        return False
+    return True
+
+
+def _run(job: Job, host: Host, links: Links) -> None:
+    config = job.config
+    key = SubtaskKey(config.namespace, config.name, job.source_name)
+    with links.target() as target:
+        session = Session(target, key, owns=host.owns, waiting=links.check)
+        schema.ensure(target)
+        fence.require_lease(host.owns)
+        fence.evict(target, key, fence.ALL_SEATS)
+        session.sit(fence.STARTING_SEAT)
+        task = adopt(session, job, host)
+        epoch = session.take_over()
+        with links.source() as source:
+            facts = server_facts(source)
+            catalog = Catalog(target, key, facts.uuid)
+            now = float(source.value("SELECT UNIX_TIMESTAMP(NOW(6))"))
+            attempt = Attempt(
+                config=config,
+                key=key,
+                epoch=epoch,
+                host=host,
+                links=links,
+                router=Router(config, job.source_name),
+                catalog=catalog,
+                meter=Meter(host, catalog, source_time=now, reload_serial=task.reload_serial),
+                source_facts=facts,
+                reloading=task.reloading,
+            )
+            settle_tables(attempt, session, source)
+        with attempt.meter.publishing():
+            Schedule(attempt, session).run()

@@ -1,0 +1,171 @@
+"""Deciding which lane runs when. The main lane has this thread; one backfill has another."""
+
+import contextlib
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from dm_operator.api.status import Unit
+from dm_operator.api.task import Mode
+from dm_operator.ledger.catalog import Edit
+from dm_operator.ledger.fence import SIDE_SEAT
+from dm_operator.ledger.records import MAIN, Phase
+from dm_operator.ledger.session import Session
+from dm_operator.mysql.cascades import Cascades
+from dm_operator.mysql.inspect import references
+from dm_operator.worker import lanes
+from dm_operator.worker.attempt import Attempt
+from dm_operator.worker.load.loader import advance, load_lane, mark_loaded
+from dm_operator.worker.parking import Parking
+from dm_operator.worker.sync.follower import Follower
+
+# A backfill is handed to the main thread once it can cover the gap in this long.
+_NEAR_SECONDS = 0.5
+
+
+class Schedule:
+    def __init__(self, attempt: Attempt, session: Session) -> None:
+        self._attempt = attempt
+        self._session = session
+        self._catalog = attempt.catalog
+        self._syncs = attempt.config.mode is not Mode.FULL
+        self._parking = Parking(attempt, session)
+        self._side = ThreadPoolExecutor(1, thread_name_prefix="backfill")
+        self._backfill: tuple[int, Future[None]] | None = None
+        self._following = contextlib.ExitStack()
+        self._follower: Follower | None = None
+
+    def run(self) -> None:
+        """Return when a Full task has finished. Anything else ends only by raising."""
+        try:
+            self._parking.start()
+            with self._following:
+                while not self._step():
+                    self._attempt.links.check()
+        except BaseException as error:
+            self._attempt.links.fail(error)
+            raise
+        finally:
+            self._side.shutdown()
+
+    def _step(self) -> bool:
+        catalog = self._catalog
+        self._parking.wake()
+        self._reap()
+        self._drop_empty_lanes()
+        if catalog.lanes[MAIN].position is None or MAIN in lanes.loading(catalog.tables):
+            self._load_main()
+            return False
+        if self._backfill is None:
+            self._start_backfill()
+        if self._syncs:
+            self._join_lanes()
+            self._follow_main()
+            return False
+        return self._finish()
+
+    def _reap(self) -> None:
+        if self._backfill and self._backfill[1].done():
+            self._backfill[1].result()
+            self._backfill = None
+
+    def _idle_lanes(self) -> set[int]:
+        return self._catalog.lanes.keys() - {MAIN, self._backfill[0] if self._backfill else MAIN}
+
+    def _drop_empty_lanes(self) -> None:
+        with self._catalog.lock:
+            used = {record.lane for record in self._catalog.tables.values()}
+            if empty := self._idle_lanes() - used:
+                self._catalog.commit(self._session, Edit(lanes=dict.fromkeys(empty)))
+
+    def _runnable(self) -> set[int]:
+        return {lane for lane in self._idle_lanes() if not self._catalog.lanes[lane].waits}
+
+    def _load_main(self) -> None:
+        """The first load, which has nothing to keep syncing meanwhile."""
+        catalog = self._catalog
+        if catalog.lanes[MAIN].position is None:
+            catalog.commit(self._session, lanes.formed(catalog, MAIN, None))
+        load_lane(self._attempt, self._session, MAIN)
+        mark_loaded(self._attempt, self._session, MAIN)
+
+    def _start_backfill(self) -> None:
+        catalog = self._catalog
+        loading = lanes.loading(catalog.tables)
+        lane = min(self._runnable() & loading, default=None)
+        if lane is None and None in loading:
+            lane = catalog.new_lane()
+            with self._attempt.links.source() as source:
+                cascades = Cascades(references(source)) if self._syncs else None
+            catalog.commit(self._session, lanes.formed(catalog, lane, cascades))
+        if lane is None:
+            self._attempt.meter.prove(Unit.LOAD)
+        else:
+            self._backfill = lane, self._side.submit(self._run_backfill, lane)
+
+    def _run_backfill(self, lane: int) -> None:
+        attempt = self._attempt
+        try:
+            with attempt.session(SIDE_SEAT) as session:
+                load_lane(attempt, session, lane)
+                while self._syncs and (goal := self._catalog.lanes[MAIN].position):
+                    began = time.monotonic()
+                    advance(attempt, session, lane, goal)
+                    if time.monotonic() - began < _NEAR_SECONDS:
+                        break
+                mark_loaded(attempt, session, lane)
+        except BaseException as error:
+            attempt.links.fail(error)
+            raise
+
+    def _ready_lanes(self) -> set[int]:
+        with self._catalog.lock:
+            return self._runnable() - lanes.loading(self._catalog.tables)
+
+    def _join_lanes(self) -> None:
+        """Read on from the earliest lane, and take in each of the others where it stands."""
+        catalog = self._catalog
+        if not (ready := self._ready_lanes()):
+            return
+        first, *others = lanes.earliest_first({MAIN, *ready}, catalog.lanes)
+        follower = self._follow(first)
+        for other in others:
+            goal = catalog.lanes[other].position
+            assert goal
+            follower.reach(goal)
+            if not (follower.position.covers(goal) and goal.covers(follower.position)):
+                return
+            gone, kept = (follower.lane, MAIN) if other == MAIN else (other, follower.lane)
+            catalog.commit(self._session, lanes.merged(catalog, gone, into=kept))
+            follower.become(kept)
+
+    def _follow_main(self) -> None:
+        catalog, parking = self._catalog, self._parking
+        shape, backfill = catalog.shape, self._backfill
+        if self._ready_lanes() or (backfill is None and None in lanes.loading(catalog.tables)):
+            return
+        self._follow(MAIN).follow(
+            lambda: (
+                catalog.shape != shape
+                or (backfill is not None and backfill[1].done())
+                or parking.due()
+            )
+        )
+
+    def _follow(self, lane: int) -> Follower:
+        if self._follower is None or self._follower.lane != lane:
+            self._following.close()
+            self._follower = self._following.enter_context(
+                Follower(self._attempt, self._session, lane)
+            )
+        return self._follower
+
+    def _finish(self) -> bool:
+        """A Full task's tables each stay as their snapshot left them."""
+        catalog = self._catalog
+        self._attempt.meter.prove(Unit.SYNC)
+        for lane in self._ready_lanes():
+            catalog.commit(self._session, lanes.merged(catalog, lane, into=MAIN))
+        if len(catalog.lanes) == 1 and not catalog.of_lane(None, Phase.WAITING):
+            return True
+        self._attempt.links.sleep(0.05)
+        return False

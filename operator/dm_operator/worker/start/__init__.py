@@ -1,0 +1,1 @@
+"""Bringing the ledger in line with a config, before any row moves."""

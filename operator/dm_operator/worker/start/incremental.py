@@ -1,0 +1,90 @@
+"""The first start of an Incremental subtask: finding each table's definition at `startFrom`.
+
+The source shows only today's definitions. They hold at the start position unless the binlog since
+has DDL on the table; then the target's copy, which stands at that position, has the answer.
+"""
+
+from collections.abc import Iterator
+
+from dm_operator.ledger.catalog import Edit
+from dm_operator.ledger.identity import check_resumable, start_position
+from dm_operator.ledger.records import MAIN, Lane, Phase, Selection, TableRecord
+from dm_operator.ledger.session import Session
+from dm_operator.mysql.binlog.events import Query
+from dm_operator.mysql.binlog.stream import current_position
+from dm_operator.mysql.connection import Connection
+from dm_operator.mysql.ddl.statements import (
+    AlterTable,
+    CreateTable,
+    DropTables,
+    RenameTables,
+    Statement,
+)
+from dm_operator.mysql.inspect import database_collations, definition, list_tables
+from dm_operator.mysql.names import TableName
+from dm_operator.mysql.position import Position
+from dm_operator.problem import Problem
+from dm_operator.worker.attempt import Attempt
+from dm_operator.worker.ddl.logged import Dialect, SourceStatement
+from dm_operator.worker.sync.scan import scan
+from dm_operator.worker.targets import admit_defined, claimed
+
+
+def start_incremental(attempt: Attempt, session: Session, source: Connection) -> None:
+    start_from = attempt.config.source(attempt.key.source).start_from
+    start = start_position(start_from) if start_from else current_position(source)
+    routes = attempt.select(list_tables(source))
+    definitions = {name: definition(source, name) for name in routes}
+    now = current_position(source)
+    check_resumable([start], now=now, same_server=True)
+
+    for name, existed in _first_changes(attempt, source, start, now).items():
+        if target := attempt.router.route(name):
+            at_start = definition(session.target, target) if existed else None
+            if existed and at_start is None and name in routes:
+                raise Problem(
+                    "SchemaUnknown",
+                    f"{name} has been changed since startFrom, so its definition there is not "
+                    f"known. Create {target} on the target as the table was at that position.",
+                )
+            routes[name], definitions[name] = target, at_start
+
+    tables = {
+        name: TableRecord(phase=Phase.LIVE, target=routes[name], lane=MAIN, definition=text)
+        for name, text in definitions.items()
+        if text
+    }
+    for name, record in tables.items():
+        with claimed(attempt, session, record.target) as table:
+            admit_defined(attempt, table, name, record, together=tables.keys())
+    subtask = {"selection": Selection.of(attempt.config), "collations": database_collations(source)}
+    edit = Edit(tables=tables, lanes={MAIN: Lane(position=start)}, subtask=subtask)
+    attempt.catalog.commit(session, edit)
+
+
+def _first_changes(
+    attempt: Attempt, source: Connection, start: Position, end: Position
+) -> dict[TableName, bool]:
+    """The tables that DDL names between two positions, and whether each existed before it."""
+    existed: dict[TableName, bool] = {}
+    dialect = Dialect(source, attempt.source_facts)
+    for event, _ in scan(attempt.links, start, end):
+        if isinstance(event, Query):
+            for name, was_there in _named(SourceStatement.of(event, dialect).parsed):
+                existed.setdefault(name, was_there)
+    return existed
+
+
+def _named(statement: Statement) -> Iterator[tuple[TableName, bool]]:
+    match statement:
+        case CreateTable(table=table, if_not_exists=False):
+            yield table, False
+        case AlterTable(table=table, rename_to=new):
+            yield table, True
+            if new:
+                yield new, False
+        case RenameTables(pairs):
+            for old, new in pairs:
+                yield from ((old, True), (new, False))
+        case DropTables(tables):
+            yield from ((table, True) for table in tables)

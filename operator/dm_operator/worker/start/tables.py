@@ -1,0 +1,66 @@
+"""Finding which tables a subtask must copy under its config."""
+
+from dm_operator.api.routing import Router
+from dm_operator.api.task import Mode
+from dm_operator.ledger import selection
+from dm_operator.ledger.catalog import Edit
+from dm_operator.ledger.identity import check_resumable
+from dm_operator.ledger.records import MAIN, Lane, Phase, Selection, TableRecord
+from dm_operator.ledger.session import Session
+from dm_operator.mysql.binlog.stream import current_position
+from dm_operator.mysql.connection import Connection
+from dm_operator.mysql.inspect import list_tables
+from dm_operator.mysql.names import TableName
+from dm_operator.worker.attempt import Attempt
+from dm_operator.worker.start.incremental import start_incremental
+
+
+def settle_tables(attempt: Attempt, session: Session, source: Connection) -> None:
+    catalog, config = attempt.catalog, attempt.config
+    uuid = attempt.source_facts.uuid
+    if config.mode is not Mode.FULL or any(record.copying for record in catalog.tables.values()):
+        check_resumable(
+            (lane.position for lane in catalog.lanes.values() if lane.position),
+            now=current_position(source),
+            same_server=uuid == catalog.subtask.server_uuid,
+        )
+    known = catalog.subtask.selection
+    if known is None and config.mode is Mode.INCREMENTAL and not attempt.reloading:
+        start_incremental(attempt, session, source)
+        return
+
+    tables = selection.rerouted(catalog.tables, attempt.router)
+    rules = Selection.of(config)
+    if known != rules or MAIN not in catalog.lanes:
+        listed = list_tables(source)
+        if known and MAIN in catalog.lanes:
+            # What the old rules selected too is known, or is on its way in the binlog.
+            old = _former_router(attempt, known)
+            fresh = {name for name in listed if old.route(name) is None}
+        else:
+            fresh = set(listed)
+        tables |= {n: r for n, r in newcomers(attempt, listed).items() if n in fresh}
+    lanes = {} if MAIN in catalog.lanes else {MAIN: Lane()}
+    if tables or lanes or known != rules or uuid != catalog.subtask.server_uuid:
+        subtask = {"selection": rules, "server_uuid": uuid}
+        catalog.commit(session, Edit(tables=tables, lanes=lanes, subtask=subtask))
+
+
+def newcomers(attempt: Attempt, listed: list[TableName]) -> dict[TableName, TableRecord]:
+    """Queued records for the selected tables that have none."""
+    return {
+        name: TableRecord(phase=Phase.WAITING, target=target)
+        for name, target in attempt.select(listed).items()
+        if name not in attempt.catalog.tables
+    }
+
+
+def _former_router(attempt: Attempt, known: Selection) -> Router:
+    source = attempt.key.source
+    rules = tuple(
+        rule.model_copy(update={"sources": None})
+        for rule in known.tables
+        if rule.sources is None or source in rule.sources
+    )
+    config = attempt.config.model_copy(update={"tables": rules, "exclude": known.exclude})
+    return Router(config, source)

@@ -1,0 +1,1 @@
+"""Following the binlog: decoding, batching and writing row changes."""

@@ -1,0 +1,128 @@
+"""Sending rows to the target, in statements of bounded size."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+
+from dm_operator.api.task import OnDuplicate
+from dm_operator.ledger.session import LENIENT_MODE, STRICT_MODE, Session
+from dm_operator.mysql.connection import SqlError
+from dm_operator.mysql.names import TableName
+from dm_operator.problem import Problem
+from dm_operator.worker.sync.batch import Batch, Change, Net
+from dm_operator.worker.sync.binding import Binding, PartialRow, Row
+
+STATEMENT_BYTES = 1 << 20
+# Beyond a few thousand ranges the optimizer gives up on the index.
+_KEYS_A_STATEMENT = 1000
+_DUPLICATE = (1062, 1586, 1761, 1762)
+
+
+class Writer:
+    """Writes into the session's open transaction. `check` raises to stop between statements."""
+
+    def __init__(self, session: Session, check: Callable[[], None]) -> None:
+        self._session = session
+        self._check = check
+        self._max_packet = int(session.target.value("SELECT @@max_allowed_packet"))
+
+    def apply(self, batch: Batch) -> Counter[TableName]:
+        """Return how many changes found no row, by target table."""
+        missing: Counter[TableName] = Counter()
+        for step in batch.steps:
+            lost = self._net(step) if isinstance(step, Net) else self._change(step)
+            if lost:
+                missing[step.binding.target] += lost
+        return missing
+
+    def insert(
+        self, binding: Binding, rows: Collection[Row], on_duplicate: OnDuplicate | None = None
+    ) -> None:
+        """`on_duplicate` is given by the load alone."""
+        head = binding.insert_head(b"REPLACE" if on_duplicate is OnDuplicate.REPLACE else b"INSERT")
+        tail = binding.keep_existing() if on_duplicate is OnDuplicate.IGNORE else b""
+        with self._mode_for(binding, rows):
+            for values in _bounded(binding.values(rows)):
+                sql = b"".join((head, b"(", b"),(".join(values), b")", tail))
+                self._run(binding, sql, loading=on_duplicate is not None)
+
+    def _net(self, net: Net) -> int:
+        gone, found = list(net.gone.values()), 0
+        for start in range(0, len(gone), _KEYS_A_STATEMENT):
+            some = gone[start : start + _KEYS_A_STATEMENT]
+            found += self._run(net.binding, net.binding.delete_keys(some))
+        self.insert(net.binding, net.rows.values())
+        return len(gone) - found
+
+    def _change(self, change: Change) -> int:
+        binding, before, after = change.binding, change.before, change.after
+        with self._mode_for(binding, [after] if after else []), self._cascading(change.cascade):
+            if before is None:
+                assert after is not None
+                return 1 - self._run(binding, binding.insert(after))
+            sql = binding.delete(before) if after is None else binding.update(before, after)
+            if self._run(binding, sql):
+                return 0
+            if after and change.restore:
+                self._run(binding, binding.insert(after))
+            return 1
+
+    def _mode_for(
+        self, binding: Binding, rows: Collection[PartialRow]
+    ) -> contextlib.AbstractContextManager[None]:
+        lenient, strict = f"sql_mode = '{LENIENT_MODE}'", f"sql_mode = '{STRICT_MODE}'"
+        return self._setting(binding.needs_leniency(rows), lenient, strict)
+
+    def _cascading(self, needed: bool) -> contextlib.AbstractContextManager[None]:
+        return self._setting(needed, "foreign_key_checks = 1", "foreign_key_checks = 0")
+
+    @contextlib.contextmanager
+    def _setting(self, needed: bool, during: str, afterwards: str) -> Iterator[None]:
+        if not needed:
+            yield
+            return
+        self._session.target.execute(f"SET {during}")
+        try:
+            yield
+        finally:
+            self._session.target.execute(f"SET {afterwards}")
+
+    def _run(self, binding: Binding, sql: bytes, *, loading: bool = False) -> int:
+        self._check()
+        if len(sql) >= self._max_packet:
+            raise Problem(
+                "RowTooLarge",
+                f"a row of {binding.name} needs a statement of {len(sql)} bytes. "
+                "Raise max_allowed_packet on the target above that.",
+            )
+        self._session.begin()
+        try:
+            return self._session.target.execute(sql)
+        except SqlError as error:
+            if error.transient:
+                raise
+            raise _refused(binding, error, loading) from None
+
+
+def _refused(binding: Binding, error: SqlError, loading: bool) -> Problem:
+    cause = f"a row of {binding.name} cannot be written to {binding.target}: {error.message}."
+    if error.code not in _DUPLICATE:
+        fix = "Mend the target table, or raise reload.serial to copy it anew."
+        return Problem("ApplyFailed", f"{cause} {fix}")
+    choice = ", set load.onDuplicate" if loading else ""
+    return Problem(
+        "DuplicateKey",
+        f"{cause} Another shard or writer has that key. Remove the other row from the "
+        f"target{choice}, or raise reload.serial to copy the table anew.",
+    )
+
+
+def _bounded(values: list[bytes]) -> Iterator[list[bytes]]:
+    start = size = 0
+    for end, value in enumerate(values):
+        if size and size + len(value) > STATEMENT_BYTES:
+            yield values[start:end]
+            start, size = end, 0
+        size += len(value) + 3
+    if size:
+        yield values[start:]
