@@ -126,19 +126,19 @@ class Record:
     @classmethod
     def from_json(cls, stored: Any) -> Self:
         try:
-            if stored["version"] > VERSION:
-                raise Problem(
-                    "UnsupportedVersion",
-                    f"a merged table's record has version {stored['version']}, and this "
-                    f"dm-operator reads up to {VERSION}. Upgrade dm-operator.",
-                )
-            return cls._decode(stored)
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            if stored["version"] <= VERSION:
+                return cls._decode(stored)
+        except (LookupError, TypeError, ValueError, AttributeError, Problem) as error:
             raise Problem(
                 "CorruptRecord",
-                f"a merged table's record is damaged ({error!r}). "
+                f"a merged table's record is damaged ({type(error).__name__}). "
                 "Copy that table again with spec.reload.",
             ) from None
+        raise Problem(
+            "UnsupportedVersion",
+            f"a merged table's record has version {stored['version']}, and this "
+            f"dm-operator reads up to {VERSION}. Upgrade dm-operator.",
+        )
 
     @classmethod
     def _decode(cls, stored: Any) -> Self:

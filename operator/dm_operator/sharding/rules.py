@@ -112,7 +112,7 @@ def spelled(column: Column) -> str:
 def unfit(group: Group, target: TableSchema, name: str) -> Clash:
     """The target, as loose as it may be made, still cannot take the group's rows."""
     column = target.column(name)
-    has = f"has it as {spelled(column)}" if column else "lacks that column"
+    has = f"has that column as {spelled(column)}" if column else "lacks that column"
     skipped = all(move.change.skipped for move in group.moves)
     remedies = ("alter the target yourself", RELOAD) if skipped else (MATCH, _REDEFINE)
     cause = f"the target cannot take the rows, as it {has}"
