@@ -43,7 +43,7 @@ def require_lease(owns: Callable[[], bool]) -> None:
     if not owns():
         raise Problem(
             "LeaseLost",
-            "the worker could not renew its lease, and stopped writing. Check that it reaches etcd.",
+            "the worker could not renew its lease, and stopped writing. Check its way to etcd.",
             transient=True,
         )
 

@@ -27,7 +27,8 @@ def check_resumable(checkpoints: Iterable[Position], *, now: Position, same_serv
             raise Problem(
                 "SourceChanged",
                 f"the target has changes up to {checkpoint}, but the source is only at {now}. If "
-                f"it is a replica, let it catch up; if it is another server or was reset, {_RELOAD}.",
+                f"it is a replica, let it catch up; if it is another server or was reset, "
+                f"{_RELOAD}.",
             )
 
 

@@ -1,4 +1,4 @@
-"""What a config means for the tables that the ledger knows. Pure, so prechecks agree with workers."""
+"""What a config means for the ledger's tables: pure rules that prechecks and workers share."""
 
 from collections.abc import Collection, Iterable, Mapping
 

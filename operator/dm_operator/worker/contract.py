@@ -39,6 +39,8 @@ class Progress:
     missing_rows: int
     applied_rows: int  # by this attempt
     reload_serial: int = 0  # the last one recorded at the target
+    # Every table has all that the source had committed at this time of the monotonic clock.
+    caught_up_at: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -31,6 +31,7 @@ class Meter:
         self._fresh: float | None = None
         self._unproved = set(Unit)
         self._applied = 0
+        self._caught_up_at: float | None = None
         self._first_sample: tuple[float, int] | None = None
         self._news = threading.Event()
 
@@ -45,6 +46,14 @@ class Meter:
     def fresh(self, timestamp: float) -> None:
         """The main lane has applied all that the source committed before this time."""
         self._fresh = max(timestamp, self._fresh or 0)
+
+    def caught_up(self, asked: float) -> None:
+        """The main lane has applied all that the source had at this monotonic time."""
+        self.fresh(asked + self._skew)
+        with self._catalog.lock:
+            if len(self._catalog.lanes) == 1 and not self._loading():
+                self._caught_up_at = asked
+        self.prove(Unit.SYNC)
 
     def applied(self, rows: int) -> None:
         self._applied += rows
@@ -94,6 +103,7 @@ class Meter:
             missing_rows=self._catalog.subtask.missing_rows,
             applied_rows=self._applied,
             reload_serial=self._reload_serial,
+            caught_up_at=self._caught_up_at,
         )
 
     def _lag(self) -> float | None:

@@ -1,4 +1,4 @@
-"""Copying tables from a snapshot in parallel. Each chunk commits with the record that it is done."""
+"""Copying tables from a snapshot in parallel. A chunk commits with the record that it is done."""
 
 import threading
 from collections import deque

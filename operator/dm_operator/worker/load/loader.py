@@ -60,7 +60,7 @@ def _unfinished(attempt: Attempt, lane: int) -> dict[TableName, TableRecord]:
 def _round(attempt: Attempt, session: Session, lane: int) -> None:
     catalog, names = attempt.catalog, _unfinished(attempt, lane)
     readers = attempt.config.load.threads if names else 0
-    # The lane's finished tables too: a commit in flight must not fall on both sides of the position.
+    # Lock the finished tables too, so that none of their commits straddles the position.
     with take_snapshot(attempt.links, catalog.of_lane(lane).keys(), readers) as snapshot:
         if catalog.lanes[lane].position is None:
             _begin(attempt, session, lane, snapshot)

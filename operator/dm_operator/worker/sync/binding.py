@@ -145,7 +145,7 @@ def _written(
 def _identity(columns: Sequence[Column], target: TableSchema) -> tuple[tuple[int, ...], bool]:
     """Which columns find exactly one row, and whether they are the primary key.
 
-    It is the target's key that counts: in a merged table, the source's may match another shard's row.
+    The target's key counts: in a merged table, the source's may match another shard's row.
     """
     usable = {column.name.lower(): i for i, column in enumerate(columns) if not column.nullable}
     for index in sorted(target.indexes, key=lambda index: index.kind is not IndexKind.PRIMARY):

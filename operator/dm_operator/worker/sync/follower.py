@@ -10,7 +10,7 @@ from dm_operator.ledger.catalog import Edit
 from dm_operator.ledger.records import MAIN, Lane, Phase, TableRecord
 from dm_operator.ledger.session import Session
 from dm_operator.mysql.binlog import events
-from dm_operator.mysql.binlog.stream import BinlogStream, current_position
+from dm_operator.mysql.binlog.stream import BinlogStream
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.position import Position
 from dm_operator.problem import Problem
@@ -21,13 +21,14 @@ from dm_operator.worker.ddl.shards import Parked
 from dm_operator.worker.sync.batch import Batch
 from dm_operator.worker.sync.committer import Committer
 from dm_operator.worker.sync.feed import CopySpoiled, Feed
+from dm_operator.worker.sync.gauge import Gauge
 from dm_operator.worker.sync.scope import Scope
 from dm_operator.worker.sync.xa import Prepared
 
 BATCH_BYTES = 8 << 20
 # How often the checkpoint moves when only other tables are written.
 CHECKPOINT_SECONDS = 10
-_PROBE_SECONDS = 0.5
+_CONFIRM_SECONDS = 1
 _IDLE_SECONDS = 0.05
 _GATHER_SECONDS = 0.001
 _BATCH_SECONDS = 0.05
@@ -112,7 +113,8 @@ class Follower:
         """Whether there is more to commit than a position."""
         self._read = self._safe = 0
         """Counts of transactions: read, and committed."""
-        self._saved_at, self._probed_at = time.monotonic(), 0.0
+        self._saved_at = self._confirmed_at = time.monotonic()
+        self._gauge = Gauge(self._attempt.meter, self._source)
 
     def _refresh(self) -> None:
         self._feeds: dict[TableName, Feed | None] = {}
@@ -129,7 +131,7 @@ class Follower:
         self._settle()
 
     def _narrow_down(self, problem: Problem) -> None:
-        """Go over a failed batch again one transaction at a time, to stop right before the fault."""
+        """Repeat a failed batch one transaction at a time, to stop right before the fault."""
         self._committer.abandon()
         if self._careful or self._read == self._safe:
             stored = self._attempt.catalog.lanes[self.lane].position
@@ -154,12 +156,17 @@ class Follower:
         now = time.monotonic()
         if now - self._saved_at > CHECKPOINT_SECONDS:
             self._settle()
-        if now - self._probed_at > _PROBE_SECONDS and self._stream.accepted:
-            # Silence proves nothing, so ask where the source is, and whether the target is there.
-            self._probed_at, asked = now, self._attempt.meter.now()
+        if now - self._confirmed_at > _CONFIRM_SECONDS:
+            # With nothing to write, a dead target would go unnoticed.
+            self._confirmed_at = now
             self._session.confirm()
-            if self.position.covers(current_position(self._source)):
-                self._fresh(asked, proof=True)
+        self._probe()
+
+    def _probe(self) -> None:
+        """With nothing left to commit."""
+        if self.lane == MAIN and self._stream.accepted and self._gauge.due():
+            self._gauge.sample()
+            self._gauge.applied(self.position)
 
     def _fresh(self, timestamp: float, *, proof: bool) -> None:
         """All that the source committed before this time is applied."""
@@ -278,6 +285,7 @@ class Follower:
         elif not self._committer.busy:
             if not self._changed:
                 self._fresh(self._timestamp, proof=self._timestamp > self._attempt.meter.started)
+                self._probe()
             patience = _BATCH_SECONDS if self._changed else CHECKPOINT_SECONDS
             if time.monotonic() - self._saved_at > patience:
                 self._send()
@@ -301,9 +309,12 @@ class Follower:
 
         def committed() -> None:
             self._safe = read
+            if self.lane == MAIN:
+                self._gauge.applied(position)
             if timestamp:
                 self._fresh(timestamp, proof=True)
 
+        self._gauge.sample()
         batch, self._batch, self._changed = self._batch, Batch(), False
         self._committer.send(batch, checkpoint, committed)
 

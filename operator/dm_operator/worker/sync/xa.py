@@ -21,7 +21,7 @@ class Prepared:
     def __init__(self, links: Links, source: Connection) -> None:
         self._links = links
         self._source = source
-        self._held: dict[list[Rows]] = {}
+        self._held: dict[str, list[Rows]] = {}
         self._size = 0
         self.preparing: str | None = None
 
@@ -40,18 +40,18 @@ class Prepared:
     def forget(self, xid: str) -> None:
         self._size -= sum(len(rows.body) for rows in self._held.pop(xid, ()))
 
-    def take(self, xid: before: Position) -> Iterator[Rows | Query]:
+    def take(self, xid: str, before: Position) -> Iterator[Rows | Query]:
         held = self._held.get(xid)
         self.forget(xid)
         return self._reread(xid, before) if held is None else iter(held)
 
-    def _reread(self, xid: before: Position) -> Iterator[Rows | Query]:
+    def _reread(self, xid: str, before: Position) -> Iterator[Rows | Query]:
         start, end = self._find(xid, Position(before.file, before.offset, None))
         for event, _ in scan(self._links, start, end):
             if isinstance(event, Rows | Query):
                 yield event
 
-    def _find(self, xid: end: Position) -> tuple[Position, Position]:
+    def _find(self, xid: str, end: Position) -> tuple[Position, Position]:
         """An id can be used again, so it is the last one before `end` that counts."""
         for file, *_ in reversed(self._source.rows("SHOW BINARY LOGS")):
             first = Position(file, _FIRST_EVENT, None)
