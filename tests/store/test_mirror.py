@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from dm_operator.mysql.names import TableName
 from dm_operator.store import keys, records
 from dm_operator.store.client import Delete, Etcd, Put
 from dm_operator.store.mirror import Mirror
@@ -53,6 +54,15 @@ async def test_a_snapshot_is_one_whole_revision_and_stays_so(client, mirror, uni
     assert unique not in mirror.uids()
 
 
+async def test_merge_records_are_kept_undecoded(client, mirror, unique):
+    table = TableName("a/b", "c%2Fd")
+    revision = await put(client, keys.merge(unique, table), b"\xff")
+    await mirror.reach(revision)
+    stored = mirror.task(unique).merges[table]
+    assert (stored.value, stored.revision) == (b"\xff", revision)
+    assert mirror.task(unique).problem is None
+
+
 async def test_reaches_a_revision_that_touched_none_of_its_keys(client, mirror, unique):
     revision = await put(client, unique)
     await mirror.reach(revision)
@@ -71,7 +81,7 @@ async def test_reaches_a_revision_that_touched_none_of_its_keys(client, mirror, 
 async def test_a_bad_record_troubles_only_its_task(client, mirror, unique, value, reason):
     other = f"{unique}-other"
     await put(client, keys.expect(unique), value)
-    await put(client, f"{keys.task(other)}shard/shop.orders", b"unknown to this release")
+    await put(client, f"{keys.task(other)}future/thing", b"unknown to this release")
     await mirror.reach(await put(client, keys.expect(other), expect("Running")))
     assert (mirror.task(unique).expect, mirror.task(unique).problem.reason) == (None, reason)
     assert mirror.task(other).problem is None

@@ -7,9 +7,11 @@ import os
 import re
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from dm_operator.api.status import Unit
+from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
 from dm_operator.worker.contract import Notice, Progress
 
@@ -29,6 +31,13 @@ def _note(task, source, what, **details):
         journal.write(json.dumps(entry) + "\n")
 
 
+def _count_up(host, table):
+    while True:
+        value, revision = host.read_merge(table)
+        if host.swap_merge(table, revision, b"%d" % (int(value or 0) + 1)):
+            return
+
+
 def _act(script, host):
     if "problem" in script:
         raise Problem(*script["problem"])
@@ -43,7 +52,16 @@ def _act(script, host):
 
 def replicate(job, host):
     where = job.config.name, job.source_name
-    _note(*where, "start", generation=job.config.generation, password=job.source.password)
+    _note(
+        *where,
+        "start",
+        generation=job.config.generation,
+        password=job.source.password,
+        serial=job.recorded_serial,
+    )
+    with ThreadPoolExecutor(4) as pool:
+        tables = [TableName("a/b", "ü")] * _script(*where).get("count", 0)
+        list(pool.map(lambda table: _count_up(host, table), tables))
     rows = 0
     while True:
         script = _script(*where)
@@ -67,6 +85,7 @@ def replicate(job, host):
                 lag_seconds=0.0,
                 missing_rows=0,
                 applied_rows=rows,
+                reload_serial=script.get("serial", 0),
             )
         )
         if script.get("finish"):

@@ -204,6 +204,25 @@ def test_progress_is_throttled_and_an_idle_subtask_writes_nothing(task, worker, 
     assert len(writes) <= seconds + 2
 
 
+def test_threads_of_several_subtasks_lose_no_update_of_a_merge_record(task, worker):
+    for source in "ab":
+        task.script(source, count=20)
+    task.run_on(worker, "ab")
+    for source in "ab":
+        task.answer("Running", source)
+    assert task.stored(f"{keys.task(task.name)}shard/a%2Fb/%C3%BC") == 40
+
+
+def test_an_attempt_learns_the_reload_serial_that_another_source_recorded(task, worker):
+    task.script("a", serial=7)
+    task.run_on(worker)
+    task.answer("Running")
+    task.expect(a="Running", b="Running")
+    task.give("b", worker)
+    task.answer("Running", "b")
+    assert [task.journal("start", source)[0]["serial"] for source in "ab"] == [None, 7]
+
+
 def test_notices_become_one_event(task, worker, apiserver):
     task.script(notice=[task.name, "absent"])
     task.run_on(worker)

@@ -4,12 +4,16 @@ from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import quote, unquote
 
+from dm_operator.mysql.names import TableName
+
 ROOT = "/dm/v1/"
 LEADER = f"{ROOT}leader"
 WORKERS = f"{ROOT}workers/"
 TASKS = f"{ROOT}tasks/"
 
-Kind = Literal["leader", "worker", "config", "expect", "latch", "owner", "report", "progress"]
+Kind = Literal[
+    "leader", "worker", "config", "expect", "latch", "owner", "report", "progress", "merge"
+]
 
 
 def worker(name: str) -> str:
@@ -48,11 +52,16 @@ def progress(uid: str, source: str = "") -> str:
     return f"{task(uid)}progress/{_segment(source)}"
 
 
+def merge(uid: str, table: TableName) -> str:
+    """The shard DDL record of a merged target table."""
+    return f"{task(uid)}shard/{_segment(table.schema)}/{_segment(table.table)}"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Key:
     kind: Kind
     uid: str = ""  # empty for the leader and the workers
-    name: str = ""  # of the source or the worker
+    name: str | TableName = ""  # of the source, the worker or the merged table
 
 
 def parse(key: str) -> Key | None:
@@ -68,6 +77,8 @@ def parse(key: str) -> Key | None:
             return Key(kind=_PER_TASK[kind], uid=uid)
         case ["tasks", uid, kind, source] if uid and source and kind in _PER_SOURCE:
             return Key(kind=_PER_SOURCE[kind], uid=uid, name=source)
+        case ["tasks", uid, "shard", schema, table] if uid:
+            return Key(kind="merge", uid=uid, name=TableName(schema, table))
     return None
 
 

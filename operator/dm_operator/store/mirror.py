@@ -39,14 +39,14 @@ _MODELS: dict[keys.Kind, type[BaseModel]] = {
 class Mirror:
     """Keep `run()` going in a task. Listeners are called in the event loop and must not block.
 
-    With `progress=False`, progress records are left out and wake nobody.
+    With `progress=False`, what only status needs (progress and merges) is left out.
     """
 
     def __init__(self, etcd: Etcd, *, progress: bool = True) -> None:
         self._etcd = etcd
         self._progress = progress
         self._entries: dict[str, Entry] = {}
-        self._records: dict[str, dict[keys.Kind, dict[str, Stored[Any]]]] = {}  # uid, kind, name
+        self._records: dict[str, dict[keys.Kind, dict[Any, Stored[Any]]]] = {}  # uid, kind, name
         self._problems: dict[str, dict[str, Problem]] = {}  # uid, key
         self._task_listeners: list[Callable[[str], None]] = []
         self._member_listeners: list[Callable[[], None]] = []
@@ -95,6 +95,7 @@ class Mirror:
             owners=dict(kinds.get("owner", {})),
             reports=dict(kinds.get("report", {})),
             progress=dict(kinds.get("progress", {})),
+            merges=dict(kinds.get("merge", {})),
             workers=self.workers,
             problems=dict(self._problems.get(uid, {})),
         )
@@ -172,7 +173,7 @@ class Mirror:
         else:
             self._entries[entry.key] = entry
         key = keys.parse(entry.key)
-        if key is None or (key.kind == "progress" and not self._progress):
+        if key is None or (key.kind in ("progress", "merge") and not self._progress):
             return None
         kinds = self._records.setdefault(key.uid, {})
         named = kinds.setdefault(key.kind, {})
@@ -181,7 +182,8 @@ class Mirror:
         problems.pop(entry.key, None)
         if entry.value is not None:
             try:
-                value = records.decode(_MODELS[key.kind], entry.key, entry.value)
+                model = _MODELS.get(key.kind)
+                value = records.decode(model, entry.key, entry.value) if model else entry.value
                 named[key.name] = Stored(value=value, revision=entry.revision, lease=entry.lease)
             except Problem as problem:
                 log.error("%s", problem)

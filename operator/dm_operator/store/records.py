@@ -15,6 +15,7 @@ from dm_operator.api.status import ExpectedStage, LoadProgress, Stage, Unit
 from dm_operator.problem import Problem
 
 VERSION = 1
+CORRUPT = "CorruptRecord"
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -120,6 +121,7 @@ class Progress(Record):
     load: LoadProgress | None = None
     lag_seconds: float | None = None
     missing_rows: int = 0
+    reload_serial: int = 0  # recorded at the target; a target that lacks it was wiped or swapped
 
     @property
     def caught_up(self) -> bool:
@@ -157,7 +159,7 @@ def decode(model: type[M], key: str, value: bytes) -> M:
 
 def _corrupt(key: str, why: str) -> Problem:
     return Problem(
-        "CorruptRecord",
+        CORRUPT,
         f"etcd key {key} is unreadable ({why}). Restore it, or delete the task with "
         "deletionPolicy Retain and create it again: it resumes from the target's checkpoints.",
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from dm_operator.api.config import TaskConfig
+from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
 from dm_operator.store.records import Expect, Latch, Owner, Progress, Registration, Report
 
@@ -25,7 +26,7 @@ def revision_of(stored: Stored[object] | None) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class TaskState:
-    """The mappings are by source, except `workers` (all live ones, by name) and `problems`.
+    """The mappings are by source, except `merges`, `workers` (all live ones) and `problems`.
 
     A record that can't be read is absent here, and its key is in `problems`.
     """
@@ -38,6 +39,7 @@ class TaskState:
     owners: Mapping[str, Stored[Owner]] = field(default_factory=dict)
     reports: Mapping[str, Stored[Report]] = field(default_factory=dict)
     progress: Mapping[str, Stored[Progress]] = field(default_factory=dict)
+    merges: Mapping[TableName, Stored[bytes]] = field(default_factory=dict)  # for `sharding`
     workers: Mapping[str, Registration] = field(default_factory=dict)
     problems: Mapping[str, Problem] = field(default_factory=dict)
 
@@ -48,7 +50,7 @@ class TaskState:
     @property
     def empty(self) -> bool:
         records = (self.config, self.expect, self.latch, self.owners, self.reports, self.progress)
-        return not any(records) and not self.problems
+        return not (any(records) or self.merges or self.problems)
 
     def live_owner(self, source: str) -> Stored[Owner] | None:
         """The owner, if that very incarnation is still registered."""

@@ -17,9 +17,10 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, cast
 
 from dm_operator.mysql.connection import Endpoint
+from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
 from dm_operator.worker import pipe
 from dm_operator.worker.contract import Host, Job, Notice, Progress
@@ -103,7 +104,7 @@ class _Link:
         self._connection = connection
         self._sending = threading.RLock()
         self._asking = threading.Lock()
-        self._answers: queue.SimpleQueue[bool | Problem] = queue.SimpleQueue()
+        self._answers: queue.SimpleQueue[object] = queue.SimpleQueue()
         self.requests: queue.SimpleQueue[tuple[pipe.Request, _Host]] = queue.SimpleQueue()
         self.deadline = 0.0
 
@@ -112,10 +113,13 @@ class _Link:
         with self._sending, contextlib.suppress(OSError):  # `listen` sees the same end
             self._connection.sendall(data)
 
-    def ask(self, query: pipe.TaskQuery) -> bool | Problem:
+    def ask(self, query: pipe.Query) -> object:
         with self._asking:
             self.send(query)
-            return self._answers.get()
+            answer = self._answers.get()
+        if isinstance(answer, Problem):
+            raise answer
+        return answer
 
     def listen(self) -> None:
         host = _Host(self)
@@ -127,8 +131,8 @@ class _Link:
                         self.deadline = message.at
                     case pipe.Stop():
                         host.stop.set()
-                    case pipe.TaskAnswer():
-                        self._answers.put(message.exists)
+                    case pipe.Answer():
+                        self._answers.put(message.value)
                     case _:
                         host = _Host(self)
                         self.requests.put((message, host))
@@ -152,10 +156,14 @@ class _Host:
         return not self._ended and time.monotonic() < self._link.deadline
 
     def task_exists(self, namespace: str, name: str) -> bool:
-        answer = self._link.ask(pipe.TaskQuery(namespace=namespace, name=name))
-        if isinstance(answer, Problem):
-            raise answer
-        return answer
+        return bool(self._link.ask(pipe.TaskExists(namespace=namespace, name=name)))
+
+    def read_merge(self, table: TableName) -> tuple[bytes | None, int]:
+        return cast(tuple[bytes | None, int], self._link.ask(pipe.ReadMerge(table=table)))
+
+    def swap_merge(self, table: TableName, revision: int, record: bytes) -> int | None:
+        swap = pipe.SwapMerge(table=table, revision=revision, record=record)
+        return None if self._ended else cast(int | None, self._link.ask(swap))
 
     def progress(self, progress: Progress) -> None:
         if not self._ended:

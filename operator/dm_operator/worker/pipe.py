@@ -8,6 +8,7 @@ import struct
 from dataclasses import dataclass
 
 from dm_operator.mysql.connection import Endpoint
+from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
 from dm_operator.worker.contract import Job, Notice, Progress
 
@@ -35,14 +36,28 @@ class Deadline:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TaskQuery:
+class TaskExists:
     namespace: str
     name: str
 
 
 @dataclass(frozen=True, kw_only=True)
-class TaskAnswer:
-    exists: bool | Problem
+class ReadMerge:
+    table: TableName
+
+
+@dataclass(frozen=True, kw_only=True)
+class SwapMerge:
+    table: TableName
+    revision: int
+    record: bytes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    """What the query's `Host` method returns, or the `Problem` that it raises."""
+
+    value: object
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,8 +73,9 @@ class Done:
 
 
 Request = Job | Fence
-Down = Request | Stop | Deadline | TaskAnswer
-Up = Progress | Notice | TaskQuery | Log | Done
+Query = TaskExists | ReadMerge | SwapMerge
+Down = Request | Stop | Deadline | Answer
+Up = Progress | Notice | Query | Log | Done
 
 
 def frame(message: Down | Up) -> bytes:

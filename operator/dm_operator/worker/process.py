@@ -30,7 +30,14 @@ class Launcher:
         """Start the fork server now, so that the first subtask need not wait for its imports."""
         ours, theirs = socket.socketpair()
         with ours:
-            await self.end(await self.start(theirs))
+            try:
+                await self.end(await self.start(theirs))
+            except (EOFError, OSError) as error:
+                raise Problem(
+                    "CannotFork",
+                    f"cannot start a subtask's process: {error}. Look for an error above, and "
+                    "check that the temporary directory is writable.",
+                ) from None
 
     async def start(self, connection: socket.socket) -> BaseProcess:
         def start() -> BaseProcess:
@@ -64,12 +71,12 @@ class Child:
         *,
         deadline: Callable[[], float],
         listener: Listener,
-        task_exists: Callable[[str, str], Awaitable[bool]],
+        answer: Callable[[pipe.Query], Awaitable[object]],
     ) -> None:
         self._launcher = launcher
         self._deadline = deadline
         self._listener = listener
-        self._task_exists = task_exists
+        self._answer = answer
         self._process: BaseProcess | None = None
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
         self.busy = False  # the process has a request, and has not answered
@@ -124,15 +131,15 @@ class Child:
             match message := pickle.loads(await reader.readexactly(length)):
                 case pipe.Done():
                     return message.result
-                case pipe.TaskQuery():
-                    self._send(pipe.TaskAnswer(exists=await self._answer(message)))
+                case pipe.TaskExists() | pipe.ReadMerge() | pipe.SwapMerge():
+                    self._send(pipe.Answer(value=await self._outcome(message)))
                 case _:
                     self._listener(message)
             await asyncio.sleep(0)  # a talkative child must not starve the lease
 
-    async def _answer(self, query: pipe.TaskQuery) -> bool | Problem:
+    async def _outcome(self, query: pipe.Query) -> object:
         try:
-            return await self._task_exists(query.namespace, query.name)
+            return await self._answer(query)
         except Problem as problem:
             return Problem(problem.reason, problem.message, problem.transient)
 

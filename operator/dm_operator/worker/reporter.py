@@ -7,13 +7,12 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from dm_operator.api.status import Stage
 from dm_operator.store import keys, records
-from dm_operator.store.client import Etcd, EtcdError, Put, at_revision
+from dm_operator.store.client import Compare, Etcd, EtcdError, Put, at_revision
 from dm_operator.store.mirror import Mirror
-from dm_operator.worker.membership import Membership
 
 log = logging.getLogger(__name__)
 
@@ -29,18 +28,17 @@ class Reporter:
         self,
         etcd: Etcd,
         mirror: Mirror,
-        membership: Membership,
         *,
         uid: str,
         source: str,
-        ownership: int,
+        owning: Sequence[Compare],
         truth: Callable[[], Truth],
     ) -> None:
         self._etcd = etcd
         self._mirror = mirror
         self._uid = uid
         self._source = source
-        self._owning = [membership.holds, at_revision(keys.owner(uid, source), ownership)]
+        self._owning = owning
         self._truth = truth
         self._changed = asyncio.Event()
         self._stored: records.Report | None = None
@@ -98,7 +96,9 @@ class Reporter:
 
 
 def _flips(old: records.Progress | None, new: records.Progress) -> bool:
-    return old is None or (old.loaded, old.caught_up) != (new.loaded, new.caught_up)
+    if old is None or old.reload_serial != new.reload_serial:
+        return True
+    return (old.loaded, old.caught_up) != (new.loaded, new.caught_up)
 
 
 def _put(key: str, record: records.Record) -> Put:

@@ -8,13 +8,12 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from dm_operator.api.config import TaskConfig
-from dm_operator.api.model import TASKS
 from dm_operator.api.status import Unit
-from dm_operator.kube.client import Kube, path
+from dm_operator.kube.client import Kube
 from dm_operator.kube.events import Events
 from dm_operator.problem import Problem
-from dm_operator.store import records
-from dm_operator.store.client import Etcd
+from dm_operator.store import keys, records
+from dm_operator.store.client import Etcd, at_revision
 from dm_operator.store.mirror import Mirror
 from dm_operator.store.state import TaskState
 from dm_operator.worker import pipe
@@ -24,6 +23,7 @@ from dm_operator.worker.endpoints import Endpoints
 from dm_operator.worker.life import Life, Step, Verdict, next_alarm, next_step, order_for, verdict
 from dm_operator.worker.membership import Membership
 from dm_operator.worker.process import Child, Launcher
+from dm_operator.worker.queries import Queries
 from dm_operator.worker.reporter import Reporter, Truth
 
 STOP_SECONDS = 5.0
@@ -74,19 +74,20 @@ class Subtask:
         self._ending = False
         self._changed = asyncio.Event()
         self._endpoints = Endpoints(services.kube)
+        owning = [membership.holds, at_revision(keys.owner(state.uid, source), self.ownership)]
+        self._queries = Queries(services.etcd, services.kube, uid=state.uid, owning=owning)
         self._child = Child(
             services.launcher,
             deadline=lambda: membership.lease.deadline if self._owned else 0.0,
             listener=self._hear,
-            task_exists=self._task_exists,
+            answer=self._queries.answer,
         )
         self._reporter = Reporter(
             services.etcd,
             services.mirror,
-            membership,
             uid=state.uid,
             source=source,
-            ownership=self.ownership,
+            owning=owning,
             truth=self._truth,
         )
         self.observe(state)
@@ -189,7 +190,13 @@ class Subtask:
         try:
             target = await read("target", config.namespace, config.target)
             source = await read("source", config.namespace, server)
-            job = Job(config=config, source_name=self.source, source=source, target=target)
+            job = Job(
+                config=config,
+                source_name=self.source,
+                source=source,
+                target=target,
+                recorded_serial=await self._queries.recorded_serial(),
+            )
             try:
                 return await self._child.call(job)
             except Exception:
@@ -281,9 +288,6 @@ class Subtask:
                 warning=message.warning,
             )
 
-    async def _task_exists(self, namespace: str, name: str) -> bool:
-        return await self._services.kube.get(path(TASKS, namespace, name)) is not None
-
     def _truth(self) -> Truth:
         order, said, progress = self._order, self.verdict, self.progress
         if self._ending or not order.answers:
@@ -311,6 +315,7 @@ class Subtask:
             # In whole seconds, so that jitter alone causes no write.
             lag_seconds=None if progress.lag_seconds is None else round(progress.lag_seconds),
             missing_rows=progress.missing_rows,
+            reload_serial=progress.reload_serial,
         )
 
     def _log(self, level: int, text: str, *, logger: str = __name__) -> None:
