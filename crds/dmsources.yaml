@@ -115,7 +115,7 @@ spec:
                 type: integer
               conditions:
                 description: Ready, and Reconciling or Stalled with the reason when
-                  it is not. A task also has Loaded, CaughtUp and Finished.
+                  it is not. A task also has Loaded, CaughtUp, Finished and SchemaConflict.
                 items:
                   properties:
                     type:

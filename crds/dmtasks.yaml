@@ -453,7 +453,7 @@ spec:
                 type: integer
               conditions:
                 description: Ready, and Reconciling or Stalled with the reason when
-                  it is not. A task also has Loaded, CaughtUp and Finished.
+                  it is not. A task also has Loaded, CaughtUp, Finished and SchemaConflict.
                 items:
                   properties:
                     type:
@@ -605,6 +605,79 @@ spec:
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
+                x-kubernetes-list-type: map
+              merges:
+                description: Up to 20 merged tables whose schema is changing, those
+                  in conflict first.
+                items:
+                  properties:
+                    table:
+                      description: The target table.
+                      type: string
+                    conflicts:
+                      description: Where its shards disagree, and what to do.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    pending:
+                      description: Schema changes that wait for other shards.
+                      items:
+                        properties:
+                          statement:
+                            description: The DDL. It is empty for a shard that is
+                              joining.
+                            type: string
+                          shards:
+                            description: The first few shards that have run it, and
+                              wait.
+                            items:
+                              type: string
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          waitingFor:
+                            description: The first few shards that have yet to run
+                              it, or sources that have yet to start.
+                            items:
+                              type: string
+                            type: array
+                            x-kubernetes-list-type: atomic
+                        required:
+                        - statement
+                        - shards
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    partlyDropped:
+                      description: Columns that only some shards have dropped.
+                      items:
+                        properties:
+                          column:
+                            description: A column that the target keeps until every
+                              shard has dropped it.
+                            type: string
+                          shards:
+                            description: The first few shards that have dropped it.
+                            items:
+                              type: string
+                            type: array
+                            x-kubernetes-list-type: atomic
+                        required:
+                        - column
+                        - shards
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    altering:
+                      type: string
+                      description: The ALTER TABLE clauses that are running on the
+                        target.
+                  required:
+                  - table
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - table
                 x-kubernetes-list-type: map
             type: object
             default:

@@ -117,6 +117,35 @@ class UpdateStatus(_StatusModel):
     """The sources that the step waits for."""
 
 
+class PendingChange(_StatusModel):
+    statement: str
+    """The DDL. It is empty for a shard that is joining."""
+    shards: tuple[str, ...]
+    """The first few shards that have run it, and wait."""
+    waiting_for: tuple[str, ...] = ()
+    """The first few shards that have yet to run it, or sources that have yet to start."""
+
+
+class DroppedColumn(_StatusModel):
+    column: str
+    """A column that the target keeps until every shard has dropped it."""
+    shards: tuple[str, ...]
+    """The first few shards that have dropped it."""
+
+
+class MergeStatus(_StatusModel):
+    table: str
+    """The target table."""
+    conflicts: tuple[str, ...] = ()
+    """Where its shards disagree, and what to do."""
+    pending: tuple[PendingChange, ...] = ()
+    """Schema changes that wait for other shards."""
+    partly_dropped: tuple[DroppedColumn, ...] = ()
+    """Columns that only some shards have dropped."""
+    altering: str | None = None
+    """The ALTER TABLE clauses that are running on the target."""
+
+
 class Status(_StatusModel):
     """Whether every task that uses this source runs its newest generation."""
 
@@ -124,7 +153,7 @@ class Status(_StatusModel):
     """The generation that this status describes; -1 until the operator has seen the object."""
     conditions: tuple[Condition, ...] = Field(default=(), json_schema_extra=keyed_by("type"))
     """Ready, and Reconciling or Stalled with the reason when it is not. A task also has Loaded,
-    CaughtUp and Finished."""
+    CaughtUp, Finished and SchemaConflict."""
 
     def condition(self, kind: ConditionType) -> Condition | None:
         return next((c for c in self.conditions if c.type == kind), None)
@@ -149,3 +178,5 @@ class TaskStatus(Status):
     """The greatest lag of any source. Absent unless every source's is known."""
     sources: tuple[SubtaskStatus, ...] = Field(default=(), json_schema_extra=keyed_by("name"))
     """One entry for each subtask."""
+    merges: tuple[MergeStatus, ...] = Field(default=(), json_schema_extra=keyed_by("table"))
+    """Up to 20 merged tables whose schema is changing, those in conflict first."""

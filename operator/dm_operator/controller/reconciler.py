@@ -239,14 +239,22 @@ class Reconciler:
             return wait
         await self._writer.status(task, status)
         notes.status_written = time.monotonic()
+        self._tell_news(task, status, verdict)
+        return None
+
+    def _tell_news(self, task: Task, status: TaskStatus, verdict: Verdict) -> None:
+        conflict = ConditionType.SCHEMA_CONFLICT.value
+        known = {message for merge in task.status.merges for message in merge.conflicts}
+        for message in (m for merge in status.merges for m in merge.conflicts if m not in known):
+            self._writer.announce(task.ref, conflict, message, warning=True)
         was = task.status.condition(ConditionType.READY)
         news = not was or (was.reason, was.observed_generation) != (verdict.reason, task.generation)
-        if news and (verdict.trouble or verdict.kind is ConditionType.READY):
+        notable = verdict.trouble or verdict.kind is ConditionType.READY
+        if news and notable and verdict.reason != conflict:
             reason = verdict.reason if verdict.trouble else "Ready"
             self._writer.announce(task.ref, reason, verdict.message, warning=verdict.trouble)
         if status.holds(ConditionType.FINISHED) and not task.status.holds(ConditionType.FINISHED):
             self._writer.announce(task.ref, "Finished", "the copy is complete")
-        return None
 
     async def _hold(self, task: Task, verdict: Verdict, phase: Phase) -> None:
         self._note_uses(task, uses(self._sources(task), Snapshot(), verdict))

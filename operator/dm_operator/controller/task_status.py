@@ -22,6 +22,7 @@ from dm_operator.engines.interface import Latch, Snapshot, Subtask
 from dm_operator.problem import Problem
 
 _PROGRESS_FIELDS = dict.fromkeys(("position", "lag_seconds", "missing_rows", "load"))
+_MOST_MERGES = 20
 _AT_WORK = (Stage.RUNNING, Stage.FINISHED)
 
 
@@ -59,15 +60,24 @@ class Situation:
         return self.state.config is not None and all(s.has_config for s in self.subtasks.values())
 
     @cached_property
+    def conflict(self) -> Fact:
+        kind = ConditionType.SCHEMA_CONFLICT
+        found = [message for merge in self.state.merges for message in merge.conflicts]
+        if not found:
+            return Fact(kind, False, "NoConflict")
+        more = " See status.merges for the other conflicts." if len(found) > 2 else ""
+        return Fact(kind, True, kind.value, " ".join(found[:2]) + more)
+
+    @cached_property
     def verdict(self) -> Verdict:
-        return _goal_verdict(self) or _subtask_verdict(self)
+        return _goal_verdict(self) or _conflict_verdict(self) or _subtask_verdict(self)
 
 
 def task_status(seen: Situation, now: float) -> TaskStatus:
     update, subtasks = _update(seen), seen.subtasks
     entries = tuple(_entry(name, subtask) for name, subtask in subtasks.items())
     lags = [entry.lag_seconds for entry in entries if entry.lag_seconds is not None]
-    facts = [*seen.verdict.facts(), _loaded(seen), _caught_up(seen), _finished(seen)]
+    facts = [*seen.verdict.facts(), _loaded(seen), _caught_up(seen), _finished(seen), seen.conflict]
     return TaskStatus(
         observed_generation=seen.goal.generation,
         applied_generation=_applied_generation(seen),
@@ -76,6 +86,7 @@ def task_status(seen: Situation, now: float) -> TaskStatus:
         ready_sources=f"{len(subtasks) - len(seen.unsettled)}/{len(subtasks)}",
         lag_seconds=max(lags) if lags and len(lags) == len(entries) else None,
         sources=entries,
+        merges=seen.state.merges[:_MOST_MERGES],
         conditions=conditions(facts, seen.before, generation=seen.goal.generation, now=now),
     )
 
@@ -142,6 +153,13 @@ def _goal_verdict(seen: Situation) -> Verdict | None:
         return Verdict.working("LatchBusy", "another update holds the task's latch")
     waiting = listed(decide.not_paused(state))
     return Verdict.working("WaitingForPaused", f"waiting for {waiting} to report Paused")
+
+
+def _conflict_verdict(seen: Situation) -> Verdict | None:
+    """An update gets to take effect first, since it may be the way out."""
+    if not seen.conflict.holds or (seen.before.update and seen.unsettled):
+        return None
+    return Verdict.of(Problem(seen.conflict.reason, seen.conflict.message))
 
 
 def _subtask_verdict(seen: Situation) -> Verdict:
@@ -232,6 +250,8 @@ def _caught_up(seen: Situation) -> Fact:
     kind = ConditionType.CAUGHT_UP
     if seen.state.config and seen.state.config.mode is Mode.FULL:
         return Fact(kind, False, "NotFollowing", "a Full task does not follow the binlog")
+    if seen.conflict.holds:
+        return Fact(kind, False, seen.conflict.reason, "some shards are held up")
     names = [
         name
         for name, s in seen.subtasks.items()

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.memo import Memo
 from dm_operator.api.source import Server
-from dm_operator.api.status import ExpectedStage, LoadProgress, Stage, Unit
+from dm_operator.api.status import ExpectedStage, LoadProgress, MergeStatus, Stage, Unit
 from dm_operator.problem import Problem
 
 
@@ -65,6 +65,7 @@ class Snapshot:
     latch: Latch = Latch.FREE
     # Of every source that the config or the expected stages name.
     subtasks: Mapping[str, Subtask] = field(default_factory=dict)
+    merges: tuple[MergeStatus, ...] = ()  # those in conflict first
     # Why no source may resume yet under a newly written config.
     hindrance: Problem | None = None
     # Why the stored state can't be trusted. Only deletion goes on.

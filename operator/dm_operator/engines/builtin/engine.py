@@ -9,6 +9,7 @@ from dm_operator.api.config import TaskConfig
 from dm_operator.api.source import Server
 from dm_operator.engines.builtin import placement, transactions
 from dm_operator.engines.builtin.leadership import Term
+from dm_operator.engines.builtin.merges import Merges
 from dm_operator.engines.builtin.servers import Servers
 from dm_operator.engines.builtin.snapshot import snapshot, unfenced
 from dm_operator.engines.builtin.transactions import SOURCES_AT_ONCE, Transaction
@@ -61,6 +62,7 @@ class BuiltinEngine:
         self._workers_of: dict[str, Counter[str]] = {}
         self._load: Counter[str] = Counter()
         self._placing = asyncio.Lock()  # so that each choice sees the load of the one before
+        self._merges = Merges()
         self._fences = Jobs[None](what="fencing a former worker", seconds=60)
         for uid in mirror.uids():
             self._index(uid)
@@ -90,9 +92,8 @@ class BuiltinEngine:
             pass
         state, known = self._state(task.uid), self._known.get(task.uid)
         seen = snapshot(state, digest=known.digest if known else None, lease=self._term.lease.id)
-        if hindrance := self._fence_former_owners(state, seen):
-            return dataclasses.replace(seen, hindrance=hindrance)
-        return seen
+        hindrance = self._fence_former_owners(state, seen)
+        return dataclasses.replace(seen, hindrance=hindrance, merges=self._merges.of(state))
 
     async def write(self, task: TaskRef, seen: Snapshot, write: Write) -> None:
         assert isinstance(seen.version, TaskState)
@@ -178,6 +179,7 @@ class BuiltinEngine:
         config = state.config.value if state.config else None
         if known and known.config is not config:
             del self._known[uid]
+            self._merges.forget(uid)
             self._by_name[known.ref[:2]].discard(known.ref)
             if not self._by_name[known.ref[:2]]:
                 del self._by_name[known.ref[:2]]
