@@ -79,7 +79,9 @@ class Connection:
             password=endpoint.password.encode(),
             ssl=context,
             charset="utf8mb4",
-            autocommit=True,
+            # The driver's own option trusts the handshake, which hides a global autocommit=0.
+            autocommit=None,
+            init_command="SET autocommit = 1",
             client_flag=CLIENT.FOUND_ROWS,
             program_name="dm-operator",
             max_allowed_packet=1 << 30,
