@@ -1,0 +1,56 @@
+"""The `kubectl-dm` command. Subcommands import the Kubernetes client only when they run."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import typer
+
+from dm_operator.cli.plugin.options import Exit, Failure, one_line
+from dm_operator.cli.signals import Interrupted
+from dm_operator.problem import Problem
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+_SHARED_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig", "-o", "--output")
+
+
+@app.callback()
+def _root() -> None:
+    """Watch, check and steer the migrations that dm-operator runs."""
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    words = command_first(sys.argv[1:] if arguments is None else arguments)
+    try:
+        sys.exit(app(words or ["--help"], prog_name="kubectl dm", standalone_mode=False))
+    except typer.TyperException as error:
+        _fail(error.format_message(), error.exit_code)
+    except Failure as failure:
+        _fail(str(failure), failure.code)
+    except Problem as problem:
+        _fail(problem.message, Exit.ERROR)
+    except Interrupted as interrupted:
+        _fail("interrupted.", interrupted.exit_code)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(Exit.ERROR)
+
+
+def command_first(words: Sequence[str]) -> list[str]:
+    """kubectl takes its flags before the subcommand too."""
+    at = 0
+    while at < len(words) and words[at].startswith("-") and words[at] not in ("-h", "--help"):
+        at += 2 if words[at] in _SHARED_FLAGS else 1
+    return [*words[at : at + 1], *words[:at], *words[at + 1 :]]
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    print(f"error: {one_line(message)}", file=sys.stderr)
+    sys.exit(code)
