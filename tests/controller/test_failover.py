@@ -193,6 +193,35 @@ async def test_losing_etcd_shows_in_status_and_probes_and_heals(bare, processes)
         assert probe("readyz") == 200
 
 
+async def test_metrics_follow_a_task_and_go_with_it(bare, processes):
+    port = reserve_port()
+
+    def scrape():
+        with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as response:
+            return response.read().decode()
+
+    await bare.add_references()
+    await bare.workers.start("w1")
+    bare.workers.progress["b"] = {"lag_seconds": 40}
+    processes.operator(bare.server, "--http", f"127.0.0.1:{port}", namespace=bare.namespace)
+    await bare.run_task()
+    await bare.edit(**EDIT)
+    await bare.ready()
+
+    where = f'namespace="{bare.namespace}"'
+    lines = {
+        "dm_operator_leader 1.0",
+        "dm_operator_update_duration_seconds_count 1.0",
+        "dm_operator_pause_wait_seconds_count 1.0",
+        f'dm_operator_source_lag_seconds{{{where},source="b",task="t"}} 40.0',
+        f'dm_operator_source_stage{{{where},source="a",stage="Running",task="t"}} 1.0',
+        f'dm_operator_task_condition{{{where},reason="Running",task="t",type="Ready"}} 1.0',
+    }
+    await eventually_async(lambda: lines - set(scrape().splitlines()), equals=set())
+    await bare.delete()
+    await eventually_async(lambda: where not in scrape())
+
+
 async def test_an_etcd_that_refuses_writes_shows_in_status(bare, start_etcd, monkeypatch):
     monkeypatch.setattr("dm_operator.controller.reconciler.FAILING_SECONDS", 0.1)
     bare.server = start_etcd(flags=["--max-request-bytes=4096"])

@@ -8,7 +8,10 @@ import signal
 import socket
 from collections.abc import Sequence
 
+from prometheus_client import REGISTRY
+
 from dm_operator.controller.manager import Manager, race
+from dm_operator.controller.metrics import OperatorMetrics
 from dm_operator.http import serve
 from dm_operator.kube.client import Kube
 from dm_operator.store.client import Etcd
@@ -33,5 +36,6 @@ async def _run(options: EtcdOptions | None, namespaces: Sequence[str], http: str
             namespaces=sorted({*namespaces}),
             identity=f"{socket.gethostname()}-{os.getpid()}",
         )
+        REGISTRY.register(OperatorMetrics(manager.reading))
         await stack.enter_async_context(serve(http, live=manager.dead, ready=manager.unready))
         await race(manager.run(), stop.wait())

@@ -11,6 +11,7 @@ from dm_operator.api.model import SOURCES, TASKS
 from dm_operator.api.status import Phase
 from dm_operator.controller.cache import Cache
 from dm_operator.controller.conditions import Verdict
+from dm_operator.controller.metrics import Reading
 from dm_operator.controller.queue import WorkQueue
 from dm_operator.controller.reconciler import Reconciler
 from dm_operator.controller.task_status import overruled
@@ -19,6 +20,7 @@ from dm_operator.controller.writer import Writer
 from dm_operator.engines.builtin.engine import BuiltinEngine
 from dm_operator.engines.builtin.leadership import Election, Term
 from dm_operator.engines.builtin.servers import Servers
+from dm_operator.engines.interface import Outdated
 from dm_operator.kube.client import Kube, KubeError
 from dm_operator.kube.events import Events
 from dm_operator.problem import Problem
@@ -80,6 +82,12 @@ class Manager:
         """A standby is ready too."""
         etcd = self._mirror and self._mirror.problem
         return self.dead() or self._watch.fault or (str(etcd) if etcd else None)
+
+    def reading(self) -> Reading:
+        if self._queue is None:
+            return Reading()
+        tasks = tuple(self._cache.tasks.objects.values())
+        return Reading(leading=True, queue_depth=len(self._queue), tasks=tasks)
 
     async def run(self) -> None:
         """Until cancelled. It then gives up the lead, so that a standby takes over at once."""
@@ -191,10 +199,10 @@ class Manager:
             try:
                 if status != task.status:
                     await writer.status(task, status)
-            except KubeError as error:
-                if error.status != 409:
-                    return False
+            except Outdated:
                 complete = False
+            except KubeError:
+                return False
         return complete
 
     def _writer(self, leads: Callable[[], bool]) -> Writer:

@@ -6,6 +6,8 @@ import time
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
+from dm_operator.controller.metrics import ERRORS
+from dm_operator.engines.interface import Outdated
 from dm_operator.problem import Problem
 
 log = logging.getLogger(__name__)
@@ -69,9 +71,13 @@ class WorkQueue(Generic[K]):
         failures = self._failures.pop(key, 0)
         try:
             return await work(key)
+        except Outdated:
+            pass  # it lost a race, which is no error
         except Problem as problem:
+            ERRORS.labels(problem.reason).inc()
             log.log(logging.WARNING if failures == 3 else logging.DEBUG, "%s: %s", key, problem)
         except Exception:
+            ERRORS.labels("InternalError").inc()
             log.exception("%s: reconciling failed", key)
         self._failures[key] = failures + 1
         return min(_LAST_RETRY_SECONDS, _FIRST_RETRY_SECONDS * 2.0 ** min(failures, 10))

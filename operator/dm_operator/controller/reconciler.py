@@ -13,6 +13,7 @@ from dm_operator.controller.cache import Cache, Name
 from dm_operator.controller.conditions import Verdict, listed
 from dm_operator.controller.decide import Checks, Goal, Wait, decide, needs_checks
 from dm_operator.controller.deletion import Deletions, Ending
+from dm_operator.controller.metrics import PAUSE_WAIT_SECONDS, UPDATE_SECONDS
 from dm_operator.controller.objects import FINALIZER, Source, Task, goal_of
 from dm_operator.controller.source_status import Use, source_status, uses
 from dm_operator.controller.task_status import (
@@ -60,6 +61,13 @@ class _Notes:
     uses: Mapping[str, Use] = field(default_factory=dict)
     status_written: float = float("-inf")
     failing_since: float | None = None
+    updating_since: float | None = None
+
+    def published(self, status: TaskStatus) -> None:
+        now = self.status_written = time.monotonic()
+        if self.updating_since and status.holds(ConditionType.READY):
+            UPDATE_SECONDS.observe(now - self.updating_since)
+        self.updating_since = (self.updating_since or now) if status.update else None
 
 
 class Reconciler:
@@ -214,6 +222,8 @@ class Reconciler:
     def _tell(self, task: TaskRef, goal: Goal, state: Snapshot, step: Write) -> None:
         new, old = goal.config, state.config
         if isinstance(step, WriteConfig):
+            if (barrier := state.memo.barrier) and barrier.stopping_since:
+                PAUSE_WAIT_SECONDS.observe(max(0.0, time.time() - barrier.stopping_since))
             paused = ", after every source reported Paused" if state.subtasks else ""
             message = f"wrote the config of generation {goal.generation}{paused}"
             self._writer.announce(task, "ConfigWritten", message)
@@ -238,7 +248,7 @@ class Reconciler:
         if wait > 0 and without_progress(status) == without_progress(task.status):
             return wait
         await self._writer.status(task, status)
-        notes.status_written = time.monotonic()
+        notes.published(status)
         self._tell_news(task, status, verdict)
         return None
 

@@ -9,8 +9,9 @@ from typing import Any
 
 from dm_operator.api.status import Status
 from dm_operator.controller.cache import Cache, Shelf
+from dm_operator.controller.metrics import WARNINGS
 from dm_operator.controller.objects import FINALIZER, Resource, Source, Task
-from dm_operator.engines.interface import TaskRef
+from dm_operator.engines.interface import Outdated, TaskRef
 from dm_operator.kube.client import Kube, KubeError, path
 from dm_operator.kube.events import Events
 from dm_operator.problem import Problem
@@ -30,7 +31,9 @@ class Writer:
     def announce(self, task: TaskRef, reason: str, message: str, *, warning: bool = False) -> None:
         level = logging.WARNING if warning else logging.INFO
         where = f"{task.namespace}/{task.name}"
-        log.log(level, "%s: %s: %s", where, reason, message, extra={"task": where})
+        log.log(level, "%s: %s", reason, message, extra={"task": where})
+        if warning:
+            WARNINGS.labels(reason).inc()
         self._events.post(
             namespace=task.namespace,
             name=task.name,
@@ -63,6 +66,8 @@ class Writer:
                 "PATCH", url, patch, query={"fieldManager": "dm-operator"}
             )
         except KubeError as error:
+            if error.status == 409:
+                raise Outdated from None
             if error.status != 404:
                 raise
         else:
