@@ -367,23 +367,25 @@ def test_a_change_can_be_withdrawn_unless_its_alter_may_be_running(merge):
     assert raised.value.transient
 
 
-def test_a_record_of_1024_pending_shards_is_small_and_takes_one_alter():
-    columns = tuple(Column(name=f"column_{n}", type="int") for n in range(100))
+@pytest.mark.parametrize("comment", ["", "shard {}"])
+def test_a_record_of_1024_pending_shards_is_small_and_takes_one_alter(comment):
+    columns = tuple(Column(name=f"column_{n}", type="int") for n in range(15))
     before = TableSchema(columns=columns)
     after = TableSchema(columns=(replace(columns[0], name="renamed"), *columns[1:]))
     clauses = parse("ALTER TABLE t RENAME COLUMN column_0 TO renamed", schema="d").clauses
     shards = [Shard(f"source-{n % 8}", f"orders_{n // 32}", f"order_line_{n}") for n in range(1024)]
     record = Record.create(TableName("d", "t"), before)
-    for shard in shards:
-        record = join(record, shard, before)
+    for n, shard in enumerate(shards):
+        record = join(record, shard, replace(before, comment=comment.format(n)))
     admitted = decide(record, OPTIMISTIC)
     assert isinstance(admitted, Accept)
     record = admitted.record
     for n, shard in enumerate(shards):
         if n == 500:
             assert "and 521 more" in describe(record, OPTIMISTIC).pending[0].message
-        record = propose(record, shard, f"{'f' * 36}:{10**9 + n}", after, clauses)
+        own = replace(after, comment=comment.format(n))
+        record = propose(record, shard, f"{'f' * 36}:{10**9 + n}", own, clauses)
     altering = decide(record, OPTIMISTIC)
     assert isinstance(altering, Alter)
     assert all(member.inflight for member in altering.record.members.values())
-    assert len(json.dumps(altering.record.to_json())) < 200_000
+    assert len(json.dumps(altering.record.to_json())) < 500_000

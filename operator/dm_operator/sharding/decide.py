@@ -11,7 +11,7 @@ from dm_operator.sharding.fit import agreed, misfit
 from dm_operator.sharding.groups import Group, pending_groups
 from dm_operator.sharding.inflight import unmarked
 from dm_operator.sharding.obstacles import BY_HAND, RELOAD, Clash, Waiting
-from dm_operator.sharding.record import Record, Shard
+from dm_operator.sharding.record import Record, Shard, halves
 from dm_operator.sharding.rules import faults, stale_values, unfit
 from dm_operator.sharding.steps import Accept, Alter, Refused, step
 
@@ -138,11 +138,14 @@ def _at_barriers(
 
 def _unfit_members(record: Record) -> Iterator[tuple[Group, Clash]]:
     """Only someone else's ALTER of the target can cause these."""
-    for text, shards in Group(record).outside().items():
+    alike: dict[str, tuple[str, list[Shard]]] = {}
+    for shard, member in record.members.items():
+        if member.schema and not member.pending:
+            alike.setdefault(halves(member.schema)[0], (member.schema, []))[1].append(shard)
+    for text, shards in alike.values():
         if name := misfit(record.target_schema, parse_create_table(text)):
-            group = Group(record, shards=[s for s in shards if not record.members[s].pending])
-            if group.shards:
-                yield group, unfit(group, record.target_schema, name)
+            group = Group(record, shards=shards)
+            yield group, unfit(group, record.target_schema, name)
 
 
 def _renaming_for(group: Group, groups: list[Group]) -> list[Shard]:

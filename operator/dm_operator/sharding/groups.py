@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from dm_operator.sharding.aspects import Aspects, aspects_of
 from dm_operator.sharding.moves import Barrier, Move, move_of
 from dm_operator.sharding.obstacles import Clash, Waiting
-from dm_operator.sharding.record import Record, Shard
+from dm_operator.sharding.record import Change, Record, Shard
 
 
 @dataclass(eq=False)
@@ -66,10 +66,12 @@ class Group:
 
 def pending_groups(record: Record, *, pessimistic: bool) -> list[Group]:
     """Arrivals come first, so that no barrier passes without a shard that is already known."""
+    examples: dict[tuple[str | None, Change], Move] = {}
     by_move: dict[Move, list[Shard]] = defaultdict(list)
     for shard, member in record.members.items():
         if member.pending:
-            by_move[move_of(member.schema, member.pending)].append(shard)
+            move = move_of(member.schema, member.pending)
+            by_move[examples.setdefault(move.essence, move)].append(shard)
     groups: dict[Barrier | Move, Group] = {}
     for move in sorted(by_move, key=lambda move: move.start is not None):
         barrier = move.barrier(record.target_schema, everything=pessimistic)

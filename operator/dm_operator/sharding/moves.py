@@ -17,7 +17,7 @@ from dm_operator.sharding.aspects import (
     relabelled,
 )
 from dm_operator.sharding.columns import covers, keeps_values, omittable
-from dm_operator.sharding.record import Aspect, Change
+from dm_operator.sharding.record import Aspect, Change, halves
 
 
 class Barrier(NamedTuple):
@@ -52,6 +52,14 @@ class Move:
 
     start: str | None
     change: Change
+
+    @cached_property
+    def essence(self) -> tuple[str | None, Change]:
+        """Equal for moves that differ only in table options which they leave alone."""
+        body, options = halves(self.change.after)
+        if self.start and halves(self.start)[1] != options:
+            return self.start, self.change
+        return self.start and halves(self.start)[0], self.change._replace(after=body)
 
     @cached_property
     def after(self) -> TableSchema:

@@ -3,8 +3,10 @@
 A shard's change is accepted when its id is the member's `accepted`: there is no message to lose.
 """
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 from dm_operator.mysql.names import TableName
@@ -108,12 +110,16 @@ class Record:
             for shard, member in self.members.items()
         ]
         stored = [[schemas.setdefault(c.after, len(schemas)), *c[1:]] for c in changes if c]
+        bodies: dict[str, int] = {}
+        split = [halves(text) for text in schemas if text]
+        texts = [[bodies.setdefault(body, len(bodies)), options] for body, options in split]
         running = self.inflight
         return {
             "version": VERSION,
             "table": list(self.table),
             "target": self.target,
-            "schemas": list(schemas)[1:],
+            "bodies": list(bodies),
+            "schemas": texts,
             "changes": stored,
             "members": members,
             "due": sorted(self.due),
@@ -142,8 +148,9 @@ class Record:
 
     @classmethod
     def _decode(cls, stored: Any) -> Self:
-        schemas = [None, *stored["schemas"]]
-        for text in (stored["target"], *stored["schemas"]):
+        texts = [stored["bodies"][body] + options for body, options in stored["schemas"]]
+        schemas = [None, *texts]
+        for text in (stored["target"], *stored["bodies"]):
             parse_create_table(text)
         changes = [None] + [Change(schemas[c[0]], *_tuples(c[1:])) for c in stored["changes"]]
         members = {}
@@ -167,6 +174,13 @@ class Record:
 
 def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list | tuple) else value
+
+
+@lru_cache(maxsize=4096)
+def halves(text: str) -> tuple[str, str]:
+    """Columns and indexes, then table options. Shards often differ only in their comments."""
+    body, close, options = text.rpartition("\n)")
+    return sys.intern(body + close), options
 
 
 def target_text(schema: TableSchema) -> str:

@@ -9,7 +9,7 @@ from dm_operator.sharding.fit import agreed, loosened, misfit, tightened
 from dm_operator.sharding.groups import Group
 from dm_operator.sharding.inflight import COMMENT_ROOM, accept, alter_key, begin, unmarked
 from dm_operator.sharding.obstacles import BY_HAND, RELOAD, Clash
-from dm_operator.sharding.record import Aspect, Record
+from dm_operator.sharding.record import Aspect, Record, halves
 from dm_operator.sharding.rules import unfit
 
 
@@ -52,8 +52,10 @@ def step(group: Group, *, tighten: bool) -> Accept | Alter | Refused | Clash:
         return clash
     start = replace(actual, comment=unmarked(actual.comment))
     start = moves[0].relabel(start) if moves else start
-    texts = dict.fromkeys([*group.outside(), *(move.change.after for move in moves)])
-    wanted = loosened(start, moves, [parse_create_table(text) for text in texts])
+    changes = (record.members[shard].pending for shard in group.shards)
+    texts = dict.fromkeys([*group.outside(), *(change.after for change in changes if change)])
+    bodies = {halves(text)[0]: text for text in texts}
+    wanted = loosened(start, moves, [parse_create_table(text) for text in bodies.values()])
     due = _due(group, start, wanted)
     if tighten:
         own = {aspect for move in moves for aspect in move.delta}
