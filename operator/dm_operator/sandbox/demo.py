@@ -58,13 +58,16 @@ class _Demo:
         self._screen.heading("Add a table to the running task; etcd's history shows each step")
         etcd = self._sandbox.etcd
         seen = etcd.revision()
+        # A paused worker repeats its answer when the config changes under it.
+        said: dict[str, str] = {}
 
         def tell_then_check(status: TaskStatus) -> bool:
             # Status follows etcd, so this history holds all that `status` rests on.
             nonlocal seen
             for write in etcd.history(after=seen):
                 seen = write.revision
-                if step := narrate(write):
+                if (step := narrate(write)) and said.get(write.key) != step.action:
+                    said[write.key] = step.action
                     self._screen.step(step)
             return _in_sync(status)
 
