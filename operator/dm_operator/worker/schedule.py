@@ -1,6 +1,7 @@
 """Deciding which lane runs when. The main lane has this thread; one backfill has another."""
 
 import contextlib
+import math
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -18,7 +19,7 @@ from dm_operator.worker.load.loader import advance, load_lane, mark_loaded
 from dm_operator.worker.parking import Parking
 from dm_operator.worker.sync.follower import Follower
 
-# A backfill is handed to the main thread once it can cover the gap in this long.
+# A backfill is handed to the main thread once it covers the gap in this long, or stops gaining.
 _NEAR_SECONDS = 0.5
 
 
@@ -107,15 +108,22 @@ class Schedule:
         try:
             with attempt.session(SIDE_SEAT) as session:
                 load_lane(attempt, session, lane)
-                while self._syncs and (goal := self._catalog.lanes[MAIN].position):
-                    began = time.monotonic()
-                    advance(attempt, session, lane, goal)
-                    if time.monotonic() - began < _NEAR_SECONDS:
-                        break
+                if self._syncs:
+                    self._chase(session, lane)
                 mark_loaded(attempt, session, lane)
         except BaseException as error:
             attempt.links.fail(error)
             raise
+
+    def _chase(self, session: Session, lane: int) -> None:
+        """Close in on the main lane, which will stand still for the last stretch."""
+        took = math.inf
+        while goal := self._catalog.lanes[MAIN].position:
+            began, before = time.monotonic(), took
+            advance(self._attempt, session, lane, goal)
+            took = time.monotonic() - began
+            if not _NEAR_SECONDS < took < before * 0.9:
+                return
 
     def _ready_lanes(self) -> set[int]:
         with self._catalog.lock:
