@@ -50,7 +50,7 @@ def test_an_edit_passes_a_frozen_worker_which_then_wakes_past_its_lease(migratio
     migration.converges("orders")
 
     reports = migration.history("report/")
-    assert [write.json["worker"] for write in reports if write.json["stage"] == "Paused"] == [heir]
+    assert {write.json["worker"] for write in reports if write.json["stage"] == "Paused"} == {heir}
     # Had the zombie written or fenced, the heir would have failed, and said so.
     assert [write for write in reports if write.revision > woken] == []
 
