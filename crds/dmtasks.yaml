@@ -493,6 +493,13 @@ spec:
               appliedGeneration:
                 type: integer
                 description: The newest generation whose config every subtask has.
+              configDigest:
+                type: string
+                description: Identifies the config that the sources run.
+              runningConfig:
+                type: string
+                description: The config that the sources run, as JSON. Present only
+                  while the spec asks for another.
               phase:
                 enum:
                 - Pending
@@ -560,6 +567,10 @@ spec:
                       - Finished
                       type: string
                       description: What its worker reports.
+                    acknowledged:
+                      description: Whether that report answers the latest request.
+                        If not, the stage may be out of date.
+                      type: boolean
                     unit:
                       enum:
                       - Load
@@ -679,6 +690,275 @@ spec:
                 x-kubernetes-list-map-keys:
                 - table
                 x-kubernetes-list-type: map
+              answers:
+                description: One for each question annotation, for as long as that
+                  stays on the task.
+                items:
+                  properties:
+                    nonce:
+                      description: From the name of the annotation that asks.
+                      type: string
+                    kind:
+                      enum:
+                      - CaughtUp
+                      - Verify
+                      type: string
+                      description: What was asked. Absent if the question can't be
+                        read.
+                    state:
+                      enum:
+                      - Pending
+                      - Done
+                      - Refused
+                      - Failed
+                      type: string
+                      description: Any state but Pending is final.
+                    message:
+                      type: string
+                      description: What holds it up, or why it has no result.
+                    waitingFor:
+                      description: The first few sources that have yet to answer.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    answeredAt:
+                      type: string
+                      description: When the state became final.
+                      format: date-time
+                    generation:
+                      type: integer
+                      description: The generation that was in force then.
+                    tally:
+                      properties:
+                        tables:
+                          description: Target tables gone through.
+                          type: integer
+                        totalTables:
+                          description: Target tables to go through.
+                          type: integer
+                        rows:
+                          description: Source rows compared.
+                          type: integer
+                        differentRows:
+                          description: Keys that differ, though no filter explains
+                            it.
+                          type: integer
+                        filteredRows:
+                          description: Keys that differ in a way that a filter explains.
+                          type: integer
+                        undecidedRows:
+                          description: Keys that were written too often to be compared.
+                          type: integer
+                        uncheckedTables:
+                          description: Tables of which some or all could not be compared.
+                          type: integer
+                        findings:
+                          description: Up to 20 tables with something to say, the
+                            worst first.
+                          items:
+                            properties:
+                              table:
+                                description: The target table.
+                                type: string
+                              differentRows:
+                                description: Keys that differ, though no filter explains
+                                  it.
+                                type: integer
+                              filteredRows:
+                                description: Keys that differ in a way that a filter
+                                  explains.
+                                type: integer
+                              undecidedRows:
+                                description: Keys that were written too often to be
+                                  compared.
+                                type: integer
+                              examples:
+                                description: Up to 10 of the rows that differ, those
+                                  that no filter explains first.
+                                items:
+                                  properties:
+                                    key:
+                                      description: The row's key or, in a table without
+                                        one, the start of its first columns.
+                                      type: string
+                                    difference:
+                                      enum:
+                                      - Missing
+                                      - Extra
+                                      - Changed
+                                      type: string
+                                      description: The target lacks the row, has one
+                                        too many, or has other values in it.
+                                    sources:
+                                      description: The first few source tables that
+                                        have the row.
+                                      items:
+                                        type: string
+                                      type: array
+                                      x-kubernetes-list-type: atomic
+                                    filtered:
+                                      description: Whether one of the task's filters
+                                        explains it.
+                                      type: boolean
+                                  required:
+                                  - key
+                                  - difference
+                                  type: object
+                                type: array
+                                x-kubernetes-list-type: atomic
+                              unchecked:
+                                description: What was not compared, and why.
+                                type: string
+                              note:
+                                description: What else helps to read the numbers.
+                                type: string
+                            required:
+                            - table
+                            type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      type: object
+                      description: What a verification has compared and found; the
+                        same as in `verification`.
+                  required:
+                  - nonce
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - nonce
+                x-kubernetes-list-type: map
+              verification:
+                properties:
+                  nonce:
+                    description: The question that asked for it.
+                    type: string
+                  outcome:
+                    enum:
+                    - Match
+                    - Different
+                    - Inconclusive
+                    type: string
+                    description: Match allows for rows that a filter explains. Inconclusive
+                      means that no difference was found, but that not everything
+                      could be compared.
+                  generation:
+                    description: The generation that was in force.
+                    type: integer
+                  finishedAt:
+                    description: When it ended.
+                    format: date-time
+                    type: string
+                  tally:
+                    properties:
+                      tables:
+                        default: 0
+                        description: Target tables gone through.
+                        type: integer
+                      totalTables:
+                        default: 0
+                        description: Target tables to go through.
+                        type: integer
+                      rows:
+                        default: 0
+                        description: Source rows compared.
+                        type: integer
+                      differentRows:
+                        default: 0
+                        description: Keys that differ, though no filter explains it.
+                        type: integer
+                      filteredRows:
+                        default: 0
+                        description: Keys that differ in a way that a filter explains.
+                        type: integer
+                      undecidedRows:
+                        default: 0
+                        description: Keys that were written too often to be compared.
+                        type: integer
+                      uncheckedTables:
+                        default: 0
+                        description: Tables of which some or all could not be compared.
+                        type: integer
+                      findings:
+                        description: Up to 20 tables with something to say, the worst
+                          first.
+                        items:
+                          properties:
+                            table:
+                              description: The target table.
+                              type: string
+                            differentRows:
+                              description: Keys that differ, though no filter explains
+                                it.
+                              type: integer
+                            filteredRows:
+                              description: Keys that differ in a way that a filter
+                                explains.
+                              type: integer
+                            undecidedRows:
+                              description: Keys that were written too often to be
+                                compared.
+                              type: integer
+                            examples:
+                              description: Up to 10 of the rows that differ, those
+                                that no filter explains first.
+                              items:
+                                properties:
+                                  key:
+                                    description: The row's key or, in a table without
+                                      one, the start of its first columns.
+                                    type: string
+                                  difference:
+                                    enum:
+                                    - Missing
+                                    - Extra
+                                    - Changed
+                                    type: string
+                                    description: The target lacks the row, has one
+                                      too many, or has other values in it.
+                                  sources:
+                                    description: The first few source tables that
+                                      have the row.
+                                    items:
+                                      type: string
+                                    type: array
+                                    x-kubernetes-list-type: atomic
+                                  filtered:
+                                    description: Whether one of the task's filters
+                                      explains it.
+                                    type: boolean
+                                required:
+                                - key
+                                - difference
+                                type: object
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            unchecked:
+                              description: What was not compared, and why.
+                              type: string
+                            note:
+                              description: What else helps to read the numbers.
+                              type: string
+                          required:
+                          - table
+                          type: object
+                        type: array
+                        x-kubernetes-list-type: atomic
+                    type: object
+                    description: What was compared and found.
+                required:
+                - nonce
+                - outcome
+                - generation
+                - finishedAt
+                - tally
+                type: object
+                description: The last comparison of the sources with the target that
+                  ran to its end.
+              engineState:
+                type: string
+                description: The TiDB DM engine's own record of what it has asked
+                  of DM. Do not edit it.
             type: object
             default:
               observedGeneration: -1

@@ -55,6 +55,30 @@ class ConditionType(StrEnum):
     SCHEMA_CONFLICT = "SchemaConflict"
 
 
+class QuestionKind(StrEnum):
+    CAUGHT_UP = "CaughtUp"
+    VERIFY = "Verify"
+
+
+class AnswerState(StrEnum):
+    PENDING = "Pending"
+    DONE = "Done"
+    REFUSED = "Refused"
+    FAILED = "Failed"
+
+
+class Outcome(StrEnum):
+    MATCH = "Match"
+    DIFFERENT = "Different"
+    INCONCLUSIVE = "Inconclusive"
+
+
+class Difference(StrEnum):
+    MISSING = "Missing"
+    EXTRA = "Extra"
+    CHANGED = "Changed"
+
+
 class _StatusModel(Model):
     """A newer operator may have written fields that this one does not know."""
 
@@ -96,6 +120,8 @@ class SubtaskStatus(_StatusModel):
     """What the operator asks of it."""
     stage: Stage = Stage.PENDING
     """What its worker reports."""
+    acknowledged: bool = False
+    """Whether that report answers the latest request. If not, the stage may be out of date."""
     unit: Unit | None = None
     """Whether it copies tables or follows the binlog."""
     position: str | None = None
@@ -146,6 +172,93 @@ class MergeStatus(_StatusModel):
     """The ALTER TABLE clauses that are running on the target."""
 
 
+class DifferingRow(_StatusModel):
+    key: str
+    """The row's key or, in a table without one, the start of its first columns."""
+    difference: Difference
+    """The target lacks the row, has one too many, or has other values in it."""
+    sources: tuple[str, ...] = ()
+    """The first few source tables that have the row."""
+    filtered: bool = False
+    """Whether one of the task's filters explains it."""
+
+
+class TableFinding(_StatusModel):
+    table: str
+    """The target table."""
+    different_rows: int = 0
+    """Keys that differ, though no filter explains it."""
+    filtered_rows: int = 0
+    """Keys that differ in a way that a filter explains."""
+    undecided_rows: int = 0
+    """Keys that were written too often to be compared."""
+    examples: tuple[DifferingRow, ...] = ()
+    """Up to 10 of the rows that differ, those that no filter explains first."""
+    unchecked: str = ""
+    """What was not compared, and why."""
+    note: str = ""
+    """What else helps to read the numbers."""
+
+
+class Tally(_StatusModel):
+    tables: int = 0
+    """Target tables gone through."""
+    total_tables: int = 0
+    """Target tables to go through."""
+    rows: int = 0
+    """Source rows compared."""
+    different_rows: int = 0
+    """Keys that differ, though no filter explains it."""
+    filtered_rows: int = 0
+    """Keys that differ in a way that a filter explains."""
+    undecided_rows: int = 0
+    """Keys that were written too often to be compared."""
+    unchecked_tables: int = 0
+    """Tables of which some or all could not be compared."""
+    findings: tuple[TableFinding, ...] = ()
+    """Up to 20 tables with something to say, the worst first."""
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.different_rows:
+            return Outcome.DIFFERENT
+        doubt = self.undecided_rows or self.unchecked_tables or not self.tables
+        return Outcome.INCONCLUSIVE if doubt else Outcome.MATCH
+
+
+class Verification(_StatusModel):
+    nonce: str
+    """The question that asked for it."""
+    outcome: Outcome
+    """Match allows for rows that a filter explains. Inconclusive means that no difference was
+    found, but that not everything could be compared."""
+    generation: int
+    """The generation that was in force."""
+    finished_at: str = Field(json_schema_extra={"format": "date-time"})
+    """When it ended."""
+    tally: Tally
+    """What was compared and found."""
+
+
+class Answer(_StatusModel):
+    nonce: str
+    """From the name of the annotation that asks."""
+    kind: QuestionKind | None = None
+    """What was asked. Absent if the question can't be read."""
+    state: AnswerState = AnswerState.PENDING
+    """Any state but Pending is final."""
+    message: str | None = None
+    """What holds it up, or why it has no result."""
+    waiting_for: tuple[str, ...] = ()
+    """The first few sources that have yet to answer."""
+    answered_at: str | None = Field(default=None, json_schema_extra={"format": "date-time"})
+    """When the state became final."""
+    generation: int | None = None
+    """The generation that was in force then."""
+    tally: Tally | None = None
+    """What a verification has compared and found; the same as in `verification`."""
+
+
 class Status(_StatusModel):
     """Whether every task that uses this source runs its newest generation."""
 
@@ -168,6 +281,10 @@ class TaskStatus(Status):
 
     applied_generation: int | None = None
     """The newest generation whose config every subtask has."""
+    config_digest: str | None = None
+    """Identifies the config that the sources run."""
+    running_config: str | None = None
+    """The config that the sources run, as JSON. Present only while the spec asks for another."""
     phase: Phase | None = None
     """The task's state in one word. Scripts should use the conditions."""
     update: UpdateStatus | None = None
@@ -180,3 +297,9 @@ class TaskStatus(Status):
     """One entry for each subtask."""
     merges: tuple[MergeStatus, ...] = Field(default=(), json_schema_extra=keyed_by("table"))
     """Up to 20 merged tables whose schema is changing, those in conflict first."""
+    answers: tuple[Answer, ...] = Field(default=(), json_schema_extra=keyed_by("nonce"))
+    """One for each question annotation, for as long as that stays on the task."""
+    verification: Verification | None = None
+    """The last comparison of the sources with the target that ran to its end."""
+    engine_state: str | None = None
+    """The TiDB DM engine's own record of what it has asked of DM. Do not edit it."""
