@@ -198,6 +198,10 @@ spec:
                           maxLength: 1024
                           minLength: 1
                           type: string
+                        ignoreCase:
+                          description: Match both names without regard to case. The
+                            target keeps the source's spelling.
+                          type: boolean
                       required:
                       - schema
                       type: object
@@ -250,6 +254,21 @@ spec:
                       maxLength: 1024
                       minLength: 1
                       type: string
+                    ignoreCase:
+                      description: Match both names without regard to case. The target
+                        keeps the source's spelling.
+                      type: boolean
+                    sources:
+                      items:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      maxItems: 512
+                      minItems: 1
+                      type: array
+                      description: The sources whose tables to leave out. Omit it
+                        for all of them.
+                      x-kubernetes-list-type: atomic
                   required:
                   - schema
                   type: object
@@ -274,6 +293,10 @@ spec:
                           maxLength: 1024
                           minLength: 1
                           type: string
+                        ignoreCase:
+                          description: Match both names without regard to case. The
+                            target keeps the source's spelling.
+                          type: boolean
                       required:
                       - schema
                       type: object
@@ -309,6 +332,17 @@ spec:
                         type: string
                       maxItems: 100
                       type: array
+                      x-kubernetes-list-type: atomic
+                    sources:
+                      items:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      maxItems: 512
+                      minItems: 1
+                      type: array
+                      description: The sources that this filter is for. Omit it for
+                        all of them.
                       x-kubernetes-list-type: atomic
                   required:
                   - match
@@ -424,6 +458,42 @@ spec:
                         type: string
                         description: A Secret with ca.crt, tls.crt and tls.key, for
                           mutual TLS with dm-master.
+                      adopt:
+                        properties:
+                          taskName:
+                            maxLength: 64
+                            pattern: ^[a-zA-Z0-9_][-._a-zA-Z0-9]*$
+                            type: string
+                            description: The task's name in DM. Omit it for the name
+                              that the operator would choose.
+                          sources:
+                            description: Sources that DM knows by names of its own.
+                            items:
+                              properties:
+                                name:
+                                  description: A DMSource of this task.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                  type: string
+                                sourceName:
+                                  description: The source that DM already has for
+                                    that server. It is never changed or removed.
+                                  maxLength: 64
+                                  pattern: ^[a-zA-Z0-9_][-._a-zA-Z0-9]*$
+                                  type: string
+                              required:
+                              - name
+                              - sourceName
+                              type: object
+                            maxItems: 512
+                            type: array
+                            x-kubernetes-list-map-keys:
+                            - name
+                            x-kubernetes-list-type: map
+                        type: object
+                        description: Take over a task, a source or a checkpoint that
+                          this DMTask did not create. The task is then updated and
+                          deleted like any other.
                     required:
                     - url
                     type: object
@@ -443,6 +513,17 @@ spec:
             - message: the choice of engine is immutable; create a new task
               rule: (has(self.engine) && has(self.engine.tidbDM)) == (has(oldSelf.engine)
                 && has(oldSelf.engine.tidbDM))
+            - message: spec.exclude is not supported on TiDB DM, whose API has no
+                ignore list. Name the wanted tables in spec.tables
+              rule: '!has(self.engine) || !has(self.engine.tidbDM) || !has(self.exclude)
+                || size(self.exclude) == 0'
+            - message: spec.reload is not supported on TiDB DM, which cannot empty
+                a table and copy it again. Create another task for those tables
+              rule: '!has(self.engine) || !has(self.engine.tidbDM) || !has(self.reload)'
+            - message: spec.sources[].startFrom is required for mode Incremental on
+                TiDB DM, which otherwise has no position to start from
+              rule: '!has(self.engine) || !has(self.engine.tidbDM) || self.mode !=
+                ''Incremental'' || self.sources.all(s, has(s.startFrom))'
           status:
             description: What the task is doing, as its workers report it.
             properties:

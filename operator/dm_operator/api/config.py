@@ -13,6 +13,7 @@ from pydantic import model_validator
 from dm_operator.api.model import Model
 from dm_operator.api.source import Server
 from dm_operator.api.task import (
+    Exclusion,
     Filter,
     Load,
     Mode,
@@ -20,7 +21,6 @@ from dm_operator.api.task import (
     ShardMode,
     StartFrom,
     Sync,
-    TableMatch,
     TableRule,
     TaskSpec,
 )
@@ -47,7 +47,7 @@ class TaskConfig(Model):
     sources: tuple[SourceConfig, ...]
     target: Server
     tables: tuple[TableRule, ...]
-    exclude: tuple[TableMatch, ...] = ()
+    exclude: tuple[Exclusion, ...] = ()
     filters: tuple[Filter, ...] = ()
     load: Load = Load()
     sync: Sync = Sync()
@@ -120,7 +120,7 @@ class TaskConfig(Model):
         data["sources"] = {source.pop("name"): source for source in data["sources"]}
         for source in data["sources"].values():
             del source["generation"]
-        for rule in data["tables"]:
+        for rule in (*data["tables"], *data["exclude"], *data["filters"]):
             if set(rule.get("sources", ())) == data["sources"].keys():
                 del rule["sources"]
             rule["sources"] = _unordered(rule.get("sources", ()))

@@ -1,11 +1,12 @@
 """Which of a source's tables a task selects, where each goes, and which events are left out."""
 
-import fnmatch
 import re
-from collections.abc import Callable
+from collections.abc import Iterable
+from typing import NamedTuple, TypeVar
 
 from dm_operator.api.config import TaskConfig
-from dm_operator.api.task import EventKind, TableMatch, TableRule
+from dm_operator.api.patterns import Area, NamePattern
+from dm_operator.api.task import Destination, EventKind, Exclusion, Filter, TableMatch, TableRule
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
 
@@ -14,10 +15,22 @@ SYSTEM_SCHEMAS = frozenset(
 )
 
 
+R = TypeVar("R", TableRule, Exclusion, Filter)
+
+
+class Choice(NamedTuple):
+    """Where the tables of an area go; None if they are left out."""
+
+    area: Area
+    to: Destination | None
+
+
 class _Matcher:
     def __init__(self, match: TableMatch, field: str) -> None:
-        self.schema = _name_test(match.schema_, f"{field}.schema")
-        self.table = _name_test(match.table, f"{field}.table")
+        schema = _pattern(match.schema_, f"{field}.schema", match.ignore_case)
+        table = _pattern(match.table, f"{field}.table", match.ignore_case)
+        self.area = Area((schema,), (table,))
+        self.schema, self.table = schema.matches, table.matches
         self.whole_schema = match.table == "*"
 
     def __call__(self, name: TableName) -> bool:
@@ -33,20 +46,30 @@ class Router:
         names = frozenset(config.source_names)
         self._source_count = len(names)
         self._rules: list[tuple[_Matcher, TableRule]] = []
-        for index, rule in enumerate(config.tables):
-            _check_rule(rule, names, f"spec.tables[{index}]")
-            matcher = _Matcher(rule.from_, f"spec.tables[{index}].from")
-            if rule.sources is None or source_name in rule.sources:
+        self._exclude: list[_Matcher] = []
+        self._filters: list[tuple[_Matcher, frozenset[EventKind], list[re.Pattern[str]]]] = []
+        for field, rule in _numbered(config.tables, "spec.tables", names):
+            _check_destination(rule.to, field)
+            matcher = _Matcher(rule.from_, f"{field}.from")
+            if _is_for(rule, source_name):
                 self._rules.append((matcher, rule))
-        self._exclude = [_Matcher(m, f"spec.exclude[{i}]") for i, m in enumerate(config.exclude)]
-        self._filters = [
-            (
-                _Matcher(rule.match, f"spec.filters[{i}].match"),
-                frozenset(rule.ignore_events),
-                [_regex(p, f"spec.filters[{i}].ignoreSQL", re.I) for p in rule.ignore_sql],
-            )
-            for i, rule in enumerate(config.filters)
-        ]
+        for field, exclusion in _numbered(config.exclude, "spec.exclude", names):
+            matcher = _Matcher(exclusion, field)
+            if _is_for(exclusion, source_name):
+                self._exclude.append(matcher)
+        for field, filter_ in _numbered(config.filters, "spec.filters", names):
+            matcher = _Matcher(filter_.match, f"{field}.match")
+            sql = [_regex(text, f"{field}.ignoreSQL") for text in filter_.ignore_sql]
+            if _is_for(filter_, source_name):
+                self._filters.append((matcher, frozenset(filter_.ignore_events), sql))
+
+    @property
+    def choices(self) -> tuple[Choice, ...]:
+        """`route` as data: outside the system schemas, the first that matches a table decides."""
+        return (
+            *(Choice(matcher.area, None) for matcher in self._exclude),
+            *(Choice(matcher.area, rule.to) for matcher, rule in self._rules),
+        )
 
     def route(self, name: TableName) -> TableName | None:
         """The target table, or None if the table is not selected."""
@@ -69,8 +92,8 @@ class Router:
             return False
         return (
             (len(set(rule.sources)) if rule.sources else self._source_count) > 1
-            or _is_pattern(rule.from_.table)
-            or (_is_pattern(rule.from_.schema_) and rule.to.schema_ is not None)
+            or not NamePattern(rule.from_.table).literal
+            or (not NamePattern(rule.from_.schema_).literal and rule.to.schema_ is not None)
         )
 
     def ignores(self, name: TableName, kind: EventKind) -> bool:
@@ -97,35 +120,43 @@ def check_rules(config: TaskConfig) -> None:
     Router(config, "")
 
 
-def _check_rule(rule: TableRule, sources: frozenset[str], field: str) -> None:
-    if unknown := [name for name in rule.sources or () if name not in sources]:
+def for_source(rules: Iterable[R], source: str) -> tuple[R, ...]:
+    """The rules that are for one source, no longer naming any."""
+    return tuple(r.model_copy(update={"sources": None}) for r in rules if _is_for(r, source))
+
+
+def _is_for(rule: TableRule | Exclusion | Filter, source: str) -> bool:
+    return rule.sources is None or source in rule.sources
+
+
+def _numbered(rules: Iterable[R], field: str, sources: frozenset[str]) -> Iterable[tuple[str, R]]:
+    for index, rule in enumerate(rules):
+        if unknown := [name for name in rule.sources or () if name not in sources]:
+            raise Problem(
+                "InvalidSpec",
+                f"{field}[{index}].sources names {', '.join(unknown)}, which spec.sources does "
+                "not list. Add it there, or take it out of the rule.",
+            )
+        yield f"{field}[{index}]", rule
+
+
+def _check_destination(to: Destination, field: str) -> None:
+    if (to.schema_ or "").lower() in SYSTEM_SCHEMAS:
         raise Problem(
             "InvalidSpec",
-            f"{field}.sources names {', '.join(unknown)}, which spec.sources does not list. "
-            "Add it there, or take it out of the rule.",
-        )
-    if (rule.to.schema_ or "").lower() in SYSTEM_SCHEMAS:
-        raise Problem(
-            "InvalidSpec",
-            f"{field}.to.schema is the system schema {rule.to.schema_}. Choose another schema.",
+            f"{field}.to.schema is the system schema {to.schema_}. Choose another schema.",
         )
 
 
-def _is_pattern(text: str) -> bool:
-    return text.startswith("~") or any(special in text for special in "*?[")
+def _pattern(text: str, field: str, ignore_case: bool) -> NamePattern:
+    if text.startswith("~"):
+        _regex(text[1:], field)
+    return NamePattern(text, ignore_case)
 
 
-def _name_test(pattern: str, field: str) -> Callable[[str], object]:
-    if pattern.startswith("~"):
-        return _regex(pattern[1:], field).search
-    if _is_pattern(pattern):
-        return re.compile(fnmatch.translate(pattern)).match
-    return pattern.__eq__
-
-
-def _regex(pattern: str, field: str, flags: int = 0) -> re.Pattern[str]:
+def _regex(pattern: str, field: str) -> re.Pattern[str]:
     try:
-        return re.compile(pattern, flags)
+        return re.compile(pattern, re.IGNORECASE)
     except (re.error, OverflowError, RecursionError) as error:
         raise Problem(
             "InvalidSpec",

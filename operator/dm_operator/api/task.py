@@ -8,12 +8,14 @@ from pydantic import ConfigDict, Field, model_validator
 
 from dm_operator.api.model import Model, ObjectName, keyed_by, rules
 from dm_operator.api.source import Server
+from dm_operator.api.tidb_dm import ADMISSION_RULES, TidbDm
 
 MAX_SOURCES = 512
 MAX_RULES = 2000
 
 Pattern = Annotated[str, Field(min_length=1, max_length=1024)]
 Identifier = Annotated[str, Field(min_length=1, max_length=64)]
+SourceNames = Annotated[tuple[ObjectName, ...], Field(min_length=1, max_length=MAX_SOURCES)]
 
 _DURATION_PART = r"([0-9]+(?:\.[0-9]+)?)(ms|s|m|h)"
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
@@ -101,6 +103,13 @@ class TableMatch(Model):
     for in it."""
     table: Pattern = "*"
     """The same, for the table name."""
+    ignore_case: bool = False
+    """Match both names without regard to case. The target keeps the source's spelling."""
+
+
+class Exclusion(TableMatch):
+    sources: SourceNames | None = None
+    """The sources whose tables to leave out. Omit it for all of them."""
 
 
 class Destination(Model):
@@ -115,9 +124,7 @@ class TableRule(Model):
     """The source tables to copy."""
     to: Destination = Destination()
     """Where they go. Tables with the same destination are merged."""
-    sources: tuple[ObjectName, ...] | None = Field(
-        default=None, min_length=1, max_length=MAX_SOURCES
-    )
+    sources: SourceNames | None = None
     """The sources that this rule is for. Omit it for all of them."""
 
 
@@ -135,6 +142,8 @@ class Filter(Model):
     """Kinds of change to leave out."""
     ignore_sql: tuple[Pattern, ...] = Field(default=(), alias="ignoreSQL", max_length=100)
     """Regular expressions, searched for without regard to case. DDL that matches is left out."""
+    sources: SourceNames | None = None
+    """The sources that this filter is for. Omit it for all of them."""
 
 
 class Load(Model):
@@ -179,13 +188,6 @@ class Reload(Model):
     """The target tables to reload. Omit it for all of the task's."""
 
 
-class TidbDm(Model):
-    url: str = Field(max_length=2048, pattern=r"^https?://[^\s@]+$")
-    """The address of dm-master's OpenAPI."""
-    tls_secret_name: ObjectName | None = None
-    """A Secret with ca.crt, tls.crt and tls.key, for mutual TLS with dm-master."""
-
-
 class EngineChoice(Model):
     tidb_dm: TidbDm | None = Field(default=None, alias="tidbDM")
     """Run the task on an existing TiDB DM cluster."""
@@ -205,6 +207,7 @@ class TaskSpec(Model):
                 " == (has(oldSelf.engine) && has(oldSelf.engine.tidbDM))",
                 "the choice of engine is immutable; create a new task",
             ),
+            *ADMISSION_RULES,
         )
     )
 
@@ -228,7 +231,7 @@ class TaskSpec(Model):
     tables: tuple[TableRule, ...] = Field(min_length=1, max_length=MAX_RULES)
     """What to copy, and where. The first rule that matches a table wins. System schemas are
     never copied."""
-    exclude: tuple[TableMatch, ...] = Field(default=(), max_length=MAX_RULES)
+    exclude: tuple[Exclusion, ...] = Field(default=(), max_length=MAX_RULES)
     """Source tables to leave out, whatever rule matches them."""
     filters: tuple[Filter, ...] = Field(default=(), max_length=MAX_RULES)
     """Binlog events to leave out. Every filter that matches applies."""

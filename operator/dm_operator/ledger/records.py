@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
 
 from dm_operator.api.config import TaskConfig
-from dm_operator.api.task import TableMatch, TableRule
+from dm_operator.api.task import Exclusion, TableRule
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.position import Position
 
@@ -50,7 +50,7 @@ class TaskRecord(Record):
 
 class Selection(Record):
     tables: tuple[TableRule, ...]
-    exclude: tuple[TableMatch, ...]
+    exclude: tuple[Exclusion, ...]
 
     @classmethod
     def of(cls, config: TaskConfig) -> Self:

@@ -1,6 +1,7 @@
 """What an edit needs checked. The rest is left alone, so that a dead source cannot block it."""
 
 from dm_operator.api.config import TaskConfig
+from dm_operator.api.routing import for_source
 
 
 def changed_sources(new: TaskConfig, old: TaskConfig | None) -> list[str]:
@@ -34,10 +35,7 @@ def _moved(new: TaskConfig, old: TaskConfig) -> bool:
 
 
 def _widens(new: TaskConfig, old: TaskConfig, source: str) -> bool:
-    def rules(config: TaskConfig) -> list[object]:
-        mine = (rule for rule in config.tables if rule.sources is None or source in rule.sources)
-        return [(rule.from_, rule.to) for rule in mine]
-
-    now, before = rules(new), rules(old)
+    now, before = for_source(new.tables, source), for_source(old.tables, source)
+    freed = set(for_source(old.exclude, source)) - set(for_source(new.exclude, source))
     # Dropping any rule but the last ones can hand its tables to a later rule.
-    return now != before[: len(now)] or not set(old.exclude) <= set(new.exclude)
+    return now != before[: len(now)] or bool(freed)

@@ -1,6 +1,6 @@
 """Finding which tables a subtask must copy under its config."""
 
-from dm_operator.api.routing import Router
+from dm_operator.api.routing import Router, for_source
 from dm_operator.api.task import Mode
 from dm_operator.ledger import selection
 from dm_operator.ledger.catalog import Edit
@@ -57,10 +57,6 @@ def newcomers(attempt: Attempt, listed: list[TableName]) -> dict[TableName, Tabl
 
 def _former_router(attempt: Attempt, known: Selection) -> Router:
     source = attempt.key.source
-    rules = tuple(
-        rule.model_copy(update={"sources": None})
-        for rule in known.tables
-        if rule.sources is None or source in rule.sources
-    )
-    config = attempt.config.model_copy(update={"tables": rules, "exclude": known.exclude})
+    tables, exclude = for_source(known.tables, source), for_source(known.exclude, source)
+    config = attempt.config.model_copy(update={"tables": tables, "exclude": exclude})
     return Router(config, source)
