@@ -1,0 +1,61 @@
+{{- define "dm.rules.worker" -}}
+# By name only: neither process can list or watch Secrets.
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+- apiGroups: [dm-operator.dev]
+  resources: [dmtasks]
+  verbs: [get]
+{{- end }}
+
+{{- define "dm.rules.operator" -}}
+{{ include "dm.rules.worker" . }}
+- apiGroups: [dm-operator.dev]
+  resources: [dmtasks, dmsources]
+  verbs: [list, watch]
+# A task itself is patched only for its finalizer.
+- apiGroups: [dm-operator.dev]
+  resources: [dmtasks, dmtasks/status, dmsources/status]
+  verbs: [patch]
+# Elects who drives a namespace's TiDB DM tasks. RBAC cannot limit a create by name.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [dm-operator-tidb-dm]
+  verbs: [get, update]
+{{- end }}
+
+{{- range $component := include "dm.programs" . | splitList " " }}
+{{- $this := list $ $component }}
+{{- $account := include "dm.componentName" $this }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "dm.metadata" $this | nindent 2 }}
+{{- range $namespace := $.Values.namespaces | default (list "") }}
+{{- $kind := ternary "ClusterRole" "Role" (empty $namespace) }}
+{{- $metadata := dict "name" (printf "%s:%s" $.Release.Namespace $account) "labels" (include "dm.labels" $this | fromYaml) }}
+{{- with $namespace }}{{ $_ := set $metadata "namespace" . }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+rules:
+  {{- include (printf "dm.rules.%s" $component) $ | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ quote $metadata.name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ quote $.Release.Namespace }}}
+{{- end }}
+{{- end }}

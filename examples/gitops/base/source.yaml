@@ -1,0 +1,9 @@
+apiVersion: dm-operator.dev/v1alpha1
+kind: DMSource
+metadata:
+  name: shard-1
+spec:
+  host: mysql-1
+  port: 3306
+  user: dm
+  passwordSecretRef: {name: mysql-1}
