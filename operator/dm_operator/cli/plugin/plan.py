@@ -1,0 +1,136 @@
+"""`kubectl dm plan`."""
+
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dm_operator.cli.plugin import options
+from dm_operator.cli.plugin.options import Exit, Failure
+from dm_operator.problem import Problem
+
+if TYPE_CHECKING:
+    from dm_operator.client.client import Client
+    from dm_operator.client.effects import TableChange
+    from dm_operator.client.plan import ObjectPlan, Plan
+
+
+class Limit(StrEnum):
+    CHANGE = "change"
+    PAUSE = "pause"
+    BACKFILL = "backfill"
+    RELOAD = "reload"
+
+
+Line = tuple[str, str]  # text and style
+
+_STYLES = {"None": "bold", "Change": "bold green", "Refused": "bold red", "Reload": "bold red"}
+_DIFF_STYLES = {"+": "green", "-": "red"}
+
+
+def command(
+    filename: Annotated[
+        list[str],
+        typer.Option(
+            "--filename", "-f", metavar="FILE", help="Manifests; - for stdin. Repeatable."
+        ),
+    ],
+    fail_on: Annotated[
+        Limit | None, typer.Option(help="Exit with 7 if applying would do this, or anything worse.")
+    ] = None,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
+    output: options.Output = None,
+) -> None:
+    """Show what applying a file would do, and change nothing. Exits with 5 if it is refused."""
+    from dm_operator.api.manifests import manifests_in
+    from dm_operator.client.plan import Impact, plan
+    from dm_operator.documents import read_files
+
+    async def work(client: "Client") -> "Plan":
+        manifests = manifests_in(documents, namespace=client.namespace)
+        if not manifests.objects:
+            raise Failure("found no DMTask or DMSource. Check the file's name.", Exit.USAGE)
+        for each in manifests.objects:
+            if namespace and each.namespace != namespace:
+                where = f"{each.kind} {each.name} is for namespace {each.namespace}"
+                raise Failure(f"{where}, not {namespace}. Leave out --namespace.", Exit.USAGE)
+        for warning in manifests.warnings:
+            options.warn(warning)
+        return await plan(client, manifests)
+
+    try:
+        documents = read_files(filename)
+        planned = options.Cluster(kubeconfig, context, namespace).run(work)
+    except Problem as problem:
+        if problem.reason == "InvalidFile":
+            raise Failure(problem.message, Exit.USAGE) from None
+        raise
+    if output:
+        options.emit(planned.wire(), output)
+    else:
+        console = options.console()
+        for text, style in (line for each in planned.objects for line in _lines(each)):
+            indent = text[: len(text) - len(text.lstrip(" "))]
+            console.print(indent + options.one_line(text), style=style, soft_wrap=True)
+    if refused := [f"{each.kind} {each.name}" for each in planned.objects if each.refusal]:
+        raise Failure(f"{_some(refused)} would be refused.", Exit.STALLED)
+    if fail_on and planned.impact.reaches(Impact(fail_on.title())):
+        what = f"the plan's impact is {planned.impact.lower()}, and --fail-on is {fail_on}."
+        raise Failure(what, Exit.DIFFERENT)
+
+
+def _lines(plan: "ObjectPlan") -> Iterator[Line]:
+    title = f"{plan.kind} {plan.namespace}/{plan.name}: {_verdict(plan)}"
+    yield title, _STYLES.get(plan.impact, "bold yellow")
+    for line in plan.diff:
+        hunk = line.startswith("@@")
+        yield ("    ..." if hunk else f"  {line[0]} {line[1:]}"), _DIFF_STYLES.get(line[0], "dim")
+    if plan.refusal:
+        yield f"  {plan.refusal.reason}: {plan.refusal.message}", "red"
+    for label, items in (
+        ("Every source pauses for", plan.changes),
+        ("Paused until resumed", plan.pauses),
+        ("Resumed", plan.resumes),
+    ):
+        if items:
+            yield f"  {label}: {_some(items)}.", ""
+    for change in plan.tables:
+        yield f"  {change.step:<8}  {_tables(change)}", ""
+    for note in plan.notes:
+        yield f"  {note}", "yellow"
+    if plan.prechecks:
+        unknown = "which tables exist, and whether Secrets, grants and checkpoints allow this"
+        yield f"  Only the precheck of {_some(plan.prechecks)} will tell {unknown}.", "dim"
+
+
+def _verdict(plan: "ObjectPlan") -> str:
+    if plan.new and not plan.refusal:
+        return "would be created"
+    return {
+        "None": "unchanged",
+        "Change": "would change" + (", without a pause" if plan.kind == "DMTask" else ""),
+        "Pause": "would pause, change and resume" if plan.changes else "would pause",
+        "Backfill": "would pause, change, resume and copy tables",
+        "Reload": "would pause, EMPTY target tables and copy them again",
+        "Refused": "would be refused",
+    }[plan.impact]
+
+
+def _tables(change: "TableChange") -> str:
+    text = change.tables
+    if change.unless:
+        text += f", but not {_some(change.unless)}"
+    if change.now not in (None, "*.*", change.tables):
+        text += f" -> {change.now}"
+    if change.was:
+        kept = "the target" if change.was in ("*.*", change.tables) else change.was
+        text += f"; {kept} keeps the rows that it has"
+    return text + (f"  [{_some(change.sources)}]" if change.sources else "")
+
+
+def _some(items: Sequence[str], most: int = 6) -> str:
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more

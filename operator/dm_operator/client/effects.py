@@ -1,0 +1,105 @@
+"""What a new config does to a task, by the operator's own rules. No I/O."""
+
+from collections.abc import Iterator
+from enum import StrEnum
+
+from dm_operator.api.changes import differences, refusal
+from dm_operator.api.config import TaskConfig
+from dm_operator.api.model import Model
+from dm_operator.api.patterns import Area, NamePattern
+from dm_operator.api.rerouting import Shift, shifts
+from dm_operator.api.routing import Choice, Router
+from dm_operator.api.task import Destination, Mode
+from dm_operator.precheck.scope import changed_sources, needs_target, serial
+
+
+class Step(StrEnum):
+    COPY = "Copy"  # by a new task or source
+    START = "Start"  # from the binlog, with no copy
+    BACKFILL = "Backfill"
+    MOVE = "Move"  # the old target stops, and the new one is backfilled
+    STOP = "Stop"
+    RELOAD = "Reload"
+
+
+class TableChange(Model):
+    """`tables` are source tables, except in a reload. A * in a target keeps the source's name."""
+
+    step: Step
+    tables: str
+    unless: tuple[str, ...] = ()
+    was: str | None = None
+    now: str | None = None
+    sources: tuple[str, ...] = ()
+
+
+class Effects(Model):
+    changes: tuple[str, ...] = ()
+    """What the workers would see change. If there is anything, every source pauses."""
+    tables: tuple[TableChange, ...] = ()
+    prechecks: tuple[str, ...] = ()
+    """The servers that the operator checks first. They may still refuse the edit."""
+
+
+def effects(old: TaskConfig | None, new: TaskConfig) -> Effects:
+    """Raises `Problem` for an edit that the operator refuses without asking any server."""
+    if old and old.digest() == new.digest():
+        return Effects()
+    if old and (problem := refusal(old, new)):
+        raise problem
+    checked = ["the target", *(f"source {name}" for name in changed_sources(new, old))]
+    return Effects(
+        changes=tuple(differences(old, new)) if old else (),
+        tables=(*_rerouted(old, new), *_reloaded(old, new)),
+        prechecks=tuple(checked) if needs_target(new, old) else (),
+    )
+
+
+def _rerouted(old: TaskConfig | None, new: TaskConfig) -> Iterator[TableChange]:
+    before, after = _choices(old), _choices(new)
+    first = Step.START if new.mode is Mode.INCREMENTAL else Step.COPY
+    alike: dict[tuple[Step, tuple[Choice, ...], tuple[Choice, ...]], list[str]] = {}
+    for name in after | before:
+        start = Step.BACKFILL if name in before else first
+        alike.setdefault((start, before.get(name, ()), after.get(name, ())), []).append(name)
+    sources: dict[TableChange, list[str]] = {}
+    for (start, was, now), names in alike.items():
+        for shift in shifts(was, now):
+            sources.setdefault(_change(shift, start), []).extend(names)
+    for change, names in sources.items():
+        yield change.model_copy(update={"sources": tuple(dict.fromkeys(names))})
+
+
+def _choices(config: TaskConfig | None) -> dict[str, tuple[Choice, ...]]:
+    return {name: Router(config, name).choices for name in config.source_names} if config else {}
+
+
+def _change(shift: Shift, start: Step) -> TableChange:
+    return TableChange(
+        step=start if not shift.was else Step.MOVE if shift.now else Step.STOP,
+        tables=_area(shift.area),
+        unless=tuple(map(_area, shift.unless)),
+        was=_destination(shift.was),
+        now=_destination(shift.now),
+    )
+
+
+def _reloaded(old: TaskConfig | None, new: TaskConfig) -> Iterator[TableChange]:
+    if old and new.reload and serial(new) > serial(old):
+        named = [f"{table.schema_}.{table.table}" for table in new.reload.tables]
+        for tables in named or ["every target table of the task"]:
+            yield TableChange(step=Step.RELOAD, tables=tables)
+
+
+def _area(area: Area) -> str:
+    blind = any(p.ignore_case and p.text != "*" for p in (*area.schema, *area.table))
+    return f"{_part(area.schema)}.{_part(area.table)}{' (any case)' * blind}"
+
+
+def _part(patterns: tuple[NamePattern, ...]) -> str:
+    text = " and ".join(pattern.text for pattern in patterns)
+    return f"({text})" if len(patterns) > 1 or text.startswith("~") or "." in text else text
+
+
+def _destination(to: Destination | None) -> str | None:
+    return f"{to.schema_ or '*'}.{to.table or '*'}" if to else None
