@@ -1,4 +1,4 @@
-# Copies a table from each source into one target, then follows both binlogs.
+# Merges both sources' orders into one table, copies one source's customers, then follows the binlogs.
 apiVersion: dm-operator.dev/v1alpha1
 kind: DMTask
 metadata:
@@ -14,6 +14,6 @@ spec:
     passwordSecretRef: {name: warehouse, key: password}
   tables:
     - from: {schema: shop, table: orders}
-      sources: [shard-1]
+      to: {schema: shop, table: orders}
     - from: {schema: shop, table: customers}
       sources: [shard-2]

@@ -59,6 +59,8 @@ def test_the_demo_shows_the_update_and_finds_the_data_equal(tmp_path):
         "expects shard-1 Running, shard-2 Running",
         r"reports shard-\d Running",
         r"reports shard-\d Running",
+        "1 of 2 shards have changed",
+        "2 of 2 shards have changed",
         "The data matches",
     ]
     assert re.search(".*".join(steps), output, re.DOTALL), output
@@ -91,6 +93,6 @@ def test_the_sandbox_works_as_it_says_until_ctrl_c(tmp_path):
         sandbox.shell("kubectl wait dmtask/shop --for=condition=Loaded --timeout=180s")
         sandbox.shell("mysql-1 -e 'DELETE FROM shop.orders LIMIT 5'")
         count = "warehouse -Ne 'SELECT COUNT(*) FROM shop.orders'"
-        sandbox.until(lambda: sandbox.shell(count) == "19995\n")
+        sandbox.until(lambda: sandbox.shell(count) == "39995\n")
         sandbox.signal(signal.SIGINT)
         sandbox.assert_ends_cleanly(0)

@@ -1,8 +1,9 @@
-"""A migration under a write load, edited while it runs, and then checked row by row."""
+"""A migration under a write load, edited and altered while it runs, and then checked row by row."""
 
 import shlex
 import time
 from collections.abc import Callable
+from functools import partial
 
 from dm_operator.api.model import GROUP, TASKS, VERSION
 from dm_operator.api.status import ConditionType, TaskStatus
@@ -45,10 +46,11 @@ class _Demo:
         with shop.WriteLoad(self._sandbox.sources) as load:
             self._migrate()
             self._edit()
+            self._add_column()
         return self._verify(load.transactions)
 
     def _migrate(self) -> None:
-        self._screen.heading("Migrate, while both sources take writes")
+        self._screen.heading("Migrate and merge, while both sources take writes")
         self._kubectl("apply -f examples/")
         status = self._wait("Copying", _in_sync)
         for source in status.sources:
@@ -77,6 +79,30 @@ class _Demo:
         status = self._wait("Updating", tell_then_check)
         self._screen.good(f"Generation {status.applied_generation} is Ready, loaded and caught up")
         self._kubectl("get dmtask")
+
+    def _add_column(self) -> None:
+        self._screen.heading("Add a column to the merged shards, one at a time; rows keep flowing")
+        for number, shard in enumerate(shop.SHARDS, 1):
+            with self._sandbox.sources[shard.source].connect() as db:
+                for sql in (
+                    f"ALTER TABLE {shard.name.sql} ADD COLUMN gift BOOL NOT NULL DEFAULT 0",
+                    f"UPDATE {shard.name.sql} SET gift = 1 ORDER BY id LIMIT 1000",
+                ):
+                    self._screen.command(sql, f"on {shard.source}")
+                    db.execute(sql)
+            self._wait("Following", partial(self._has_gifts, shard))
+            self._screen.good(
+                f"the target has the column and {shard.source}'s values; "
+                f"{number} of {len(shop.SHARDS)} shards have changed"
+            )
+
+    def _has_gifts(self, shard: shop.Table, _: TaskStatus) -> bool:
+        name = shard.target.sql
+        with self._sandbox.target.connect() as db:
+            return bool(
+                db.rows(f"SHOW COLUMNS IN {name} LIKE 'gift'")
+                and db.rows(f"SELECT 1 FROM {name} WHERE gift AND id > {shard.offset} LIMIT 1")
+            )
 
     def _verify(self, transactions: int) -> bool:
         sandbox = self._sandbox

@@ -5,7 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from dm_operator.mysql.connection import Connection
@@ -22,13 +22,18 @@ _LAST_ID = 10**9
 class Table:
     """`columns` maps each name, after `id`, to its type and an SQL expression for a new value.
 
-    Tables with the same `target` are compared with it together.
+    Tables with the same `target` are shards: their ids start apart, and they are compared together.
     """
 
     source: str
     name: TableName
     target: TableName
     columns: Mapping[str, tuple[str, str]]
+    offset: int = 0
+
+    @property
+    def insert_sql(self) -> str:
+        return f"INSERT {self.name.sql} (id, {', '.join(map(quote, self.columns))})"
 
     @property
     def create_sql(self) -> str:
@@ -56,15 +61,18 @@ def _table(source: str, name: str, **columns: tuple[str, str]) -> Table:
 _ANY_ID = ("BIGINT NOT NULL", f"1 + FLOOR(RAND() * {SEED_ROWS})")
 _NOW = ("DATETIME(6) NOT NULL", "NOW(6)")
 
+_ORDERS = _table(
+    "shard-1",
+    "orders",
+    customer_id=_ANY_ID,
+    total=("DECIMAL(10, 2) NOT NULL", "ROUND(RAND() * 500, 2)"),
+    state=("ENUM('new', 'paid', 'sent') NOT NULL", _one_of("new", "paid", "sent")),
+    changed_at=_NOW,
+)
+SHARDS = (_ORDERS, replace(_ORDERS, source="shard-2", offset=10**8))
+
 TABLES = (
-    _table(
-        "shard-1",
-        "orders",
-        customer_id=_ANY_ID,
-        total=("DECIMAL(10, 2) NOT NULL", "ROUND(RAND() * 500, 2)"),
-        state=("ENUM('new', 'paid', 'sent') NOT NULL", _one_of("new", "paid", "sent")),
-        changed_at=_NOW,
-    ),
+    *SHARDS,
     _table(
         "shard-2",
         "customers",
@@ -91,7 +99,9 @@ def seed(sources: Mapping[str, MySQLServer]) -> None:
             db.execute(f"SET cte_max_recursion_depth = {SEED_ROWS}")
             db.execute(f"CREATE DATABASE IF NOT EXISTS {quote(table.name.schema)}")
             db.execute(table.create_sql)
-            db.execute(f"INSERT {table.name.sql} {numbers} SELECT i, {table.values_sql} FROM n")
+            db.execute(
+                f"{table.insert_sql} {numbers} SELECT {table.offset} + i, {table.values_sql} FROM n"
+            )
 
 
 class WriteLoad:
@@ -120,17 +130,17 @@ class WriteLoad:
             self.transactions = sum(writer.result() for writer in self._writers)
 
     def _write(self, table: Table) -> int:
-        name, count = table.name.sql, 0
+        name, first, count = table.name.sql, table.offset + 1, 0
         with self._sources[table.source].connect() as db:
             while not self._stop.wait(_PAUSE_SECONDS):
-                changed, deleted = random.sample(range(1, SEED_ROWS + count), 2)
+                changed, deleted = random.sample(range(first, first + SEED_ROWS + count), 2)
                 db.execute("BEGIN")
-                db.execute(f"INSERT {name} VALUES (NULL, {table.values_sql})")
+                db.execute(f"{table.insert_sql} VALUES (NULL, {table.values_sql})")
                 db.execute(f"UPDATE {name} SET {table.assignments_sql} WHERE id = {changed}")
                 db.execute(f"DELETE FROM {name} WHERE id = {deleted}")
                 db.execute("COMMIT")
                 count += 1
-            db.execute(f"INSERT {name} VALUES ({_last_id(table)}, {table.values_sql})")
+            db.execute(f"{table.insert_sql} VALUES ({_last_id(table)}, {table.values_sql})")
         return count + 1
 
 
