@@ -1,6 +1,7 @@
 """Whether a source is one that a subtask's checkpoints can resume on."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 
 from dm_operator.api.task import StartFrom
 from dm_operator.mysql.position import GtidSet, Position
@@ -30,6 +31,21 @@ def check_resumable(checkpoints: Iterable[Position], *, now: Position, same_serv
                 f"it is a replica, let it catch up; if it is another server or was reset, "
                 f"{_RELOAD}.",
             )
+
+
+@contextlib.contextmanager
+def blaming_start(start: Position) -> Iterator[None]:
+    """Before the first checkpoint, a position that the source lacks is the spec's fault."""
+    try:
+        yield
+    except Problem as problem:
+        if problem.reason not in ("BinlogPurged", "SourceChanged"):
+            raise
+        raise Problem(
+            "StartUnavailable",
+            f"the source's binlog does not reach from startFrom, {start}, to now. Give a position "
+            "that SHOW BINARY LOGS still covers (a GTID set needs gtid_mode=ON), or use mode All.",
+        ) from None
 
 
 def start_position(start_from: StartFrom) -> Position:

@@ -37,6 +37,19 @@ def rerouted(tables: Tables, router: Router) -> dict[TableName, TableRecord | No
     return edits
 
 
+def edited(tables: Tables, edits: Mapping[TableName, TableRecord | None]) -> Tables:
+    return {name: record for name, record in {**tables, **edits}.items() if record}
+
+
+def check_parents_stay(tables: Tables, router: Router, cascades: Cascades) -> None:
+    """A child that kept syncing without its parent would miss the parent's cascades."""
+    tracked = {name: record.target for name, record in tables.items() if record.tracked}
+    staying = {target: name for name, target in tracked.items() if router.route(name) == target}
+    for name, target in tracked.items():
+        if target not in staying and (children := cascades.descendants(target) & staying.keys()):
+            raise parent_missing(staying[min(children)], name)
+
+
 def reloads(config: TaskConfig, target: TableName) -> bool:
     """Whether `reload`, when it acts, covers this target table."""
     if config.reload is None:

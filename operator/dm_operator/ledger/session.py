@@ -60,10 +60,13 @@ class Session:
         assert self.epoch is not None
         return self.epoch
 
-    def confirm(self) -> None:
-        """Raise unless this owner may still write."""
+    def check_epoch(self) -> None:
         if fence.read_epoch(self.target, self.key) != self.epoch:
             raise fence.fenced_out()
+
+    def confirm(self) -> None:
+        """Raise unless this owner may still write."""
+        self.check_epoch()
         fence.require_lease(self._owns)
 
     def begin(self) -> None:

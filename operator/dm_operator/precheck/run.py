@@ -9,8 +9,8 @@ from dm_operator.api.config import TaskConfig
 from dm_operator.api.routing import Router
 from dm_operator.api.task import Mode
 from dm_operator.ledger import schema, selection
-from dm_operator.ledger.identity import check_resumable, start_position
-from dm_operator.ledger.records import Phase, TableRecord
+from dm_operator.ledger.identity import blaming_start, check_resumable, start_position
+from dm_operator.ledger.records import Phase
 from dm_operator.ledger.tables import CHECKPOINTS, SUBTASKS, TASKS, claims, task_tables
 from dm_operator.mysql import inspect
 from dm_operator.mysql.binlog.stream import current_position
@@ -78,6 +78,7 @@ class _Check:
         self._tables = task_tables(target, *self._task) if has_ledger else {}
         self._claims = claims(target) if has_ledger else {}
         self._reloading = self._stored is not None and serial(config) > self._stored.reload_serial
+        self._cascades = Cascades(inspect.references(target))
         self._targets: set[TableName] = set()
         self.backfill: list[str] = []
         self.warnings: list[str] = []
@@ -88,6 +89,9 @@ class _Check:
         if self._stored:
             if problem := refusal(self._stored.config, config):
                 raise problem
+            for source in self._tables.keys() & config.source_names:
+                router = Router(config, source)
+                selection.check_parents_stay(self._tables[source], router, self._cascades)
         elif old and (old.target.host, old.target.port) != (config.target.host, config.target.port):
             if serial(config) <= serial(old) or (config.reload and config.reload.tables):
                 raise selection.checkpoints_missing(serial(old))
@@ -98,8 +102,8 @@ class _Check:
         router = Router(self._config, name)
         known: selection.Tables = self._tables.get(name, {})
         if self._reloading:
-            known = _edited(known, selection.reloaded(known, self._config))
-        known = _edited(known, selection.rerouted(known, router))
+            known = selection.edited(known, selection.reloaded(known, self._config))
+        known = selection.edited(known, selection.rerouted(known, router))
         routes = selection.selected(inspect.list_tables(source), router)
         if not routes:
             self.warnings.append(f"source {name}: spec.tables selects none of its tables yet")
@@ -118,7 +122,8 @@ class _Check:
             same = facts.uuid == started.server_uuid
             self._check_positions(source, self._checkpoints(name), same_server=same)
         elif start_from and not copies:
-            self._check_positions(source, [start_position(start_from)], same_server=True)
+            with blaming_start(start := start_position(start_from)):
+                self._check_positions(source, [start], same_server=True)
 
     def reload(self) -> None:
         config = self._config
@@ -137,7 +142,7 @@ class _Check:
                     f"reload.tables names {name}, which this task does not write. "
                     "Name tables as they are called on the target.",
                 )
-        selection.check_reload(config, written, Cascades(inspect.references(self._target)))
+        selection.check_reload(config, written, self._cascades)
         self.backfill += [f"reload {t}" for t in sorted(written) if selection.reloads(config, t)]
 
     def _checkpoints(self, name: str) -> list[Position]:
@@ -195,9 +200,3 @@ def _check_case(targets: set[TableName]) -> None:
                 f"the target ignores case, so {other} and {target} would be one table. Route "
                 "them to different names, or to the very same name to merge them.",
             )
-
-
-def _edited(
-    tables: selection.Tables, edits: Mapping[TableName, TableRecord | None]
-) -> selection.Tables:
-    return {name: record for name, record in {**tables, **edits}.items() if record}

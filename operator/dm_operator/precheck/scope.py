@@ -21,7 +21,8 @@ def changed_sources(new: TaskConfig, old: TaskConfig | None) -> list[str]:
 def needs_target(new: TaskConfig, old: TaskConfig | None) -> bool:
     if old is None or changed_sources(new, old):
         return True
-    return new.target != old.target or serial(new) > serial(old)
+    narrows = (new.tables, new.exclude) != (old.tables, old.exclude)
+    return narrows or new.target != old.target or serial(new) > serial(old)
 
 
 def serial(config: TaskConfig) -> int:

@@ -18,7 +18,7 @@ _WRITING = ("SELECT", "INSERT", "UPDATE", "DELETE", "CREATE", "ALTER", "DROP", "
 
 def check_source(source: Connection) -> ServerFacts:
     facts = server_facts(source)
-    _check_kind(facts, "source", "MySQL 8.0 or later", ("MySQL",))
+    check_kind(facts, "source")
     found = variables(source, *_BINLOG, "log_slave_updates", "log_replica_updates")
     for name, wanted in _BINLOG.items():
         if found[name] != wanted:
@@ -54,7 +54,7 @@ def check_available(source: Connection, position: Position) -> None:
 
 def check_target(target: Connection) -> ServerFacts:
     facts = server_facts(target)
-    _check_kind(facts, "target", "MySQL 8.0 or later, or TiDB", ("MySQL", "TiDB"))
+    check_kind(facts, "target")
     if (
         variables(target, "sql_generate_invisible_primary_key").get(
             "sql_generate_invisible_primary_key"
@@ -76,8 +76,10 @@ def check_writable(target: Connection, tables: Iterable[TableName]) -> None:
         _require(target, grants.lacks(_WRITING, name), f"{quote(name.schema)}.*")
 
 
-def _check_kind(facts: ServerFacts, role: str, wanted: str, flavours: tuple[str, ...]) -> None:
-    if facts.flavour not in flavours or (facts.flavour == "MySQL" and facts.number < _OLDEST):
+def check_kind(facts: ServerFacts, role: str) -> None:
+    mysql = facts.flavour == "MySQL" and facts.number >= _OLDEST
+    if not (mysql or (facts.flavour, role) == ("TiDB", "target")):
+        wanted = "MySQL 8.0 or later" + ", or TiDB" * (role == "target")
         raise Problem(
             "UnsupportedServer",
             f"the {role} is {facts.flavour} ({facts.version}), which is not supported as a {role}. "

@@ -5,11 +5,12 @@ because the two run in different processes.
 """
 
 import threading
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from dm_operator.api.config import TaskConfig
-from dm_operator.api.status import LoadProgress, Unit
+from dm_operator.api.status import LoadProgress, Tally, Unit
 from dm_operator.mysql.connection import Endpoint
 from dm_operator.mysql.names import TableName
 
@@ -50,6 +51,26 @@ class Notice:
     reason: str
     message: str
     warning: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verified:
+    """How far a verification has come: `tally` covers the target tables up to `after`."""
+
+    tally: Tally = field(default_factory=Tally)
+    after: TableName | None = None
+    rows: int = 0  # compared in the next table
+    doing: str = ""  # what it waits for, if anything
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verify:
+    """One attempt at comparing all of a task's sources with its target."""
+
+    config: TaskConfig
+    sources: Mapping[str, Endpoint]
+    target: Endpoint
+    so_far: Verified = field(default_factory=Verified)
 
 
 class Host(Protocol):

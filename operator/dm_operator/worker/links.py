@@ -10,8 +10,8 @@ from dm_operator.mysql.connection import Connection, Endpoint, SqlError
 from dm_operator.mysql.inspect import server_facts
 from dm_operator.worker.contract import Host, Job
 
-_SOURCE_SILENCE_SECONDS = 60
-_SUSPECT_SECONDS = 5
+SILENCE_SECONDS = 60
+SUSPECT_SECONDS = 5
 # A write in progress gets this long to end by itself, which spares a fence.
 _GRACE_SECONDS = 1.5
 _SOURCE_SETTINGS = (
@@ -26,7 +26,7 @@ class Halted(Exception):
 
 
 def open_source(endpoint: Endpoint) -> Connection:
-    source = Connection(endpoint, "source", timeout=_SOURCE_SILENCE_SECONDS)
+    source = Connection(endpoint, "source", timeout=SILENCE_SECONDS)
     try:
         source.execute(_SOURCE_SETTINGS)
     except SqlError:
@@ -104,8 +104,8 @@ class Links:
     def _cut_on_silence(self) -> None:
         """A statement may rightly take hours, so ask the server whether it is running one."""
         silent: dict[Connection, float] = {}
-        while not self._ended.wait(_SUSPECT_SECONDS):
-            overdue = time.monotonic() - _SUSPECT_SECONDS
+        while not self._ended.wait(SUSPECT_SECONDS):
+            overdue = time.monotonic() - SUSPECT_SECONDS
             waiting = {
                 connection: since
                 for connection in list(self._open)

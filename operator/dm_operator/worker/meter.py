@@ -54,6 +54,7 @@ class Meter:
             if len(self._catalog.lanes) == 1 and not self._loading():
                 self._caught_up_at = asked
         self.prove(Unit.SYNC)
+        self._news.set()
 
     def applied(self, rows: int) -> None:
         self._applied += rows

@@ -1,9 +1,10 @@
 """RENAME TABLE, which is also how gh-ost and pt-online-schema-change put their work in place."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from dm_operator.api.task import EventKind
+from dm_operator.ledger import selection
 from dm_operator.ledger.locks import lock_name
 from dm_operator.ledger.records import Shard, TableRecord
 from dm_operator.ledger.schema import SCHEMA
@@ -46,7 +47,7 @@ def rename_tables(step: Step, pairs: Iterable[tuple[TableName, TableName]]) -> N
         if old in replaced:
             scope.recopy(old, "another table was renamed to take its place")
         else:
-            _leave(step, old, leaving[old], onto=old in arriving)
+            _leave(step, old, leaving, onto=old in arriving)
     _carry(step, carried, leaving)
     for new in replaced - (leaving.keys() - carried.keys()):
         scope.queue(new, "it was renamed from a table whose rows the target does not have")
@@ -103,13 +104,21 @@ def _can_carry(step: Step, record: TableRecord, old: TableName, new: TableName) 
     return target == record.target or not merges
 
 
-def _leave(step: Step, old: TableName, record: TableRecord, *, onto: bool) -> None:
+def _leave(
+    step: Step, old: TableName, leaving: Mapping[TableName, TableRecord], *, onto: bool
+) -> None:
     """With `onto`, a carried table takes this one's place."""
+    record = leaving[old]
     if record.copying and step.scope.merged(record.target):
         raise targets.cannot_refill(old, record.target, "it was renamed during its load")
     if step.steps.began("rename"):
         step.scope.remove(old)
         return
+    if not onto:
+        reached = step.scope.cascades.descendants(record.target) - {record.target}
+        for child, its in step.scope.all_tracked():
+            if its.target in reached and child not in leaving:
+                raise selection.parent_missing(child, old)
     keep = not onto and step.ignored(old, EventKind.RENAME_TABLE)
     step.attempt.notice(
         "TableRenamedAway", f"{old} is treated as dropped: {step.statement.excerpt}"

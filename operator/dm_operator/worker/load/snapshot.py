@@ -13,7 +13,10 @@ from dm_operator.problem import Problem
 from dm_operator.worker.links import Links
 
 _LOCK_SECONDS = 1
-_NO_SUCH_TABLE = (1049, 1146)
+_LOCK_TRIES = 3
+_GLOBAL_LOCK = "FLUSH TABLES WITH READ LOCK"
+# A timeout, a deadlock, or a table dropped just now.
+_CONTENDED = (1205, 1213, 1049, 1146)
 _DENIED = (1044, 1045, 1227)
 
 
@@ -53,24 +56,29 @@ def take_snapshot(links: Links, names: Collection[TableName], readers: int) -> I
 
 
 def _lock(locker: Connection, names: list[TableName]) -> None:
-    """LOCK TABLES holds nobody up while it waits, but for that reason writers can starve it."""
+    """LOCK TABLES is the gentler for one table. For several, it can deadlock with a writer, whom
+    the server then rolls back; so it is only for accounts that may not take the global lock.
+    """
     if not names:
         return
-    statements = (
-        "LOCK TABLES " + ", ".join(f"{name.sql} READ" for name in names),
-        "FLUSH TABLES WITH READ LOCK",
-    )
-    for statement in statements:
+    tables = "LOCK TABLES " + ", ".join(f"{name.sql} READ" for name in names)
+    statement = tables if len(names) == 1 else _GLOBAL_LOCK
+    may_flush = True
+    for _ in range(_LOCK_TRIES):
         try:
             locker.execute(statement)
             return
         except SqlError as error:
-            if not (error.transient or error.code in _NO_SUCH_TABLE + _DENIED):
-                raise
             said = error.message
+            if statement == _GLOBAL_LOCK and error.code in _DENIED:
+                may_flush = False
+            elif error.code not in _CONTENDED:
+                raise
+            # Steady writers can starve LOCK TABLES.
+            statement = _GLOBAL_LOCK if may_flush else tables
     raise Problem(
         "SourceBusy",
         f"the load needs a moment's read lock, and {said}. It will try again; look for long "
-        "statements or transactions on the source, and check the LOCK TABLES privilege.",
+        "statements or transactions on the source.",
         transient=True,
     )

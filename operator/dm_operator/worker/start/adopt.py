@@ -65,12 +65,14 @@ def _update_tables(target: Connection, record: TaskRecord) -> None:
     config = record.config
     task = (config.namespace, config.name)
     tables = task_tables(target, *task)
+    cascades = Cascades(references(target))
     in_use: set[TableName] = set()
     for source in tables.keys() & config.source_names:
         router = Router(config, source)
         in_use.update(filter(None, map(router.route, tables[source])))
+        selection.check_parents_stay(tables[source], router, cascades)
     if record.reloading:
-        selection.check_reload(config, in_use, Cascades(references(target)))
+        selection.check_reload(config, in_use, cascades)
         for source, records in tables.items():
             _reload_source(target, SubtaskKey(*task, source), records, config)
     changed: dict[tuple[str, ...], TargetRecord | None] = {}
@@ -87,9 +89,11 @@ def _reload_source(
     target: Connection, key: SubtaskKey, tables: selection.Tables, config: TaskConfig
 ) -> None:
     edits = selection.reloaded(tables, config)
-    SOURCE_TABLES.write(target, {key + name: record for name, record in edits.items()})
-    if not any(record and record.tracked for record in {**tables, **edits}.values()):
+    after = selection.edited(tables, edits)
+    if not any(record.tracked for record in after.values()):
+        edits |= {n: r.queued(refill=r.refill) for n, r in after.items() if r.lane is not None}
         # Nothing depends on the old position, which may be purged or on another server.
         CHECKPOINTS.delete(target, key)
         subtask = SUBTASKS.get(target, key)
         SUBTASKS.write(target, {key: subtask and subtask.but(missing_rows=0)})
+    SOURCE_TABLES.write(target, {key + name: record for name, record in edits.items()})

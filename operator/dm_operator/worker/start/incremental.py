@@ -7,7 +7,7 @@ has DDL on the table; then the target's copy, which stands at that position, has
 from collections.abc import Iterator
 
 from dm_operator.ledger.catalog import Edit
-from dm_operator.ledger.identity import check_resumable, start_position
+from dm_operator.ledger.identity import blaming_start, check_resumable, start_position
 from dm_operator.ledger.records import MAIN, Lane, Phase, Selection, TableRecord
 from dm_operator.ledger.session import Session
 from dm_operator.mysql.binlog.events import Query
@@ -36,9 +36,11 @@ def start_incremental(attempt: Attempt, session: Session, source: Connection) ->
     routes = attempt.select(list_tables(source))
     definitions = {name: definition(source, name) for name in routes}
     now = current_position(source)
-    check_resumable([start], now=now, same_server=True)
+    with blaming_start(start):
+        check_resumable([start], now=now, same_server=True)
+        changed = _first_changes(attempt, source, start, now)
 
-    for name, existed in _first_changes(attempt, source, start, now).items():
+    for name, existed in changed.items():
         if target := attempt.router.route(name):
             at_start = definition(session.target, target) if existed else None
             if existed and at_start is None and name in routes:

@@ -159,7 +159,7 @@ class Follower:
         if now - self._confirmed_at > _CONFIRM_SECONDS:
             # With nothing to write, a dead target would go unnoticed.
             self._confirmed_at = now
-            self._session.confirm()
+            self._session.check_epoch()
         self._probe()
 
     def _probe(self) -> None:

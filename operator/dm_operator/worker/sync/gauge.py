@@ -7,7 +7,7 @@ from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.position import Position
 from dm_operator.worker.meter import Meter
 
-_SAMPLE_SECONDS = 0.4
+SAMPLE_SECONDS = 0.5
 _LOOK_SECONDS = 0.02
 
 
@@ -16,7 +16,7 @@ class Gauge:
         self._meter = meter
         self._source = source
         self._goal: Position | None = None
-        self._asked = self._looked = -_SAMPLE_SECONDS
+        self._asked = self._looked = -SAMPLE_SECONDS
 
     def due(self) -> bool:
         now = time.monotonic()
@@ -27,7 +27,7 @@ class Gauge:
     def sample(self) -> None:
         """Note where the source is now, unless an earlier note is still to be reached."""
         now = time.monotonic()
-        if self._goal is None and now - self._asked > _SAMPLE_SECONDS:
+        if self._goal is None and now - self._asked > SAMPLE_SECONDS:
             self._asked, self._goal = now, current_position(self._source)
 
     def applied(self, position: Position) -> None:

@@ -1,0 +1,1 @@
+"""Measurements on real servers. Each checks its data afterwards. See docs/performance.md."""

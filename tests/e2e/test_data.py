@@ -1,0 +1,67 @@
+"""What status and Events say about the data."""
+
+from tests.support.cluster import condition
+from tests.support.waiting import eventually
+
+ROWS = 200_000
+
+
+def reasons(migration):
+    return {event["reason"] for event in migration.events()}
+
+
+def test_a_load_that_is_paused_resumed_and_moved_is_equal_once_loaded(migration):
+    migration.sql("one", "CREATE TABLE big (id INT PRIMARY KEY, v CHAR(32))")
+    migration.sql(
+        "one",
+        f"INSERT /*+ SET_VAR(cte_max_recursion_depth = {ROWS}) */ INTO big WITH RECURSIVE s (n) AS "
+        f"(SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < {ROWS}) SELECT n, MD5(n) FROM s",
+    )
+    migration.sql(migration.target, f"CREATE DATABASE {migration.name}", use=False)
+    migration.sql(migration.target, "CREATE TABLE big (id INT PRIMARY KEY, v CHAR(32))")
+
+    def copied():
+        return migration.subtask().get("load", {}).get("rows", 0)
+
+    # An uncommitted row holds the load up at its key, so each interruption lands inside it.
+    holds = [migration.target.connect() for _ in range(3)]
+    for number, hold in enumerate(holds, 1):
+        hold.execute("BEGIN")
+        hold.execute(f"INSERT INTO {migration.name}.big VALUES ({number * 50_000 + 1}, '')")
+    migration.apply(*migration.connections(), migration.task(load={"threads": 1}))
+    for number, hold in enumerate(holds, 1):
+        eventually(copied, equals=number * 50_000)
+        assert 0 < migration.subtask()["load"]["percent"] < 100
+        assert condition(migration.get()["status"], "Loaded")["status"] == "False"
+        migration.edit(paused=True)
+        migration.wait("Ready")
+        migration.edit(paused=False)
+        migration.cluster.workers[migration.subtask()["worker"]].kill()
+        migration.cluster.heal()
+        hold.close()
+    migration.wait("Loaded")
+    checksum = "CHECKSUM TABLE big"
+    assert migration.sql(migration.target, checksum) == migration.sql("one", checksum)
+
+
+def test_missing_rows_views_and_a_blocked_target_show(migration):
+    migration.create_table("orders")
+    migration.start()
+    migration.sql(migration.target, "DELETE FROM orders WHERE id = 1")
+    migration.sql("one", "DELETE FROM orders WHERE id = 1")
+    migration.sql("one", "CREATE VIEW recent AS SELECT * FROM orders")
+    eventually(lambda: migration.subtask().get("missingRows"), equals=1)
+    eventually(lambda: reasons(migration) >= {"MissingRows", "NotReplicated"})
+
+    migration.wait("CaughtUp")
+    with migration.target.connect() as blocker:
+        blocker.execute(f"LOCK TABLES {migration.name}.orders READ")
+        row = migration.insert("orders")
+        eventually(lambda: condition(migration.get()["status"], "CaughtUp")["status"] == "False")
+        assert migration.subtask()["lagSeconds"] > 0
+    migration.wait("CaughtUp")
+    assert migration.has("orders", row)
+
+    migration.edit(paused=True)
+    assert condition(migration.wait("Ready"), "CaughtUp")["status"] == "False"
+    assert "lagSeconds" not in migration.subtask()
