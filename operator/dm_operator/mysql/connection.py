@@ -21,7 +21,8 @@ CONNECT_SECONDS = 5
 # A peer that acknowledges nothing for this long is gone, however long a statement may run.
 DEAD_PEER_SECONDS = 20
 
-_ACCESS_DENIED = 1045
+# For an unknown user the server pretends to a random plugin, which may be one that it lacks.
+_ACCESS_DENIED = (1045, 1524)
 _LOST = 2013
 # Shutdown, connection limits, lock waits, deadlocks, kills, a read-only server during failover,
 # and TiDB's storage and schema-lease errors.
@@ -71,7 +72,7 @@ class Connection:
         self.endpoint = endpoint
         self.role = role
         self.busy_since: float | None = None
-        context = _tls_context(endpoint.tls, role) if endpoint.tls else None
+        context = tls_context(endpoint.tls, role) if endpoint.tls else None
         raw: Any = pymysql.Connection(
             host=endpoint.host,
             port=endpoint.port,
@@ -157,7 +158,7 @@ class Connection:
 
     def _error(self, code: int, text: str) -> SqlError:
         role, where = self.role.capitalize(), f"the {self.role} at {self.endpoint}"
-        if code == _ACCESS_DENIED:
+        if code in _ACCESS_DENIED:
             fix = "Check the user, and the password in its Secret."
             return SqlError(f"{role}AccessDenied", f"{where} said: {text}. {fix}", True, code)
         if 2000 <= code < 3000:
@@ -179,7 +180,7 @@ def _dial(endpoint: Endpoint) -> socket.socket:
     return tcp
 
 
-def _tls_context(tls: Tls, role: str) -> ssl.SSLContext:
+def tls_context(tls: Tls, role: str) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cadata=tls.ca)
         if tls.certificate:
