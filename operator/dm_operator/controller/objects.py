@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.model import GROUP, Model
+from dm_operator.api.questions import Question, questions_in
 from dm_operator.api.routing import check_rules
 from dm_operator.api.source import Server
 from dm_operator.api.status import Status, TaskStatus
@@ -49,11 +50,13 @@ class Task(Resource):
     status: TaskStatus
     finalizers: tuple[str, ...]
     deleting: bool
+    questions: Mapping[str, Question | Problem]  # by nonce
     # Read on their own, so that they work even with a spec that this release can't parse.
     paused: bool
     source_paused: Mapping[str, bool]
     deletes_checkpoints: bool
     on_tidb_dm: bool
+    engine_state: str | None  # kept out of `status`, since it is written by itself
 
     @classmethod
     def of(cls, body: Body) -> Self:
@@ -61,9 +64,11 @@ class Task(Resource):
         return cls(
             **_metadata(body),
             spec=_parse(TaskSpec, spec),
-            status=_read(TaskStatus, body),
+            status=_read(TaskStatus, body).model_copy(update={"engine_state": None}),
+            engine_state=body.get("status", {}).get("engineState"),
             finalizers=tuple(metadata.get("finalizers") or ()),
             deleting=bool(metadata.get("deletionTimestamp")),
+            questions=questions_in(metadata.get("annotations") or {}),
             paused=bool(spec.get("paused")),
             source_paused={s["name"]: bool(s.get("paused")) for s in spec.get("sources", ())},
             deletes_checkpoints=spec.get("deletionPolicy") == DeletionPolicy.DELETE,

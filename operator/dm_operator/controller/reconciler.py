@@ -9,6 +9,7 @@ from dm_operator.api.config import TaskConfig
 from dm_operator.api.model import SOURCES, TASKS
 from dm_operator.api.status import ConditionType, Phase, TaskStatus
 from dm_operator.api.task import TaskSpec
+from dm_operator.controller import questions
 from dm_operator.controller.cache import Cache, Name
 from dm_operator.controller.conditions import Verdict, listed
 from dm_operator.controller.decide import Checks, Goal, Wait, decide, needs_checks
@@ -30,6 +31,7 @@ from dm_operator.engines.interface import (
     Outdated,
     SetStages,
     Snapshot,
+    Standby,
     TaskRef,
     Write,
     WriteConfig,
@@ -45,10 +47,6 @@ FAILING_SECONDS = 3.0  # an engine may fail for this long before status says so
 _NO_ETCD = Problem(
     "EngineUnavailable",
     "the built-in engine needs etcd, and the operator runs without. Start it with --etcd.",
-)
-_NO_TIDB_DM = Problem(
-    "EngineUnavailable",
-    "this release cannot drive TiDB DM. Create the task without spec.engine.",
 )
 
 
@@ -80,12 +78,14 @@ class Reconciler:
         cache: Cache,
         writer: Writer,
         builtin: Engine | None,
+        tidb_dm: Engine,
         wake: Callable[[str, str, str], None],
     ) -> None:
         self._kube = kube
         self._cache = cache
         self._writer = writer
         self._builtin = builtin
+        self._tidb_dm = tidb_dm
         self._wake = wake
         self._notes: dict[Name, _Notes] = {}
         self._checks = Jobs[Advice](what="checking the servers", seconds=CHECK_SECONDS)
@@ -115,9 +115,9 @@ class Reconciler:
         orphan = await self._end_orphans(name)
         task = self._cache.tasks.objects.get(name)
         if task is None or task.deleting:
-            self._notes.pop(name, None)
             self._checks.drop(name)
         if task is None or (task.deleting and FINALIZER not in task.finalizers):
+            self._notes.pop(name, None)
             return _seconds(orphan)
         engine = self._engine(task)
         if isinstance(engine, Problem):
@@ -127,28 +127,40 @@ class Reconciler:
             doing = "waiting for a deleted task of the same name to stop"
             await self._hold(task, Verdict.working("PredecessorStopping", doing), Phase.PENDING)
             return _seconds(orphan)
-        if task.deleting:
-            return await self._delete(engine, task)
         if FINALIZER not in task.finalizers:
             await self._writer.finalizer(task, present=True)  # which wakes us again
             return None
+        return await self._drive(engine, task)
+
+    async def _drive(self, engine: Engine, task: Task) -> float | None:
+        """An engine that fails for more than a moment is shown in status."""
         notes = self._notes_on(task)
         since, notes.failing_since = notes.failing_since or time.monotonic(), None
         try:
-            return await self._converge(engine, task)
+            return await (self._delete if task.deleting else self._converge)(engine, task)
+        except Standby as standby:
+            self._checks.drop((task.namespace, task.name))
+            notes.uses = {}
+            return standby.seconds
         except (Outdated, KubeError):
             raise
         except Problem as problem:
             notes.failing_since = since
             if time.monotonic() - since > FAILING_SECONDS:
-                await self._hold(task, Verdict.of(problem), Phase.PENDING)
+                phase = Phase.DELETING if task.deleting else Phase.PENDING
+                await self._hold(self._latest(task), Verdict.of(problem), phase)
             raise
+
+    def _latest(self, task: Task) -> Task:
+        """An engine may have written to it. Only a newer spec calls for a new decision."""
+        latest = self._cache.tasks.objects.get((task.namespace, task.name))
+        return latest if latest and latest.spec_version == task.spec_version else task
 
     def _notes_on(self, task: Task) -> _Notes:
         return self._notes.setdefault((task.namespace, task.name), _Notes())
 
     def _engine(self, task: Task) -> Engine | Problem:
-        return _NO_TIDB_DM if task.on_tidb_dm else self._builtin or _NO_ETCD
+        return self._tidb_dm if task.on_tidb_dm else self._builtin or _NO_ETCD
 
     async def _converge(self, engine: Engine, task: Task) -> float | None:
         sources = self._sources(task)
@@ -175,8 +187,11 @@ class Reconciler:
             checking=checks.running_since is not None,
         )
         self._note_uses(task, uses(sources, state, seen.verdict))
-        later = await self._publish(task, task_status(seen, time.time()), seen.verdict)
-        return min((s for s in (later, _seconds(step)) if s is not None), default=None)
+        now = time.time()
+        status = await questions.attend(engine, task, seen, task_status(seen, now), now)
+        later = await self._publish(task, status, seen.verdict)
+        tidy = await questions.tidy(self._writer, task, now)
+        return min((s for s in (later, tidy, _seconds(step)) if s is not None), default=None)
 
     def _sources(self, task: Task) -> dict[str, Source | None]:
         known = self._cache.sources.objects
@@ -280,6 +295,7 @@ class Reconciler:
             target=task.spec.target if isinstance(task.spec, TaskSpec) else None,
         )
         left = await self._deletions.advance(engine, ending, self._waker(task.ref))
+        task = self._latest(task)
         if left is None:
             await self._writer.finalizer(task, present=False)
             return None

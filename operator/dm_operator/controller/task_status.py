@@ -81,6 +81,8 @@ def task_status(seen: Situation, now: float) -> TaskStatus:
     return TaskStatus(
         observed_generation=seen.goal.generation,
         applied_generation=_applied_generation(seen),
+        config_digest=seen.state.digest if seen.state.config else None,
+        running_config=_running_config(seen),
         phase=_phase(seen, update),
         update=update,
         ready_sources=f"{len(subtasks) - len(seen.unsettled)}/{len(subtasks)}",
@@ -100,6 +102,10 @@ def overruled(
     return TaskStatus(
         observed_generation=generation,
         applied_generation=before.applied_generation,
+        config_digest=before.config_digest,
+        running_config=before.running_config,
+        answers=before.answers,
+        verification=before.verification,
         phase=phase,
         conditions=conditions(facts, before, generation=generation, now=now),
     )
@@ -119,7 +125,8 @@ def deleting_status(
 def without_progress(status: TaskStatus) -> TaskStatus:
     """What is left is worth a write at once."""
     sources = tuple(entry.model_copy(update=_PROGRESS_FIELDS) for entry in status.sources)
-    return status.model_copy(update={"lag_seconds": None, "sources": sources})
+    answers = tuple(answer.model_copy(update={"tally": None}) for answer in status.answers)
+    return status.model_copy(update={"lag_seconds": None, "sources": sources, "answers": answers})
 
 
 def _obeys(subtask: Subtask) -> bool:
@@ -182,6 +189,11 @@ def _subtask_verdict(seen: Situation) -> Verdict:
 
 def _is_current(subtask: Subtask) -> bool:
     return subtask.answers and subtask.has_config
+
+
+def _running_config(seen: Situation) -> str | None:
+    config = None if seen.stored else seen.state.config
+    return config.model_dump_json(by_alias=True, exclude_none=True) if config else None
 
 
 def _applied_generation(seen: Situation) -> int | None:
@@ -283,6 +295,7 @@ def _entry(name: str, subtask: Subtask) -> SubtaskStatus:
         worker=subtask.worker,
         expected_stage=subtask.expected,
         stage=subtask.stage,
+        acknowledged=subtask.answers,
         unit=at.unit if at else None,
         position=at.text if at else None,
         # Whole seconds, so that an idle task's status stays as it is.

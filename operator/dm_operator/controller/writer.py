@@ -1,12 +1,13 @@
-"""The operator's writes to Kubernetes: status and its finalizer, never spec.
+"""The operator's writes to Kubernetes: status, its finalizer and old questions, never spec.
 
 Each carries the resourceVersion that it was decided from, so a stale or deposed operator's fails.
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+from dm_operator.api.questions import PREFIX
 from dm_operator.api.status import Status
 from dm_operator.controller.cache import Cache, Shelf
 from dm_operator.controller.metrics import WARNINGS
@@ -47,16 +48,29 @@ class Writer:
         shelf = self._cache.tasks if isinstance(resource, Task) else self._cache.sources
         # A merge patch keeps whatever it does not set to null.
         absent = {field.alias: None for field in type(status).model_fields.values()}
+        absent.pop("engineState", None)
         await self._patch(shelf, resource, "/status", {"status": absent | status.wire()})
+
+    async def engine_state(self, task: Task, state: str) -> None:
+        patch = {"status": {"engineState": state}}
+        if not await self._patch(self._cache.tasks, task, "/status", patch):
+            raise Outdated
 
     async def finalizer(self, task: Task, *, present: bool) -> None:
         finalizers = [other for other in task.finalizers if other != FINALIZER]
         finalizers += [FINALIZER] if present else []
         await self._patch(self._cache.tasks, task, "", {"metadata": {"finalizers": finalizers}})
 
+    async def drop_questions(self, task: Task, nonces: Iterable[str]) -> None:
+        latest = self._cache.tasks.objects.get((task.namespace, task.name))
+        if latest and latest.uid == task.uid:  # status may just have been written
+            metadata = {"annotations": dict.fromkeys(PREFIX + nonce for nonce in nonces)}
+            await self._patch(self._cache.tasks, latest, "", {"metadata": metadata})
+
     async def _patch(
         self, shelf: Shelf[Any], resource: Resource, part: str, patch: dict[str, Any]
-    ) -> None:
+    ) -> bool:
+        """Return whether the object exists."""
         if not self._leads():
             raise Problem("NotLeading", "this operator's lease has run out.", transient=True)
         patch.setdefault("metadata", {})["resourceVersion"] = resource.resource_version
@@ -70,5 +84,6 @@ class Writer:
                 raise Outdated from None
             if error.status != 404:
                 raise
-        else:
-            shelf.written(answer)
+            return False
+        shelf.written(answer)
+        return True

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.memo import Memo
+from dm_operator.api.questions import Question, Reply
 from dm_operator.api.source import Server
 from dm_operator.api.status import ExpectedStage, LoadProgress, MergeStatus, Stage, Unit
 from dm_operator.problem import Problem
@@ -119,6 +120,14 @@ class Outdated(Problem):
         super().__init__("Outdated", "the state changed before it could be written.", True)
 
 
+class Standby(Problem):
+    """Another operator has this task, and its status too. Ask again in `seconds`."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__("Standby", "another operator drives this task.", True)
+        self.seconds = seconds
+
+
 class Announce(Protocol):
     """Logs, and posts a Kubernetes Event."""
 
@@ -128,7 +137,7 @@ class Announce(Protocol):
 
 
 class Engine(Protocol):
-    """Any call may raise `Problem`. `check` and `forget` may be slow; the others must not be."""
+    """Any call may raise `Problem`. Only `check` and `forget` may be slow, in the built-in one."""
 
     async def observe(self, task: TaskRef) -> Snapshot: ...
 
@@ -136,6 +145,13 @@ class Engine(Protocol):
         """Do it if `seen` still holds and this operator still leads; otherwise raise `Outdated`.
 
         Either way, the next `observe` shows a state at least as new as this call found.
+        """
+
+    async def ask(self, task: TaskRef, asked: Mapping[str, Question]) -> Mapping[str, Reply]:
+        """Work on these questions, by nonce, and on no others. Wake the task when a reply changes.
+
+        CaughtUp is Done once the target has all that the sources had committed when the engine
+        first saw that nonce. A kind that the engine cannot answer is Refused.
         """
 
     async def check(self, new: TaskConfig, old: TaskConfig | None) -> Advice:

@@ -4,9 +4,10 @@ The `kubernetes` package supplies the login and the transport. Its generated API
 loaded: they cost a second of CPU and 27 MB, and custom resources are plain JSON anyway.
 """
 
+import contextlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import AsyncGenerator, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
@@ -23,6 +24,8 @@ from dm_operator.problem import Problem
 GROUP_VERSION = f"{GROUP}/{VERSION}"
 MERGE_PATCH = "application/merge-patch+json"
 REQUEST_SECONDS = 10.0
+# The server ends a watch after this long, so one that outlasts it is on a dead connection.
+WATCH_SECONDS = 20
 
 _login: Any = kubeconfig  # untyped
 
@@ -47,20 +50,21 @@ def path(plural: str, namespace: str | None, name: str | None = None) -> str:
 class Kube:
     """`async with await Kube.connect() as kube`."""
 
-    def __init__(self, api: Any, file: str | None) -> None:
+    def __init__(self, api: Any, file: str | None, context: str | None = None) -> None:
         self._api = api
         self._file = file
+        self._context = context
 
     @classmethod
-    async def connect(cls, file: str | Path | None = None) -> Self:
+    async def connect(cls, file: str | Path | None = None, *, context: str | None = None) -> Self:
         """Log in by `file`, $KUBECONFIG or ~/.kube/config; failing those, as the pod."""
         default = os.path.expanduser("~/.kube/config")  # noqa: ASYNC240
         chosen = str(file or os.environ.get("KUBECONFIG", ""))
         if not chosen and os.path.exists(default):  # noqa: ASYNC240
             chosen = default
         configuration = Configuration()
-        await _load(configuration, chosen or None)
-        return cls(ApiClient(configuration), chosen or None)
+        await _load(configuration, chosen or None, context)
+        return cls(ApiClient(configuration), chosen or None, context)
 
     @property
     def configuration(self) -> Configuration:
@@ -104,20 +108,43 @@ class Kube:
         }
         status, data = await self._send(method, url, body, query, headers, seconds)
         if status == 401:  # the token may have been rotated
-            await _load(self._api.configuration, self._file)
+            await _load(self._api.configuration, self._file, self._context)
             status, data = await self._send(method, url, body, query, headers, seconds)
-        try:
-            answer = json.loads(data)
-        except ValueError:
-            answer = None
-        if isinstance(answer, dict) and status < 300:
-            return answer
-        said = answer.get("message") if isinstance(answer, dict) else "an answer that is not JSON"
-        message = f"the API server answered {status} to {method} {url}: {said}."
-        if status in (401, 403):
-            fix = "Grant it to the service account."
-            raise KubeError("APIServerForbidden", f"{message} {fix}", True, status)
-        raise KubeError("APIServerError", message, True, status)
+        return _answer(status, data, f"{method} {url}")
+
+    async def watch(
+        self, url: str, after: str, query: Mapping[str, str] | None = None
+    ) -> AsyncGenerator[tuple[str, dict[str, Any]], None]:
+        """Each change's type and object after a resource version, for up to `WATCH_SECONDS`.
+
+        A version that the server has forgotten raises a `KubeError` with status 410.
+        """
+        query = {
+            **(query or {}),
+            "watch": "true",
+            "resourceVersion": after,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(WATCH_SECONDS),
+        }
+        with _reaching():
+            headers = {"Accept": "application/json"}
+            seconds = WATCH_SECONDS + REQUEST_SECONDS
+            response = (await self._open("GET", url, None, query, headers, seconds)).response
+            with contextlib.closing(response):
+                if response.status == 401:  # an ordinary request renews the token
+                    await self.request("GET", url, query={"limit": "1"})
+                    return
+                if response.status != 200:
+                    _answer(response.status, await response.read(), f"a watch of {url}")
+                rest = b""
+                async for chunk in response.content.iter_any():
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    for event in map(json.loads, lines):
+                        if event["type"] == "ERROR":
+                            failure = event["object"]
+                            code = failure.get("code") or 500
+                            _answer(code, json.dumps(failure).encode(), f"a watch of {url}")
+                        yield event["type"], event["object"]
 
     async def _send(
         self,
@@ -128,6 +155,19 @@ class Kube:
         headers: dict[str, str],
         seconds: float,
     ) -> tuple[int, bytes]:
+        with _reaching():
+            response = await self._open(method, url, body, query, headers, seconds)
+            return response.status, await response.read()
+
+    async def _open(
+        self,
+        method: str,
+        url: str,
+        body: object,
+        query: Mapping[str, str] | None,
+        headers: dict[str, str],
+        seconds: float,
+    ) -> Any:
         request = await self._api.param_serialize(
             method,
             url,
@@ -136,22 +176,43 @@ class Kube:
             body=body,
             auth_settings=["BearerToken"],
         )
-        try:
-            timeout = aiohttp.ClientTimeout(total=seconds)
-            response = await self._api.call_api(*request, _request_timeout=timeout)
-            return response.status, await response.read()
-        except (aiohttp.ClientError, OSError) as error:
-            cause = str(error) or "no answer in time"
-            raise KubeError(
-                "APIServerUnreachable", f"cannot reach the API server: {cause}.", True, 0
-            ) from None
+        timeout = aiohttp.ClientTimeout(total=seconds)
+        return await self._api.call_api(*request, _request_timeout=timeout)
 
 
-async def _load(configuration: Configuration, file: str | None) -> None:
+@contextlib.contextmanager
+def _reaching() -> Iterator[None]:
+    try:
+        yield
+    except (aiohttp.ClientError, OSError) as error:
+        cause = str(error) or "no answer in time"
+        raise KubeError(
+            "APIServerUnreachable", f"cannot reach the API server: {cause}.", True, 0
+        ) from None
+
+
+def _answer(status: int, data: bytes, asked: str) -> dict[str, Any]:
+    try:
+        answer = json.loads(data)
+    except ValueError:
+        answer = None
+    if isinstance(answer, dict) and status < 300:
+        return answer
+    said = answer.get("message") if isinstance(answer, dict) else "an answer that is not JSON"
+    if status == 404 and GROUP_VERSION in asked and not isinstance(answer, dict):
+        said = f"it has no such resource. Install the CRDs of {GROUP_VERSION}"
+    message = f"the API server answered {status} to {asked}: {said}."
+    if status in (401, 403):
+        fix = "Grant it to the user or service account."
+        raise KubeError("APIServerForbidden", f"{message} {fix}", True, status)
+    raise KubeError("APIServerError", message, True, status)
+
+
+async def _load(configuration: Configuration, file: str | None, context: str | None) -> None:
     try:
         if file:
             await _login.load_kube_config(
-                file, client_configuration=configuration, persist_config=False
+                file, context, client_configuration=configuration, persist_config=False
             )
         else:
             _login.load_incluster_config(configuration)

@@ -11,9 +11,10 @@ LEADER = f"{ROOT}leader"
 WORKERS = f"{ROOT}workers/"
 TASKS = f"{ROOT}tasks/"
 
-Kind = Literal[
-    "leader", "worker", "config", "expect", "latch", "owner", "report", "progress", "merge"
-]
+Kind = (
+    Literal["leader", "worker", "config", "expect", "latch", "owner", "report", "progress"]
+    | Literal["merge", "question", "reply"]
+)
 
 
 def worker(name: str) -> str:
@@ -57,11 +58,21 @@ def merge(uid: str, table: TableName) -> str:
     return f"{task(uid)}shard/{_segment(table.schema)}/{_segment(table.table)}"
 
 
+def question(uid: str, nonce: str) -> str:
+    return f"{task(uid)}question/{_segment(nonce)}"
+
+
+def reply(uid: str, nonce: str, source: str = "") -> str:
+    """Without a source, the prefix of all replies to the question."""
+    return f"{task(uid)}reply/{_segment(nonce)}/{_segment(source)}"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Key:
     kind: Kind
     uid: str = ""  # empty for the leader and the workers
-    name: str | TableName = ""  # of the source, the worker or the merged table
+    # Of the source, the worker, the merged table or the question; for a reply, nonce and source.
+    name: str | tuple[str, str] = ""
 
 
 def parse(key: str) -> Key | None:
@@ -79,6 +90,10 @@ def parse(key: str) -> Key | None:
             return Key(kind=_PER_SOURCE[kind], uid=uid, name=source)
         case ["tasks", uid, "shard", schema, table] if uid:
             return Key(kind="merge", uid=uid, name=TableName(schema, table))
+        case ["tasks", uid, "question", nonce] if uid and nonce:
+            return Key(kind="question", uid=uid, name=nonce)
+        case ["tasks", uid, "reply", nonce, source] if uid and nonce and source:
+            return Key(kind="reply", uid=uid, name=(nonce, source))
     return None
 
 

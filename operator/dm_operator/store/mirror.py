@@ -33,6 +33,8 @@ _MODELS: dict[keys.Kind, type[BaseModel]] = {
     "owner": records.Owner,
     "report": records.Report,
     "progress": records.Progress,
+    "question": records.Question,
+    "reply": records.Reply,
 }
 
 
@@ -96,6 +98,8 @@ class Mirror:
             reports=dict(kinds.get("report", {})),
             progress=dict(kinds.get("progress", {})),
             merges=dict(kinds.get("merge", {})),
+            questions=dict(kinds.get("question", {})),
+            replies=dict(kinds.get("reply", {})),
             workers=self.workers,
             problems=dict(self._problems.get(uid, {})),
         )

@@ -11,7 +11,16 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
 from dm_operator.api.memo import Memo
-from dm_operator.api.status import ExpectedStage, LoadProgress, Stage, Unit
+from dm_operator.api.status import (
+    AnswerState,
+    ExpectedStage,
+    LoadProgress,
+    QuestionKind,
+    Stage,
+    Tally,
+    Unit,
+)
+from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
 
 VERSION = 1
@@ -129,6 +138,26 @@ class Progress(Record):
 
 
 CAUGHT_UP_SECONDS = 5.0
+
+
+class Question(Record):
+    """`question/<nonce>`: the operator's. It goes, with its replies, once status has them."""
+
+    kind: QuestionKind
+
+
+class Reply(Record):
+    """`reply/<nonce>/<source>`. It counts only under its config, but outlives its writer.
+
+    A verification that is Pending goes on from the table `after`, whoever owns the subtask next.
+    """
+
+    config_revision: int
+    state: AnswerState
+    message: str = ""
+    tally: Tally = Tally()
+    after: TableName | None = None
+    rows: int = 0  # compared in the next table, and not in the tally yet
 
 
 def encode(record: BaseModel) -> bytes:

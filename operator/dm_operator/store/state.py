@@ -5,9 +5,19 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from dm_operator.api.config import TaskConfig
+from dm_operator.api.status import AnswerState, QuestionKind, Stage
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
-from dm_operator.store.records import Expect, Latch, Owner, Progress, Registration, Report
+from dm_operator.store.records import (
+    Expect,
+    Latch,
+    Owner,
+    Progress,
+    Question,
+    Registration,
+    Reply,
+    Report,
+)
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -26,7 +36,7 @@ def revision_of(stored: Stored[object] | None) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class TaskState:
-    """The mappings are by source, except `merges`, `workers` (all live ones) and `problems`.
+    """The mappings are by source, up to `progress`. `workers` has all the live ones.
 
     A record that can't be read is absent here, and its key is in `problems`.
     """
@@ -40,6 +50,8 @@ class TaskState:
     reports: Mapping[str, Stored[Report]] = field(default_factory=dict)
     progress: Mapping[str, Stored[Progress]] = field(default_factory=dict)
     merges: Mapping[TableName, Stored[bytes]] = field(default_factory=dict)  # for `sharding`
+    questions: Mapping[str, Stored[Question]] = field(default_factory=dict)  # by nonce
+    replies: Mapping[tuple[str, str], Stored[Reply]] = field(default_factory=dict)  # and source
     workers: Mapping[str, Registration] = field(default_factory=dict)
     problems: Mapping[str, Problem] = field(default_factory=dict)
 
@@ -50,7 +62,7 @@ class TaskState:
     @property
     def empty(self) -> bool:
         records = (self.config, self.expect, self.latch, self.owners, self.reports, self.progress)
-        return not (any(records) or self.merges or self.problems)
+        return not (any(records) or self.merges or self.questions or self.replies or self.problems)
 
     def live_owner(self, source: str) -> Stored[Owner] | None:
         """The owner, if that very incarnation is still registered."""
@@ -78,3 +90,37 @@ class TaskState:
         if stored.value.ownership == revision_of(self.live_owner(source)):
             return stored.value
         return stored.value.model_copy(update={"lag_seconds": None})
+
+    def reply(self, nonce: str, source: str) -> Reply | None:
+        """From any owner, but under the stored config."""
+        stored = self.replies.get((nonce, source))
+        current = stored and stored.value.config_revision == revision_of(self.config)
+        return stored.value if stored and current else None
+
+    def not_at_work(self) -> tuple[str, ...]:
+        """The sources that are not known to be Running or Finished under the stored config."""
+        return tuple(
+            source
+            for source in (self.config.value.source_names if self.config else ())
+            if not (report := self.answer(source))
+            or report.stage not in (Stage.RUNNING, Stage.FINISHED)
+            or report.config_revision != revision_of(self.config)
+        )
+
+    @property
+    def verifier(self) -> str | None:
+        """The source whose owner runs the task's verifications."""
+        return min(self.config.value.source_names) if self.config else None
+
+    def next_verification(self) -> str | None:
+        """The nonce of the oldest one that has not ended. They run one at a time."""
+        waiting = [
+            (question.revision, nonce)
+            for nonce, question in self.questions.items()
+            if question.value.kind is QuestionKind.VERIFY
+            and (
+                (r := self.reply(nonce, self.verifier or "")) is None
+                or r.state is AnswerState.PENDING
+            )
+        ]
+        return min(waiting)[1] if waiting else None

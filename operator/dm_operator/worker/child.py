@@ -23,7 +23,8 @@ from dm_operator.mysql.connection import Endpoint
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
 from dm_operator.worker import pipe
-from dm_operator.worker.contract import Host, Job, Notice, Progress
+from dm_operator.worker.contract import Host, Job, Notice, Progress, Verified, Verify
+from dm_operator.worker.verify.verifier import verify
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +56,7 @@ def main(connection: socket.socket, plane: DataPlane, log_level: int) -> None:
     threading.Thread(target=link.listen, name="supervisor", daemon=True).start()
     while True:
         request, host = link.requests.get()
-        result = _perform(plane, request, host)
+        result = _perform(plane, request, host, link.send)
         host.end()
         link.send(pipe.Done(result=result))
 
@@ -68,10 +69,15 @@ def internal_error(error: BaseException) -> Problem:
     )
 
 
-def _perform(plane: DataPlane, request: pipe.Request, host: Host) -> bool | Problem:
+def _perform(
+    plane: DataPlane, request: pipe.Request, host: Host, report: Callable[[Verified], None]
+) -> bool | Problem:
     try:
         if isinstance(request, Job):
             return plane.replicate(request, host)
+        if isinstance(request, Verify):
+            verify(request, report)
+            return True
         plane.fence(
             request.target,
             namespace=request.namespace,

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from dm_operator.mysql.connection import Endpoint
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
-from dm_operator.worker.contract import Job, Notice, Progress
+from dm_operator.worker.contract import Job, Notice, Progress, Verified, Verify
 
 LENGTH = struct.Struct("!I")
 
@@ -72,10 +72,10 @@ class Done:
     result: bool | Problem
 
 
-Request = Job | Fence
+Request = Job | Fence | Verify
 Query = TaskExists | ReadMerge | SwapMerge
 Down = Request | Stop | Deadline | Answer
-Up = Progress | Notice | Query | Log | Done
+Up = Progress | Verified | Notice | Query | Log | Done
 
 
 def frame(message: Down | Up) -> bytes:

@@ -10,9 +10,9 @@ from multiprocessing.process import BaseProcess
 
 from dm_operator.problem import Problem
 from dm_operator.worker import child, pipe
-from dm_operator.worker.contract import Notice, Progress
+from dm_operator.worker.contract import Notice, Progress, Verified
 
-Listener = Callable[[Progress | Notice | pipe.Log], None]
+Listener = Callable[[Progress | Verified | Notice | pipe.Log], None]
 
 
 class Launcher:

@@ -18,12 +18,13 @@ from dm_operator.store.mirror import Mirror
 from dm_operator.store.state import TaskState
 from dm_operator.worker import pipe
 from dm_operator.worker.child import internal_error
-from dm_operator.worker.contract import Job, Notice, Progress
+from dm_operator.worker.contract import Job, Notice, Progress, Verified
 from dm_operator.worker.endpoints import Endpoints
 from dm_operator.worker.life import Life, Step, Verdict, next_alarm, next_step, order_for, verdict
 from dm_operator.worker.membership import Membership
 from dm_operator.worker.process import Child, Launcher
 from dm_operator.worker.queries import Queries
+from dm_operator.worker.replier import Replier
 from dm_operator.worker.reporter import Reporter, Truth
 
 STOP_SECONDS = 5.0
@@ -90,11 +91,26 @@ class Subtask:
             owning=owning,
             truth=self._truth,
         )
+        self._replier = Replier(
+            etcd=services.etcd,
+            mirror=services.mirror,
+            kube=services.kube,
+            state=state,
+            source=source,
+            owning=owning,
+            child=Child(
+                services.launcher,
+                deadline=lambda: 0.0,  # it writes nothing
+                listener=self._hear,
+                answer=self._queries.answer,
+            ),
+        )
         self.observe(state)
 
     def observe(self, state: TaskState) -> None:
         stored, order = state.reports.get(self.source), order_for(state, self.source)
         self._reporter.observe(stored.value if stored else None)
+        self._replier.observe(state)
         self.config = state.config.value if state.config else self.config
         old, self._order = self._order, order
         if (order.answers, order.config_revision) != (old.answers, old.config_revision) or (
@@ -128,8 +144,10 @@ class Subtask:
         try:
             async with asyncio.TaskGroup() as group:
                 reporting = group.create_task(self._reporter.run())
+                replying = group.create_task(self._replier.run())
                 await self._drive()
                 reporting.cancel()
+                replying.cancel()
         finally:
             await self._child.close()
 
@@ -265,7 +283,7 @@ class Subtask:
             return problem.message
         return None
 
-    def _hear(self, message: Progress | Notice | pipe.Log) -> None:
+    def _hear(self, message: Progress | Verified | Notice | pipe.Log) -> None:
         if isinstance(message, Progress):
             now = time.monotonic()
             self._heard = (message, self._life.config_revision, now)
@@ -274,6 +292,10 @@ class Subtask:
             if message.working and self._life.working_since is None:
                 self._log(logging.INFO, "running")
             self._become(self._life.working(now) if message.working else self._life)
+            if at := message.caught_up_at:
+                self._replier.caught_up(at, config_revision=self._life.config_revision)
+        elif isinstance(message, Verified):
+            self._replier.verified(message)
         elif isinstance(message, pipe.Log):
             self._log(message.level, message.text, logger=message.logger)
         elif self.config:

@@ -7,8 +7,10 @@ from typing import NoReturn
 
 import typer
 
+from dm_operator.cli.plugin import importing, plan, status, verify, waiting
 from dm_operator.cli.plugin.options import Exit, Failure, one_line
 from dm_operator.cli.signals import Interrupted
+from dm_operator.client import tasks
 from dm_operator.problem import Problem
 
 app = typer.Typer(
@@ -17,13 +19,29 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(status.status)
+app.command()(waiting.wait)
+app.command()(verify.verify)
+app.command()(waiting.pause)
+app.command()(waiting.resume)
 
+_EXITS: dict[type, Exit] = {
+    tasks.TimedOut: Exit.TIMED_OUT,
+    tasks.Impossible: Exit.USAGE,
+    tasks.NoSuchTask: Exit.NO_SUCH_TASK,
+    tasks.Deleted: Exit.DELETED,
+    tasks.Stalled: Exit.STALLED,
+}
 _SHARED_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig", "-o", "--output")
 
 
 @app.callback()
 def _root() -> None:
     """Watch, check and steer the migrations that dm-operator runs."""
+
+
+app.command("plan")(plan.command)
+app.command("import")(importing.command)
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -35,7 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except Failure as failure:
         _fail(str(failure), failure.code)
     except Problem as problem:
-        _fail(problem.message, Exit.ERROR)
+        _fail(problem.message, _EXITS.get(type(problem), Exit.ERROR))
     except Interrupted as interrupted:
         _fail("interrupted.", interrupted.exit_code)
     except BrokenPipeError:

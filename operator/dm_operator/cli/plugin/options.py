@@ -5,6 +5,7 @@ A command ends badly by raising `Problem`, or `Failure` to choose the code; `mai
 
 import asyncio
 import json
+import re
 import signal
 import sys
 from collections.abc import Awaitable, Callable
@@ -60,6 +61,36 @@ Kubeconfig = Annotated[
     typer.Option("--kubeconfig", metavar="FILE", help="Instead of $KUBECONFIG or ~/.kube/config."),
 ]
 Output = Annotated[Format | None, typer.Option("--output", "-o", help="Print data, not text.")]
+
+TaskName = Annotated[str, typer.Argument(metavar="TASK", help="A DMTask.")]
+
+_DURATION_PART = r"([0-9]+(?:\.[0-9]+)?)(ms|s|m|h)"
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+
+
+def _duration(text: str) -> float:
+    if text != "0" and not re.fullmatch(f"({_DURATION_PART})+", text):
+        raise typer.BadParameter(f"{text!r} is not a duration. Write it like 90s, 5m or 1h30m.")
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION_PART, text))
+
+
+Timeout = Annotated[
+    float | None,
+    typer.Option(
+        "--timeout",
+        parser=_duration,
+        metavar="DURATION",
+        help="Give up after this long, such as 90s or 1h30m. Otherwise it waits for ever.",
+    ),
+]
+
+
+def task_name(word: str) -> str:
+    """kubectl's `dmtask/orders` means the same as `orders`."""
+    name = re.sub(r"(?i)^(dmt|dmtasks?)(\.dm-operator\.dev)?/", "", word)
+    if not re.fullmatch(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?", name):
+        raise Failure(f"{word!r} is not the name of a DMTask.", Exit.USAGE)
+    return name
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,12 @@
 import asyncio
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 
 from dm_operator.api.config import TaskConfig
+from dm_operator.api.questions import Question, Reply
 from dm_operator.api.source import Server
-from dm_operator.engines.builtin import placement, transactions
+from dm_operator.engines.builtin import placement, questions, transactions
 from dm_operator.engines.builtin.leadership import Term
 from dm_operator.engines.builtin.merges import Merges
 from dm_operator.engines.builtin.servers import Servers
@@ -98,6 +99,11 @@ class BuiltinEngine:
     async def write(self, task: TaskRef, seen: Snapshot, write: Write) -> None:
         assert isinstance(seen.version, TaskState)
         await self._write(seen.version, write)
+
+    async def ask(self, task: TaskRef, asked: Mapping[str, Question]) -> Mapping[str, Reply]:
+        while writes := questions.writes(state := self._state(task.uid), asked):
+            await self._commit(transactions.ask(state, writes))
+        return {nonce: questions.reply(state, nonce, q.kind) for nonce, q in asked.items()}
 
     async def check(self, new: TaskConfig, old: TaskConfig | None) -> Advice:
         return await self._servers.check(new, old)

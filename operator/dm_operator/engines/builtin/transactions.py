@@ -72,6 +72,10 @@ def retire(state: TaskState, sources: Collection[str]) -> Transaction:
     )
 
 
+def ask(state: TaskState, writes: list[Put | Delete]) -> Transaction:
+    return Transaction(_same_orders(state), writes)
+
+
 def _same_orders(state: TaskState) -> list[Compare]:
     return [
         at_revision(keys.config(state.uid), revision_of(state.config)),

@@ -1,0 +1,1 @@
+"""The Python API beneath `kubectl dm`. Start at `client.Client`."""

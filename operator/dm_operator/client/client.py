@@ -1,0 +1,314 @@
+"""Watch, check and steer migrations from Python.
+
+async with await Client.connect(namespace="shop") as dm:
+    await dm.wait("orders", Goal.CAUGHT_UP, timeout=600)
+    if (await dm.verify("orders")).outcome is Outcome.MATCH:
+        ...
+"""
+
+# ruff: noqa: ASYNC109 - a timeout of the caller's own could not say what was being waited for
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from dm_operator.api.model import TASKS
+from dm_operator.api.status import Answer, QuestionKind, Verification
+from dm_operator.client import goals, login
+from dm_operator.client.asking import Asker
+from dm_operator.client.goals import Goal
+from dm_operator.client.tasks import (
+    Aborted,
+    Deleted,
+    Event,
+    Impossible,
+    Task,
+    TimedOut,
+    no_such_task,
+)
+from dm_operator.client.waiters import RETRY_SECONDS, Outages, Registry
+from dm_operator.kube.client import Kube, KubeError, path
+
+FIELD_MANAGER = "kubectl-dm"
+
+Observer = Callable[[Task, Answer | None], None]
+"""Is shown the task at each change, with the answer so far if the wait has asked a question."""
+
+_FOLLOW_SECONDS = 1.0
+_PRECONDITION_FAILED = (404, 409, 422)
+
+
+class _Sight:
+    """What one wait last saw, to say why it timed out."""
+
+    def __init__(self, observer: Observer | None) -> None:
+        self._observer = observer
+        self.doing = ""
+
+    def see(self, task: Task, nonce: str | None = None) -> None:
+        answer = next((a for a in task.status.answers if a.nonce == nonce), None)
+        self.doing = goals.doing(task, answer)
+        if self._observer:
+            self._observer(task, answer)
+
+
+class Client:
+    """Acts in one namespace. Its waits share one watch, and raise the errors of `client.tasks`."""
+
+    def __init__(self, kube: Kube, namespace: str) -> None:
+        self.kube = kube
+        self.namespace = namespace
+        self._outages = Outages()
+        self.waiters = Registry(kube, namespace, self._outages)
+        self._asker = Asker(self._patch)
+        self._closed = False
+        self._calls: set[asyncio.Future[None]] = set()
+
+    @classmethod
+    async def connect(
+        cls,
+        *,
+        kubeconfig: str | Path | None = None,
+        context: str | None = None,
+        namespace: str | None = None,
+    ) -> Self:
+        """Log in as kubectl would."""
+        found = login.find(kubeconfig, context)
+        kube = await Kube.connect(found.files, context=found.context)
+        return cls(kube, namespace or found.namespace)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Abort every wait, and let each take its question back."""
+        self._closed = True
+        await self.waiters.close()
+        await asyncio.gather(*self._calls)
+        await self.kube.close()
+
+    async def get(self, name: str) -> Task:
+        body = await self.kube.get(path(TASKS, self.namespace, name)) if _valid(name) else None
+        if body is None:
+            raise no_such_task(self.namespace, name)
+        return Task.of(body)
+
+    async def tasks(self, *, all_namespaces: bool = False) -> list[Task]:
+        url = path(TASKS, None if all_namespaces else self.namespace)
+        return [Task.of(body) for body in (await self.kube.request("GET", url))["items"]]
+
+    async def follow(
+        self, name: str | None = None, *, all_namespaces: bool = False
+    ) -> AsyncGenerator[list[Task] | KubeError, None]:
+        """The tasks, or the one, now and after changes. During an outage, the error instead."""
+        url = path(TASKS, None if all_namespaces else self.namespace)
+        only = {"fieldSelector": f"metadata.name={name}"} if name else {}
+        while True:
+            try:
+                listing = await self.kube.request("GET", url, query=only)
+                self._outages.ended()
+                yield [Task.of(body) for body in listing["items"]]
+                await asyncio.sleep(_FOLLOW_SECONDS)
+                watch = self.kube.watch(url, listing["metadata"]["resourceVersion"], only)
+                async with contextlib.aclosing(watch):
+                    await anext(watch, None)
+            except KubeError as error:
+                if error.status != 410:
+                    if not self._outages.excuses(error):
+                        raise
+                    yield error
+                await asyncio.sleep(RETRY_SECONDS)
+
+    async def events(self, task: Task) -> list[Event]:
+        """Oldest first."""
+        query = {"fieldSelector": f"involvedObject.uid={task.uid}"}
+        listing = await self.kube.request("GET", path("events", task.namespace), query=query)
+        events = [
+            Event(
+                time=item.get("lastTimestamp") or item["metadata"]["creationTimestamp"],
+                warning=item.get("type") == "Warning",
+                reason=item.get("reason", ""),
+                message=item.get("message", ""),
+            )
+            for item in listing["items"]
+        ]
+        return sorted(events, key=lambda event: event.time)
+
+    async def wait(
+        self,
+        name: str,
+        goal: Goal = Goal.READY,
+        *,
+        timeout: float | None = None,
+        observer: Observer | None = None,
+    ) -> Task:
+        """The task, once it has reached the goal under the spec that it has now, or a later one.
+
+        Caught up means that the target has all that the sources had committed before this call.
+        A `timeout` of 0 checks once.
+        """
+        goal, sight, pinned = Goal(goal), _Sight(observer), 0
+
+        def judge(task: Task) -> Task | None:
+            nonlocal pinned
+            pinned = pinned or task.generation
+            sight.see(task)
+            goals.check_possible(task, goal)
+            if goal is Goal.CAUGHT_UP or goals.reached(task, goal, pinned):
+                return task
+            if timeout == 0:
+                raise TimeoutError
+            return None
+
+        if goal is Goal.CAUGHT_UP and timeout == 0:
+            raise Impossible("caught-up asks the sources, which takes time. Raise the timeout.")
+        async with self._call(name, f"be {goal.replace('-', ' ')}", timeout, sight):
+            task = await self.waiters.until(name, judge)
+            if goal is Goal.CAUGHT_UP:
+                task, _ = await self._ask(task, QuestionKind.CAUGHT_UP, sight)
+            return task
+
+    async def verify(
+        self, name: str, *, timeout: float | None = None, observer: Observer | None = None
+    ) -> Verification:
+        """Have a worker compare the sources with the target. Giving up the wait stops it."""
+        sight = _Sight(observer)
+        async with self._call(name, "be verified", timeout, sight):
+            _, answer = await self._ask(await self._pin(name), QuestionKind.VERIFY, sight)
+        assert answer.tally
+        return Verification(
+            nonce=answer.nonce,
+            outcome=answer.tally.outcome,
+            generation=answer.generation or 0,
+            finished_at=answer.answered_at or "",
+            tally=answer.tally,
+        )
+
+    async def pause(
+        self,
+        name: str,
+        sources: Sequence[str] = (),
+        *,
+        timeout: float | None = None,
+        observer: Observer | None = None,
+    ) -> Task:
+        """Pause the task, or only these sources. Returns once they will write no more."""
+        return await self._steer(name, sources, True, timeout, _Sight(observer))
+
+    async def resume(
+        self,
+        name: str,
+        sources: Sequence[str] = (),
+        *,
+        timeout: float | None = None,
+        observer: Observer | None = None,
+    ) -> Task:
+        """Undo the same `pause`. Returns once the sources that it frees are at work."""
+        return await self._steer(name, sources, False, timeout, _Sight(observer))
+
+    async def _steer(
+        self, name: str, sources: Sequence[str], paused: bool, seconds: float | None, sight: _Sight
+    ) -> Task:
+        async with self._call(name, "pause" if paused else "resume", seconds, sight):
+            task, edited = await self._pin(name), None
+            while edited is None:
+                edited = await self._patch(task, _pause_patch(task, sources, paused))
+                task = edited or await self._pin(name, task.uid)
+            pinned = edited.generation
+
+            def judge(task: Task) -> Task | None:
+                sight.see(task)
+                return task if goals.settled(task, sources or None, paused, pinned) else None
+
+            return await self.waiters.until(name, judge, uid=task.uid)
+
+    async def _pin(self, name: str, uid: str | None = None) -> Task:
+        return await self.waiters.until(name, lambda task: task, uid=uid)
+
+    async def _ask(self, pinned: Task, kind: QuestionKind, sight: _Sight) -> tuple[Task, Answer]:
+        goals.check_not_stalled(pinned, pinned.generation)
+        while True:
+            async with self._asker.asking(pinned, kind) as nonce:
+
+                def judge(task: Task, nonce: str = nonce) -> tuple[Task, Answer | None] | None:
+                    sight.see(task, nonce)
+                    answer = goals.answer_to(task, nonce, pinned.generation)
+                    return (task, answer) if answer or nonce not in task.nonces else None
+
+                task, answer = await self.waiters.until(pinned.name, judge, uid=pinned.uid)
+            if answer:
+                return task, answer
+            await asyncio.sleep(RETRY_SECONDS)  # someone took the annotation off, so ask anew
+
+    async def _patch(self, task: Task, patch: object) -> Task | None:
+        """Each patch may safely be repeated. None if the task is no longer as the patch expects."""
+        url = path(TASKS, task.namespace, task.name)
+        kind = "application/json-patch+json" if isinstance(patch, list) else None
+        while True:
+            try:
+                query = {"fieldManager": FIELD_MANAGER}
+                body = await self.kube.request("PATCH", url, patch, query=query, content_type=kind)
+                return Task.of(body)
+            except KubeError as error:
+                if error.status in _PRECONDITION_FAILED and await self._moved(task):
+                    return None
+                if not self._outages.excuses(error):
+                    raise
+            if self._closed:
+                raise Aborted("the client was closed during the wait.")
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def _moved(self, task: Task) -> bool:
+        """Whether a patch failed for that reason, and not because the server forbids it."""
+        try:
+            return (await self._pin(task.name, task.uid)).generation != task.generation
+        except Deleted:
+            return True
+
+    @contextlib.asynccontextmanager
+    async def _call(
+        self, name: str, what: str, seconds: float | None, sight: _Sight
+    ) -> AsyncIterator[None]:
+        ended: asyncio.Future[None] = asyncio.Future()
+        self._calls.add(ended)
+        try:
+            async with asyncio.timeout(seconds or None):
+                yield
+        except TimeoutError:
+            why = self._outages.current or sight.doing or "no answer from the API server"
+            raise TimedOut(
+                f"timed out waiting for DMTask {self.namespace}/{name} to {what}: {why}"
+            ) from None
+        finally:
+            self._calls.discard(ended)
+            ended.set_result(None)
+
+
+def _pause_patch(task: Task, sources: Sequence[str], paused: bool) -> list[dict[str, Any]]:
+    """A JSON patch, since a merge patch would replace the whole list of sources."""
+    names = list(task.source_paused)
+    if unknown := [name for name in sources if name not in names]:
+        raise Impossible(f"{task} has no source {unknown[0]}. It has {', '.join(names[:20])}.")
+    if sources and task.paused and not paused:
+        raise Impossible(f"{task} is paused as a whole. Resume it without naming a source.")
+    patch: list[dict[str, Any]] = [{"op": "test", "path": "/metadata/uid", "value": task.uid}]
+    for name in sources:
+        entry = f"/spec/sources/{names.index(name)}"
+        patch.append({"op": "test", "path": f"{entry}/name", "value": name})
+        if paused or task.source_paused[name]:
+            # Added first, so that removing it also works when the patch is repeated.
+            patch.append({"op": "add", "path": f"{entry}/paused", "value": True})
+            patch += [] if paused else [{"op": "remove", "path": f"{entry}/paused"}]
+    if not sources:
+        patch.append({"op": "add", "path": "/spec/paused", "value": paused})
+    return patch
+
+
+def _valid(name: str) -> bool:
+    """Whether it names an object in a URL, as opposed to a collection."""
+    return bool(name.strip("."))

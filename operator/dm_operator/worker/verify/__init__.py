@@ -1,0 +1,1 @@
+"""Comparing a task's sources with its target while both are being written."""
