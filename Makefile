@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo sandbox test lint format lock clean
+.PHONY: demo sandbox test test-pods lint format lock clean
 
 demo: $(INSTALLED)
 	@$(BIN)/dm-operator demo
@@ -13,6 +13,10 @@ sandbox: $(INSTALLED)
 
 test: lint
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(PYTEST_ARGS)
+
+# The charts as real pods. It needs root, and names the Debian packages that it lacks.
+test-pods: $(INSTALLED)
+	$(BIN)/python -m tests.pods $(PYTEST_ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
