@@ -19,6 +19,8 @@ RUN /build/bin/hatchling build --target wheel \
 FROM ${BASE}
 COPY --from=build /opt/dm-operator /opt/dm-operator
 ENV PATH=/opt/dm-operator/bin:/usr/local/bin:/usr/bin:/bin PYTHONUNBUFFERED=1
+# Kopf asks for the user's name, and a pod may run under any ID.
+ENV USER=dm-operator
 USER 65532:65532
 ENTRYPOINT ["dm-operator"]
 CMD ["--help"]
