@@ -30,7 +30,9 @@ def edges_through_sync_then_load(task, *settings):
     run_edges(task.on(), task.db)
     task.assert_equal()
     assert not task.noticed("Backfilling")
-    task.restart(reload={"serial": 1}).assert_equal()
+    task.spec["reload"] = {"serial": 1}
+    task.precheck()
+    task.restart().assert_equal()
     assert task.noticed("Reloading")
 
 

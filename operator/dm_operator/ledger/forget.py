@@ -28,8 +28,7 @@ def forget_task(target: Endpoint, *, namespace: str, name: str, checkpoints: boo
             connection,
             {
                 table: None if checkpoints else claim.but(released=True)
-                for table, claim in claims(connection).items()
-                if claim.held_by(*task)
+                for table, claim in claims(connection, *task).items()
             },
         )
         if checkpoints:

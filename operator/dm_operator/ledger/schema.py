@@ -19,7 +19,8 @@ _TABLES = {
     "PRIMARY KEY (namespace, name, source, lane)",
     "source_tables": f"{_SUBTASK}, {_TABLE}, {_RECORD}, "
     "PRIMARY KEY (namespace, name, source, schema_name, table_name)",
-    "target_tables": f"{_TABLE}, {_RECORD}, PRIMARY KEY (schema_name, table_name)",
+    "target_tables": f"{_TABLE}, {_TASK}, {_RECORD}, PRIMARY KEY (schema_name, table_name), "
+    "KEY by_task (namespace, name)",
     "format": "version INT NOT NULL PRIMARY KEY",
 }
 

@@ -1,6 +1,6 @@
 """Reading and writing the ledger's rows. Callers own the transaction."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -30,37 +30,44 @@ class LedgerTable(Generic[R]):
     name: str
     columns: tuple[str, ...]
     model: type[R]
+    indexed: tuple[str, ...] = ()
+    """Fields of the record that are columns too, to be searched by."""
 
     def get(self, target: Connection, key: Key) -> R | None:
         return self.under(target, key).get(())
 
     def under(self, target: Connection, prefix: Key) -> dict[Key, R]:
         """The records whose keys begin with `prefix`, by the rest of their keys."""
-        rest = ", ".join([*self.columns[len(prefix) :], "record"])
-        rows = target.rows(f"SELECT {rest} FROM {SCHEMA}.{self.name}{self._where(prefix)}", prefix)
-        return {row[:-1]: self._parse(row[-1], prefix + row[:-1]) for row in rows}
+        return self.where(target, dict(zip(self.columns, prefix, strict=False)))
+
+    def where(self, target: Connection, equal: Mapping[str, object]) -> dict[Key, R]:
+        rest = ", ".join([*(column for column in self.columns if column not in equal), "record"])
+        values = tuple(equal.values())
+        rows = target.rows(f"SELECT {rest} FROM {SCHEMA}.{self.name} {_where(equal)}", values)
+        return {row[:-1]: self._parse(row[-1], values + row[:-1]) for row in rows}
 
     def write(self, target: Connection, records: Mapping[Key, R | None]) -> None:
         """None deletes."""
-        rows = [(*key, r.model_dump_json(by_alias=True)) for key, r in records.items() if r]
-        marks = f"({', '.join(['%s'] * (len(self.columns) + 1))})"
+        rows = [
+            (*key, *(getattr(r, field) for field in self.indexed), r.model_dump_json(by_alias=True))
+            for key, r in records.items()
+            if r
+        ]
+        changes = ", ".join(f"{column} = VALUES({column})" for column in (*self.indexed, "record"))
         for start in range(0, len(rows), _ROWS_A_STATEMENT):
             some = rows[start : start + _ROWS_A_STATEMENT]
             target.execute(
-                f"INSERT INTO {SCHEMA}.{self.name} VALUES {', '.join([marks] * len(some))} "
-                "ON DUPLICATE KEY UPDATE record = VALUES(record)",
-                [value for row in some for value in row],
+                f"INSERT INTO {SCHEMA}.{self.name} VALUES {', '.join(['%s'] * len(some))} "
+                f"ON DUPLICATE KEY UPDATE {changes}",
+                some,
             )
         for key, record in records.items():
             if record is None:
                 self.delete(target, key)
 
     def delete(self, target: Connection, prefix: Key) -> None:
-        target.execute(f"DELETE FROM {SCHEMA}.{self.name}{self._where(prefix)}", prefix)
-
-    def _where(self, prefix: Sequence[object]) -> str:
-        tests = [f"{column} = %s" for column in self.columns[: len(prefix)]]
-        return " WHERE " + " AND ".join(tests) if tests else ""
+        where = _where(self.columns[: len(prefix)])
+        target.execute(f"DELETE FROM {SCHEMA}.{self.name} {where}", prefix)
 
     def _parse(self, text: str, key: Key) -> R:
         try:
@@ -73,17 +80,23 @@ class LedgerTable(Generic[R]):
             ) from None
 
 
+def _where(columns: Iterable[str]) -> str:
+    return "WHERE " + " AND ".join(f"{column} = %s" for column in columns)
+
+
 _SUBTASK = ("namespace", "name", "source")
 TASKS = LedgerTable("tasks", ("namespace", "name"), TaskRecord)
 SUBTASKS = LedgerTable("subtasks", _SUBTASK, SubtaskRecord)
 CHECKPOINTS = LedgerTable("checkpoints", (*_SUBTASK, "lane"), Lane)
 SOURCE_TABLES = LedgerTable("source_tables", (*_SUBTASK, "schema_name", "table_name"), TableRecord)
-TARGET_TABLES = LedgerTable("target_tables", ("schema_name", "table_name"), TargetRecord)
+TARGET_TABLES = LedgerTable(
+    "target_tables", ("schema_name", "table_name"), TargetRecord, ("namespace", "name")
+)
 
 
-def claims(target: Connection) -> dict[TableName, TargetRecord]:
-    """Every task's."""
-    return {TableName(*key): claim for key, claim in TARGET_TABLES.under(target, ()).items()}
+def claims(target: Connection, namespace: str, name: str) -> dict[TableName, TargetRecord]:
+    found = TARGET_TABLES.where(target, {"namespace": namespace, "name": name})
+    return {TableName(*key): claim for key, claim in found.items()}
 
 
 def task_tables(

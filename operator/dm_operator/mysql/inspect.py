@@ -7,6 +7,9 @@ from typing import NamedTuple
 from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.names import TableName
 
+SETTINGS = "sql_mode = '', sql_quote_show_create = 1, sql_select_limit = 18446744073709551615"
+"""What a session needs for these answers to be whole, and quoted as expected."""
+
 _NO_SUCH_TABLE = (1049, 1146)
 _COUNTER = re.compile(r"^(\) ENGINE=\w+) AUTO_INCREMENT=\d+", re.M)
 

@@ -11,7 +11,7 @@ from dm_operator.api.task import Mode
 from dm_operator.ledger import schema, selection
 from dm_operator.ledger.identity import blaming_start, check_resumable, start_position
 from dm_operator.ledger.records import Phase
-from dm_operator.ledger.tables import CHECKPOINTS, SUBTASKS, TASKS, claims, task_tables
+from dm_operator.ledger.tables import CHECKPOINTS, SUBTASKS, TARGET_TABLES, TASKS, task_tables
 from dm_operator.mysql import inspect
 from dm_operator.mysql.binlog.stream import current_position
 from dm_operator.mysql.cascades import Cascades
@@ -43,17 +43,24 @@ def precheck(
     task_exists: Callable[[str, str], bool],
 ) -> Findings:
     """Raises `Problem`. `sources` need hold only the `changed_sources`."""
-    with Connection(target, "target", timeout=_ANSWER_SECONDS) as connection:
+    with _connect(target, "target") as connection:
         check = _Check(new, connection, task_exists)
         check.history(old)
         for name in changed_sources(new, old):
             with (
                 _about(name),
-                Connection(sources[name], "source", timeout=_ANSWER_SECONDS) as source,
+                _connect(sources[name], "source") as source,
             ):
                 check.source(name, source)
         check.reload()
     return Findings(backfill=tuple(check.backfill), warnings=tuple(check.warnings))
+
+
+@contextlib.contextmanager
+def _connect(endpoint: Endpoint, role: str) -> Iterator[Connection]:
+    with Connection(endpoint, role, timeout=_ANSWER_SECONDS) as connection:
+        connection.execute(f"SET {inspect.SETTINGS}")
+        yield connection
 
 
 @contextlib.contextmanager
@@ -76,7 +83,7 @@ class _Check:
         has_ledger = schema.exists(target)
         self._stored = TASKS.get(target, self._task) if has_ledger else None
         self._tables = task_tables(target, *self._task) if has_ledger else {}
-        self._claims = claims(target) if has_ledger else {}
+        self._has_ledger = has_ledger
         self._reloading = self._stored is not None and serial(config) > self._stored.reload_serial
         self._cascades = Cascades(inspect.references(target))
         self._targets: set[TableName] = set()
@@ -168,7 +175,7 @@ class _Check:
             )
         servers.check_writable(self._target, targets)
         for target in sorted(targets):
-            claim = self._claims.get(target)
+            claim = TARGET_TABLES.get(self._target, target) if self._has_ledger else None
             foreign = claim and not claim.released and not claim.held_by(*self._task)
             if claim and foreign and self._task_exists(claim.namespace, claim.name):
                 raise selection.target_taken(target, claim.namespace, claim.name)

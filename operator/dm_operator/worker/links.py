@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from dm_operator.ledger.fence import ANSWER_SECONDS
 from dm_operator.mysql.connection import Connection, Endpoint, SqlError
-from dm_operator.mysql.inspect import server_facts
+from dm_operator.mysql.inspect import SETTINGS, server_facts
 from dm_operator.worker.contract import Host, Job
 
 SILENCE_SECONDS = 60
@@ -15,9 +15,8 @@ SUSPECT_SECONDS = 5
 # A write in progress gets this long to end by itself, which spares a fence.
 _GRACE_SECONDS = 1.5
 _SOURCE_SETTINGS = (
-    "SET sql_mode = '', time_zone = '+00:00', sql_quote_show_create = 1, max_execution_time = 0, "
-    "sql_select_limit = 18446744073709551615, wait_timeout = 86400, lock_wait_timeout = 20, "
-    "transaction_isolation = 'REPEATABLE-READ'"
+    f"SET {SETTINGS}, time_zone = '+00:00', max_execution_time = 0, wait_timeout = 86400, "
+    "lock_wait_timeout = 20, transaction_isolation = 'REPEATABLE-READ'"
 )
 
 

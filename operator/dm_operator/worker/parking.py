@@ -40,8 +40,8 @@ class Parking:
             for target in record.left:
                 mine[target] += []
             mine[record.target] += [name] * (record.phase is not Phase.RELEASED)
-        for target, claim in claims(self._session.target).items():
-            if target in mine and claim.merged and claim.held_by(*attempt.key[:2]):
+        for target, claim in claims(self._session.target, *attempt.key[:2]).items():
+            if target in mine and claim.merged:
                 self._register(target, mine[target])
         self._wake({lane for lane, its in catalog.lanes.items() if its.waits})
 

@@ -182,6 +182,9 @@ class Parser:
             raise problems.anonymous(self._where)
         self._open, self._explicit = begin, False
         self._expected_end = self._end - self._size + size
+        if self._gtids is not None:
+            # The source may have passed over transactions that we have.
+            self._offset = self._end - self._size
         return (begin,)
 
     def _finish(self, ending: Event) -> Events:

@@ -76,12 +76,11 @@ def _update_tables(target: Connection, record: TaskRecord) -> None:
         for source, records in tables.items():
             _reload_source(target, SubtaskKey(*task, source), records, config)
     changed: dict[tuple[str, ...], TargetRecord | None] = {}
-    for table, claim in claims(target).items():
-        if claim.held_by(*task):
-            emptied = record.reloading and selection.reloads(config, table)
-            new = claim.but(released=table not in in_use, must_empty=claim.must_empty or emptied)
-            if new != claim:
-                changed[table] = new
+    for table, claim in claims(target, *task).items():
+        emptied = record.reloading and selection.reloads(config, table)
+        new = claim.but(released=table not in in_use, must_empty=claim.must_empty or emptied)
+        if new != claim:
+            changed[table] = new
     TARGET_TABLES.write(target, changed)
 
 
