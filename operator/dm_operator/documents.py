@@ -27,6 +27,11 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep. Check the brackets"
+_SLIPS = {
+    r"^```": "this line is a Markdown fence. Remove it",
+    r"^ *\t[ \t]*[^\s#]": "this line is indented with a tab. Use spaces",
+    r"^[- ]*([-\w]+:)?\xa0": "this line has a no-break space. Replace it with a plain one",
+}
 _TAG = "tag:yaml.org,2002:"
 _TYPED = {"int", "float", "bool"}
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -77,14 +82,17 @@ def read(content: bytes, origin: str) -> list[Document]:
     """Every document that is not empty. Raises `Problem`."""
     if len(content) > MAX_BYTES:
         raise _bad(origin, f"the file is larger than {MAX_BYTES >> 20} MiB. Split it")
+    text = _decode(content, origin)
     try:
-        found = list(_Builder(origin).documents(yaml.parse(_decode(content, origin), _Parser)))
+        found = list(_Builder(origin).documents(yaml.parse(text, _Parser)))
+    except Problem as problem:
+        raise _slip(text, origin) or problem from None
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         if "nesting" in (error.problem or ""):  # libyaml looks ahead, and may be first to notice
             raise _bad(f"{origin}{line}", _TOO_DEEP) from None
-        fix = "Check the quotes and the indentation, which must be of spaces"
-        raise _bad(f"{origin}{line}", f"not valid YAML: {error.problem}. {fix}") from None
+        what = f"not valid YAML: {error.problem}. Check the quotes and the indentation"
+        raise _slip(text, origin) or _bad(f"{origin}{line}", what) from None
     except yaml.YAMLError:
         raise _bad(origin, "the file holds control characters. Save it as UTF-8 text") from None
     if not found:
@@ -104,6 +112,15 @@ def _decode(content: bytes, origin: str) -> str:
         raise _bad(f"{origin}:{line}", "this is not UTF-8. Save the file as UTF-8") from None
     # Files joined with cat keep each one's mark, and old editors end a file with Ctrl-Z.
     return re.sub("(?m)^\ufeff", "", text).removesuffix("\x1a")
+
+
+def _slip(text: str, origin: str) -> Problem | None:
+    """What pasting leaves behind, and a parser's message does not show."""
+    for pattern, what in _SLIPS.items():
+        if found := re.search(pattern, text, re.MULTILINE):
+            line = text.count("\n", 0, found.start()) + 1
+            return _bad(f"{origin}:{line}", what)
+    return None
 
 
 def _bad(where: str, what: str) -> Problem:

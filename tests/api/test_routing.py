@@ -94,3 +94,16 @@ def test_a_bad_rule_is_named(spec, field):
         check_rules(config(**spec))
     assert field in raised.value.message
     assert not raised.value.transient
+
+
+def test_exclusions_and_filters_can_be_for_some_sources():
+    name = TableName("shop", "logs")
+    excluding = config(exclude=[{"schema": "shop", "table": "logs", "sources": ["a"]}])
+    assert [Router(excluding, source).route(name) for source in "ab"] == [None, name]
+    rule = {"match": {"schema": "shop"}, "ignoreEvents": ["Delete"], "sources": ["b"]}
+    routers = [Router(config(filters=[rule]), source) for source in "ab"]
+    assert [router.ignores(name, EventKind.DELETE) for router in routers] == [False, True]
+    everyone = config(filters=[rule | {"sources": ["b", "a"]}])
+    assert everyone.digest() == config(filters=[rule | {"sources": None}]).digest()
+    with pytest.raises(Problem, match=r"spec.filters\[0\].sources names c"):
+        Router(config(filters=[rule | {"sources": ["c"]}]), "a")

@@ -1,7 +1,10 @@
 """`kubectl dm import`, and what the API server makes of its output."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -79,6 +82,17 @@ def test_kubectl_reads_awkward_names_as_text(run, apiserver, tmp_path):
     created = apiserver.kubectl("create", "--dry-run=server", "-f-", "-ojson", stdin=out)
     assert [rule["from"]["schema"] for rule in json.loads(created)["spec"]["tables"]] == schemas
     assert json.loads(run(tmp_path / "t.yaml", "-ojson")[1])["items"] == [yaml.safe_load(out)]
+
+
+def test_stdin_is_read_and_utf8_is_written_in_any_locale():
+    done = subprocess.run(
+        [sys.executable, "-m", "dm_operator.cli.plugin", "import", "-"],
+        input=(FILES / "task.yaml").read_bytes(),
+        env=os.environ | {"PYTHONIOENCODING": "ascii"},
+        capture_output=True,
+        check=True,
+    )
+    assert "café".encode() in done.stdout
 
 
 def test_a_failure_prints_no_manifest(run, tmp_path):

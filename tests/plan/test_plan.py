@@ -10,6 +10,7 @@ from dm_operator.api.model import API_VERSION
 from dm_operator.api.source import Server
 from dm_operator.api.task import TaskSpec
 from dm_operator.cli.plugin.main import main
+from dm_operator.engines.tidb_dm.record import Record
 from dm_operator.kube.client import path
 
 SERVER = {"host": "db", "port": 3306, "user": "dm"}
@@ -182,6 +183,16 @@ def test_refusals_of_the_api_server_and_of_the_operator(bench):
     code, out, err = bench.run([task("Bad_Name")])
     assert (code, err) == (5, "error: DMTask Bad_Name would be refused.\n")
     assert "metadata.name" in out
+
+
+def test_tidb_dm_is_held_to_its_own_limits(bench):
+    engine = {"tidbDM": {"url": "http://dm-master:8261"}}
+    assert "DM creates the task" in bench.plan(task(engine=engine))["notes"][0]
+    running = bench.start(task(engine=engine))
+    record = Record(config=running, started=True).encode()
+    bench.patch(subresource="/status", status={"engineState": record})
+    refusal = bench.plan(task(engine=engine, tables=[rule("*")]))["refusal"]
+    assert "never copies old rows" in refusal["message"]
 
 
 def test_a_changed_source_pauses_the_tasks_that_use_it(bench):

@@ -17,7 +17,7 @@ class Step(StrEnum):
     COPY = "Copy"  # by a new task or source
     START = "Start"  # from the binlog, with no copy
     BACKFILL = "Backfill"
-    MOVE = "Move"  # the old target stops, and the new one is backfilled
+    MOVE = "Move"  # the old target stops, and the new one is backfilled, if the engine can
     STOP = "Stop"
     RELOAD = "Reload"
 
@@ -41,7 +41,7 @@ class Effects(Model):
     """The servers that the operator checks first. They may still refuse the edit."""
 
 
-def effects(old: TaskConfig | None, new: TaskConfig) -> Effects:
+def effects(old: TaskConfig | None, new: TaskConfig, *, backfills: bool) -> Effects:
     """Raises `Problem` for an edit that the operator refuses without asking any server."""
     if old and old.digest() == new.digest():
         return Effects()
@@ -50,17 +50,18 @@ def effects(old: TaskConfig | None, new: TaskConfig) -> Effects:
     checked = ["the target", *(f"source {name}" for name in changed_sources(new, old))]
     return Effects(
         changes=tuple(differences(old, new)) if old else (),
-        tables=(*_rerouted(old, new), *_reloaded(old, new)),
+        tables=(*_rerouted(old, new, backfills), *_reloaded(old, new)),
         prechecks=tuple(checked) if needs_target(new, old) else (),
     )
 
 
-def _rerouted(old: TaskConfig | None, new: TaskConfig) -> Iterator[TableChange]:
+def _rerouted(old: TaskConfig | None, new: TaskConfig, backfills: bool) -> Iterator[TableChange]:
     before, after = _choices(old), _choices(new)
     first = Step.START if new.mode is Mode.INCREMENTAL else Step.COPY
+    later = Step.BACKFILL if backfills else Step.START
     alike: dict[tuple[Step, tuple[Choice, ...], tuple[Choice, ...]], list[str]] = {}
     for name in after | before:
-        start = Step.BACKFILL if name in before else first
+        start = later if name in before else first
         alike.setdefault((start, before.get(name, ()), after.get(name, ())), []).append(name)
     sources: dict[TableChange, list[str]] = {}
     for (start, was, now), names in alike.items():

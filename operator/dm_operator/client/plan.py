@@ -22,6 +22,7 @@ from dm_operator.client.client import Client
 from dm_operator.client.dry_run import Body, dry_run
 from dm_operator.client.effects import Effects, Step, effects
 from dm_operator.client.tasks import Task
+from dm_operator.engines.tidb_dm.preview import preview
 from dm_operator.kube.client import Kube, KubeError, path
 from dm_operator.problem import Problem
 
@@ -159,7 +160,10 @@ def _task_facts(
     if wanted.deleting:
         raise Problem("Deleting", "the task is being deleted. Apply it again once it is gone.")
     old, notes = _running(was, live) if was else (None, [])
-    found = effects(old, new)
+    on_dm = "tidbDM" in body["spec"].get("engine", ())
+    found = effects(old, new, backfills=not on_dm)
+    if on_dm and (old is None or found.changes):
+        notes.append(f"On TiDB DM: {preview(new, old, wanted.status.engine_state)}")
     paused = {name for name in new.source_names if wanted.wants_paused(name)}
     before = Task.of(was) if was else None
     held = {name for name in before.source_paused if before.wants_paused(name)} if before else set()
@@ -167,7 +171,7 @@ def _task_facts(
     steps = {change.step for change in found.tables}
     if Step.RELOAD in steps:
         impact = Impact.RELOAD
-    elif old and steps & {Step.COPY, Step.BACKFILL, Step.MOVE}:
+    elif old and (steps & {Step.COPY, Step.BACKFILL} or (Step.MOVE in steps and not on_dm)):
         impact = Impact.BACKFILL
     elif found.changes or (old and pauses):
         impact = Impact.PAUSE

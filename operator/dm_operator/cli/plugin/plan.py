@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dm_operator.cli.plugin import options
+from dm_operator.cli.plugin.encoding import print_utf8
 from dm_operator.cli.plugin.options import Exit, Failure
 from dm_operator.problem import Problem
 
@@ -68,6 +69,7 @@ def command(
         if problem.reason == "InvalidFile":
             raise Failure(problem.message, Exit.USAGE) from None
         raise
+    print_utf8()
     if output:
         options.emit(planned.wire(), output)
     else:
