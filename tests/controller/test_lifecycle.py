@@ -126,10 +126,8 @@ async def test_a_task_at_rest_is_not_written_to_even_by_a_new_leader(cluster):
 async def test_an_engine_that_is_not_there_is_refused(bare):
     bare.start_operator(etcd=False)
     await bare.add_task()
-    await bare.add_task(name="dm", engine={"tidbDM": {"url": "http://127.0.0.1:1"}})
 
     assert "--etcd" in await bare.because("Stalled", "EngineUnavailable")
-    assert "TiDB DM" in await bare.because("Stalled", "EngineUnavailable", "dm")
     await bare.delete()
     await bare.gone()
 

@@ -7,6 +7,7 @@ import typer
 
 from dm_operator import logs
 from dm_operator.cli import flags
+from dm_operator.engines.tidb_dm import urls
 
 
 def run(
@@ -14,6 +15,14 @@ def run(
     namespace: Annotated[
         list[str] | None,
         typer.Option(metavar="NS", help="Watch only this namespace. Repeatable; default: all."),
+    ] = None,
+    allow_dm_url: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="URL",
+            help="A dm-master that tasks may name; * stands for part of the host. "
+            "Repeatable; default: any.",
+        ),
     ] = None,
     http: flags.Http = None,
     etcd_ca_file: flags.CaFile = None,
@@ -34,11 +43,24 @@ def run(
         password_file=etcd_password_file,
     )
     namespaces = tuple(dict.fromkeys(map(_namespace, namespace or ())))
+    dm_urls = tuple(map(_dm_url, allow_dm_url or ()))
     logs.configure(log_format, log_level)
 
     from dm_operator.controller import main
 
-    main.run(etcd=options if options.urls else None, namespaces=namespaces, http=http)
+    main.run(
+        etcd=options if options.urls else None, namespaces=namespaces, http=http, dm_urls=dm_urls
+    )
+
+
+def _dm_url(url: str) -> str:
+    try:
+        urls.parts(url)
+    except ValueError as error:
+        raise flags.BadFlags(
+            f"--allow-dm-url {url!r}: {error}. Give it as https://dm-master.example:8261."
+        ) from None
+    return url
 
 
 def _namespace(name: str) -> str:

@@ -61,7 +61,7 @@ def decide(goal: Goal, checks: Checks, state: Snapshot, now: float) -> Write | W
         if checks.passed or not needs_checks(goal, state):
             if step := _update(goal, goal.config, state, now):
                 return step
-        elif state.memo.barrier and checks.running_since is not None:
+        elif checks.running_since is not None and (state.memo.barrier or _resumes(goal, state)):
             patience = checks.running_since + CHECK_GRACE_SECONDS
             if now < patience:
                 return Wait(until=patience)
@@ -177,6 +177,13 @@ def _restore(goal: Goal, state: Snapshot, attempt: Attempt | None) -> SetStages 
     stages = wanted_stages(goal, state)
     lowered = attempt.model_copy(update={"stopping_since": None}) if attempt else None
     return SetStages(stages=stages, memo=Memo(held=_held(goal, state, stages), attempt=lowered))
+
+
+def _resumes(goal: Goal, state: Snapshot) -> bool:
+    """An edit that comes with a resume is meant for the very next event, as a new filter is."""
+    wanted = wanted_stages(goal, state)
+    changed = [stage for n, stage in wanted.items() if state.subtasks[n].expected is not stage]
+    return bool(changed) and ExpectedStage.STOPPED not in changed
 
 
 def _stop(state: Snapshot, memo: Memo) -> SetStages:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import secrets
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from dm_operator.api.model import SOURCES, TASKS
 from dm_operator.api.status import Phase
 from dm_operator.controller.cache import Cache
 from dm_operator.controller.conditions import Verdict
+from dm_operator.controller.desk import StatusDesk
 from dm_operator.controller.metrics import Reading
 from dm_operator.controller.queue import WorkQueue
 from dm_operator.controller.reconciler import Reconciler
@@ -21,6 +23,7 @@ from dm_operator.engines.builtin.engine import BuiltinEngine
 from dm_operator.engines.builtin.leadership import Election, Term
 from dm_operator.engines.builtin.servers import Servers
 from dm_operator.engines.interface import Outdated
+from dm_operator.engines.tidb_dm.engine import DmOptions, TidbDmEngine
 from dm_operator.kube.client import Kube, KubeError
 from dm_operator.kube.events import Events
 from dm_operator.problem import Problem
@@ -57,8 +60,15 @@ async def race(*coroutines: Coroutine[Any, Any, object]) -> None:
 
 class Manager:
     def __init__(
-        self, *, kube: Kube, etcd: Etcd | None, namespaces: Sequence[str], identity: str
+        self,
+        *,
+        kube: Kube,
+        etcd: Etcd | None,
+        namespaces: Sequence[str],
+        identity: str,
+        dm: DmOptions | None = None,
     ) -> None:
+        self._dm = dm or DmOptions()
         self._kube = kube
         self._identity = identity
         self._events = Events(kube, component="dm-operator", instance=identity)
@@ -149,8 +159,21 @@ class Manager:
 
     async def _work(self, writer: Writer, engine: BuiltinEngine | None) -> None:
         self._engine = engine
+        tidb_dm = TidbDmEngine(
+            kube=self._kube,
+            desk=StatusDesk(self._kube, self._cache, writer),
+            options=self._dm,
+            identity=f"{self._identity}-{secrets.token_hex(4)}",  # a pod's name and pid recur
+            wake=lambda task: self._wake(TASKS, task.namespace, task.name),
+            announce=writer.announce,
+        )
         reconciler = Reconciler(
-            kube=self._kube, cache=self._cache, writer=writer, builtin=engine, wake=self._wake
+            kube=self._kube,
+            cache=self._cache,
+            writer=writer,
+            builtin=engine,
+            tidb_dm=tidb_dm,
+            wake=self._wake,
         )
 
         async def reconcile(key: Key) -> float | None:
@@ -161,13 +184,18 @@ class Manager:
 
         try:
             await self._watch.listed.wait()
-            self._queue = WorkQueue()
-            await race(self._queue.run(reconcile), self._resync(engine))
+            self._queue = WorkQueue(slow=self._waits_for_dm)
+            await race(self._queue.run(reconcile), self._resync(engine, tidb_dm))
         finally:
             self._queue = self._engine = None
             reconciler.close()
+            await tidb_dm.aclose()
 
-    async def _resync(self, engine: BuiltinEngine | None) -> None:
+    def _waits_for_dm(self, key: Key) -> bool:
+        task = self._cache.tasks.objects.get((key.namespace, key.name))
+        return key.plural == TASKS and task is not None and task.on_tidb_dm
+
+    async def _resync(self, engine: BuiltinEngine | None, tidb_dm: TidbDmEngine) -> None:
         """Starts a term's work. After that it is only a safety net: events drive everything."""
         while True:
             for name in self._cache.tasks.objects:
@@ -179,6 +207,7 @@ class Manager:
                     self._wake(TASKS, task.namespace, task.name)
                 with contextlib.suppress(Problem):
                     await engine.sweep(self._cache.names)
+            await tidb_dm.sweep(self._cache.names)
             await asyncio.sleep(RESYNC_SECONDS)
 
     async def _report_outage(self, problem: Problem, *, everywhere: bool) -> bool:

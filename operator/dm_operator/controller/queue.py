@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
@@ -21,7 +22,10 @@ _STUCK_SECONDS = 300.0
 
 
 class WorkQueue(Generic[K]):
-    def __init__(self) -> None:
+    """A key that is `slow` waits on users' servers, within deadlines, and so takes no slot."""
+
+    def __init__(self, slow: Callable[[K], bool] = lambda key: False) -> None:
+        self._slow = slow
         self._ready: asyncio.Queue[K] = asyncio.Queue()
         self._dirty: set[K] = set()
         self._working: dict[K, float] = {}
@@ -47,25 +51,34 @@ class WorkQueue(Generic[K]):
         try:
             async with asyncio.TaskGroup() as slots:
                 for _ in range(SLOTS):
-                    slots.create_task(self._serve(work))
+                    slots.create_task(self._serve(work, slots))
         finally:
             for timer in self._timers.values():
                 timer.cancel()
 
-    async def _serve(self, work: Callable[[K], Awaitable[float | None]]) -> None:
+    async def _serve(
+        self, work: Callable[[K], Awaitable[float | None]], slots: asyncio.TaskGroup
+    ) -> None:
         while True:
             key = await self._ready.get()
             self._dirty.remove(key)
             if timer := self._timers.pop(key, None):
                 timer.cancel()
-            self._working[key] = time.monotonic()
-            delay = await self._attempt(key, work)
-            del self._working[key]
-            if key in self._dirty:
-                self._ready.put_nowait(key)
-            elif delay is not None:
-                self._timers[key] = asyncio.get_running_loop().call_later(delay, self.add, key)
+            if self._slow(key):
+                self._working[key] = math.inf  # never stuck
+                slots.create_task(self._handle(key, work))
+            else:
+                self._working[key] = time.monotonic()
+                await self._handle(key, work)
             await asyncio.sleep(0)  # work that never waits must not starve the lease
+
+    async def _handle(self, key: K, work: Callable[[K], Awaitable[float | None]]) -> None:
+        delay = await self._attempt(key, work)
+        del self._working[key]
+        if key in self._dirty:
+            self._ready.put_nowait(key)
+        elif delay is not None:
+            self._timers[key] = asyncio.get_running_loop().call_later(delay, self.add, key)
 
     async def _attempt(self, key: K, work: Callable[[K], Awaitable[float | None]]) -> float | None:
         failures = self._failures.pop(key, 0)

@@ -1,0 +1,167 @@
+"""Reads DM's status entries. This is where a report is judged to mean "has stopped", or not."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from dm_operator.api.status import LoadProgress, MergeStatus, PendingChange, Stage, Unit
+from dm_operator.engines.interface import Position
+from dm_operator.problem import Problem
+
+CAUGHT_UP_SECONDS = 5
+_MOST = 5
+_TEXT = 1024
+_BINLOG = re.compile(r"\(.*\.(\d+), (\d+)\)")
+# Lost connections, which DM retries by itself.
+_HEALS = re.compile(
+    r"code=1000[23]\b|connection (refused|reset|was bad)|(bad|invalid) connection|i/o timeout"
+)
+
+Coordinates = tuple[int, int]  # a binlog file's number, and an offset in it
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """The default is for a source that DM says nothing of: unknown, and so not stopped."""
+
+    stage: str = ""
+    unit: str = ""
+    worker: str | None = None
+    error: str | None = None
+    lock: str | None = None
+    detail: Mapping[str, Any] = field(default_factory=dict)  # the unit's own status
+
+    @classmethod
+    def read(cls, entry: Mapping[str, Any]) -> Self:
+        unit = entry.get("unit") or ""
+        return cls(
+            stage=entry.get("stage") or "",
+            unit=unit,
+            worker=entry.get("worker_name") or None,
+            error=" ".join((entry.get("error_msg") or "").split()) or None,
+            lock=entry.get("unresolved_ddl_lock_id") or None,
+            detail=entry.get(f"{unit.lower()}_status") or {},
+        )
+
+    def finished(self, *, full: bool) -> bool:
+        """Finished also shows for a moment between two units, when the next is about to run."""
+        return full and (self.stage, self.unit) == ("Finished", "Load")
+
+    def halted(self, *, full: bool) -> bool:
+        return self.stage in ("Paused", "Stopped") or self.finished(full=full)
+
+    def at_work(self, *, full: bool) -> bool:
+        return self.stage == "Running" or self.finished(full=full)
+
+    @property
+    def known(self) -> bool:
+        return self.stage not in ("", "InvalidStage", "New")
+
+    @property
+    def has_checkpoint(self) -> bool:
+        """A subtask that DM builds without a checkpoint begins with Dump."""
+        return self.unit in ("Load", "Sync")
+
+    @property
+    def in_shard_ddl(self) -> bool:
+        return bool(
+            self.lock or self.detail.get("unresolved_groups") or self.detail.get("blocking_ddls")
+        )
+
+    @property
+    def source_at(self) -> Coordinates | None:
+        return _coordinates(self.detail.get("master_binlog"))
+
+    @property
+    def target_at(self) -> Coordinates | None:
+        """The last checkpoint that DM has flushed."""
+        return _coordinates(self.detail.get("syncer_binlog"))
+
+
+def stage_of(report: Report, *, full: bool, stopping: bool) -> Stage:
+    if stopping and report.halted(full=full):
+        return Stage.PAUSED
+    if report.finished(full=full):
+        return Stage.FINISHED
+    if report.error:
+        failed = report.stage == "Paused" and not _HEALS.search(report.error)
+        return Stage.FAILED if failed else Stage.PENDING
+    if report.stage in ("Paused", "Stopped"):
+        return Stage.PAUSED
+    if report.stage in ("Pausing", "Stopping"):
+        return Stage.PAUSING
+    return Stage.RUNNING if report.stage == "Running" else Stage.PENDING
+
+
+def problem_of(report: Report, stage: Stage) -> Problem | None:
+    if not report.error:
+        return None
+    said = f"DM reports: {report.error[:_TEXT]}"
+    if stage is Stage.FAILED:
+        return Problem("SubtaskFailed", f"{said} Once that is mended, pause and resume the task.")
+    return Problem("SubtaskInterrupted", said, transient=True)
+
+
+def position_of(report: Report, *, full: bool) -> Position | None:
+    detail = report.detail
+    if report.unit == "Sync":
+        lag = detail.get("seconds_behind_master") if report.stage == "Running" else None
+        # DM reports no lag while nothing is in flight, as when it waits for other shards.
+        source, target = report.source_at, report.target_at
+        near = bool(detail.get("synced") or (source and target and source[0] <= target[0] + 1))
+        lag = lag if lag or (near and not report.in_shard_ddl) else None
+        return Position(
+            unit=Unit.SYNC,
+            text=detail.get("syncer_binlog_gtid") or detail.get("syncer_binlog") or "",
+            loaded=True,
+            caught_up=lag is not None and lag <= CAUGHT_UP_SECONDS and not report.in_shard_ddl,
+            lag_seconds=lag,
+        )
+    if report.unit == "Dump":
+        rows, total = (int(detail.get(k) or 0) for k in ("finished_rows", "estimate_total_rows"))
+        load = LoadProgress(rows=0, total_rows=total, percent=0)
+        text = f"Dump: {rows} of about {total} rows"
+        return Position(unit=Unit.LOAD, text=text, loaded=False, caught_up=False, load=load)
+    if report.unit == "Load":
+        done, size, speed = (detail.get(k) or 0 for k in ("finished_bytes", "total_bytes", "bps"))
+        loaded = report.finished(full=full)
+        load = LoadProgress(
+            rows=0,
+            total_rows=0,
+            percent=100 if loaded else round(min(100, 100 * done / max(1, size)), 1),
+            eta_seconds=round(max(0, size - done) / speed) if speed and not loaded else None,
+        )
+        text = f"Load: {done} of {size} bytes"
+        return Position(unit=Unit.LOAD, text=text, loaded=loaded, caught_up=False, load=load)
+    return None
+
+
+def merges_of(reports: Mapping[str, Report]) -> tuple[MergeStatus, ...]:
+    """Shard DDL that waits, within a source or for other sources."""
+    tables: dict[str, list[PendingChange]] = {}
+    for source, report in reports.items():
+        groups = report.detail.get("unresolved_groups") or ()
+        for group in groups:
+            change = _change(group["ddl_list"], group["synced"], group["unsynced"])
+            tables.setdefault(group["target"], []).append(change)
+        if report.in_shard_ddl and not groups:
+            # A lock's id is the task's name, a hyphen and the quoted table.
+            _, quote, table = (report.lock or "").partition("`")
+            free = [name for name, other in reports.items() if not other.in_shard_ddl]
+            change = _change(report.detail.get("blocking_ddls"), [source], free)
+            tables.setdefault(quote + table or "(unknown)", []).append(change)
+    return tuple(
+        MergeStatus(table=table.replace("`", ""), pending=tuple(changes[:_MOST]))
+        for table, changes in sorted(tables.items())
+    )
+
+
+def _change(*lists: Iterable[str] | None) -> PendingChange:
+    ddls, shards, awaited = (tuple(items or ())[:_MOST] for items in lists)
+    return PendingChange(statement="; ".join(ddls)[:_TEXT], shards=shards, waiting_for=awaited)
+
+
+def _coordinates(text: str | None) -> Coordinates | None:
+    found = _BINLOG.fullmatch(text or "")
+    return (int(found[1]), int(found[2])) if found else None

@@ -1,0 +1,215 @@
+"""Writes a config into DM, which has no transaction for it.
+
+Recording the intent is the commit point. From then on whoever holds the Lease carries it forward,
+reading before each call, until DM has the config or has refused it. No source resumes meanwhile.
+"""
+
+import time
+
+from dm_operator.api.config import TaskConfig
+from dm_operator.api.status import ExpectedStage
+from dm_operator.api.task import Mode
+from dm_operator.engines.tidb_dm import sources
+from dm_operator.engines.tidb_dm.classify import Method
+from dm_operator.engines.tidb_dm.client import TASK_EXISTS, Refused
+from dm_operator.engines.tidb_dm.layout import Json, Layout
+from dm_operator.engines.tidb_dm.link import Link
+from dm_operator.engines.tidb_dm.planning import Plan, left_as
+from dm_operator.engines.tidb_dm.record import Intent, Record
+from dm_operator.engines.tidb_dm.survey import Survey, login_mark, survey
+from dm_operator.problem import Problem
+
+
+async def begin(link: Link, config: TaskConfig, plan: Plan) -> None:
+    was, found = link.record, plan.seen.task
+    own = {plan.names[name] for name in config.source_names if not link.borrows(name)}
+    record = was.but(
+        task=link.task,
+        names=was.names | dict(plan.names),
+        registered=tuple(sorted({*was.registered, *own})),
+        keeps_checkpoints=plan.keeps_checkpoints,
+    )
+    if was.task is None and found:
+        await link.save(_taken_over(link, record, config, plan.seen))
+        await link.note("left", link.task, value=None)
+        link.announce(link.ref, "Adopted", f"took over task {link.task} in DM")
+        return
+    intent = Intent(config=config, method=plan.method, since=time.time(), new_login=plan.new_login)
+    await link.save(record.but(intent=intent))
+
+
+async def advance(link: Link, seen: Survey) -> None:
+    """Call it only while every subtask in `seen` is known to have stopped.
+
+    Raises `Refused` if the intent must be abandoned, and another `Problem` if it is to be tried
+    again.
+    """
+    intent = link.record.intent
+    assert intent
+    await link.save()
+    for source in intent.config.sources:
+        if not await sources.settle(link, source, since=intent.since):
+            return
+    layout = Layout.of(intent.config, link.record.names)
+    present = set(seen.reports)
+    if intent.method is Method.RECREATE:
+        await _delete(link, intent)
+        present = set()
+    elif intent.method is Method.UPDATE and present:
+        await _update(link, intent, layout.only(present))
+    created = bool(layout.parts.keys() - present)
+    if created:
+        await _create(link, intent, layout, present)
+    await _commit(link, intent, layout, created=created)
+
+
+async def abandon(link: Link) -> None:
+    """Lowers the barrier too, so that the old config resumes."""
+    record, seen = link.record, await survey(link)
+    await link.save(
+        record.but(
+            intent=None,
+            memo=record.memo.model_copy(update={"attempt": None}),
+            task=record.task if record.config else None,
+            unproven=tuple(n for n in record.unproven if record.names[n] in seen.reports),
+        )
+    )
+
+
+async def end(link: Link) -> None:
+    """For a deleted DMTask, whose subtasks have been stopped."""
+    record, name = link.record, link.task
+    await link.save()
+    if record.task and link.order.deletes_checkpoints:
+        await link.client.delete_task(name, keep_meta=False)
+        for source in record.names.values():
+            await link.note("checkpoint", name, source, value=None)
+    elif record.task:
+        await _retain(link)
+    if record.task and link.noted("left", name) is None:
+        await link.note("target", name, value=None)
+    await sources.prune(link, record.registered)
+
+
+def _taken_over(link: Link, record: Record, config: TaskConfig, seen: Survey) -> Record:
+    """Unless it is just as we left it, it counts as drifted, and the usual update rewrites it."""
+    assert seen.task
+    ours = link.noted("left", link.task) == left_as(config, seen)
+    reports = {name: seen.reports.get(record.names[name]) for name in config.source_names}
+    running = tuple(name for name, r in reports.items() if r and r.stage == "Running")
+    return record.but(
+        config=config,
+        meta_schema=seen.task.meta_schema,
+        fingerprint=seen.task.fingerprint if ours else None,
+        stages={
+            name: ExpectedStage.RUNNING if name in running else ExpectedStage.STOPPED
+            for name in reports
+        },
+        started=True,
+        found_running=running,
+    )
+
+
+async def _delete(link: Link, intent: Intent) -> None:
+    # Asked anew, since DM may have been downgraded, and would then ignore keep_meta.
+    if link.record.started and not await link.client.keeps_checkpoints():
+        message = "this DM can no longer delete a task and keep its checkpoints."
+        raise Refused("ChangeRefused", message, False, 0)
+    await _note_checkpoints(link)
+    await link.save()
+    await link.client.delete_task(link.task, keep_meta=True)
+    left = intent.model_copy(update={"method": Method.CREATE})
+    await link.save(link.record.but(intent=left, fingerprint=None, unloaded=(), unbuilt=()))
+
+
+async def _update(link: Link, intent: Intent, layout: Layout) -> None:
+    """DM rejects an update that lists a new source, so those are created afterwards."""
+    body = await _body(link, intent, layout)
+    await link.save()
+    await link.client.update_task(body)
+    await link.note("target", link.task, value=await login_mark(link, intent.config))
+    record, found = link.record, await link.client.task(link.task)
+    updated = tuple(s for s in intent.config.sources if record.names[s.name] in layout.parts)
+    names = tuple(source.name for source in updated)
+    await link.save(
+        record.but(
+            intent=intent.model_copy(update={"method": Method.CREATE}),
+            config=intent.config.model_copy(update={"sources": updated}),
+            fingerprint=found and found.fingerprint,
+            unloaded=names,
+            unbuilt=names if intent.new_login else record.unbuilt,
+        )
+    )
+
+
+async def _create(link: Link, intent: Intent, layout: Layout, present: set[str]) -> None:
+    record, config = link.record, intent.config
+    body = await _body(link, intent, layout)
+    new = [name for name in config.source_names if record.names[name] not in present]
+    if not present:
+        await link.note("target", link.task, value=await login_mark(link, config))
+    # An Incremental subtask begins in Sync whether or not it has a checkpoint.
+    unproven = () if config.mode is Mode.INCREMENTAL else tuple(sorted({*record.unproven, *new}))
+    await link.save(record.but(unproven=unproven))
+    try:
+        await link.client.create_task(body)
+    except Refused as error:
+        if error.code != TASK_EXISTS:  # or else an earlier call has got through after all
+            raise
+        raise Problem(error.reason, error.message, transient=True) from None
+
+
+async def _commit(link: Link, intent: Intent, layout: Layout, *, created: bool) -> None:
+    record, found = link.record, await link.client.task(link.task)
+    if found is None:
+        raise Problem("DMBusy", f"task {link.task} vanished as it was written.", transient=True)
+    if record.config is None and not created and found.settings != layout.settings:
+        raise Refused("TaskNotOurs", f"someone else has just created {link.task}.", False, 0)
+    names = intent.config.source_names
+    unused = [source for source in record.registered if source not in layout.parts]
+    await sources.prune(link, unused)
+    await link.save(
+        record.but(
+            intent=None,
+            config=intent.config,
+            fingerprint=found.fingerprint,
+            names={name: record.names[name] for name in names},
+            registered=tuple(source for source in record.registered if source not in unused),
+            stages=dict.fromkeys(names, ExpectedStage.STOPPED),
+            copied=tuple(name for name in record.copied if name in names),
+            unproven=tuple(name for name in record.unproven if name in names),
+            found_running=(),
+        )
+    )
+
+
+async def _retain(link: Link) -> None:
+    record, seen = link.record, await survey(link)
+    await _note_checkpoints(link)
+    if seen.task is None:
+        return
+    if await link.client.keeps_checkpoints():
+        await link.client.delete_task(link.task, keep_meta=True)
+        return
+    await link.client.operate(link.task, "stop", seen.reports)
+    exact = record.config and not (seen.drift(record) or record.intent or record.unloaded)
+    note = left_as(record.config, seen) if record.config and exact else ""
+    await link.note("left", link.task, value=note)
+    message = (
+        f"task {link.task} stays in DM, stopped, since this version would delete its checkpoints "
+        "with it. A DMTask of the same name resumes it."
+    )
+    link.announce(link.ref, "TaskLeftInDM", message)
+
+
+async def _note_checkpoints(link: Link) -> None:
+    """Which tables they speak for, in case a later task comes upon them."""
+    if applied := link.applied():
+        for name, source in link.record.names.items():
+            if source in applied.parts and name not in link.record.unproven:
+                await link.note("checkpoint", link.task, source, value=applied.selection(source))
+
+
+async def _body(link: Link, intent: Intent, layout: Layout) -> Json:
+    target = await link.endpoint(intent.config.target)
+    return layout.body(name=link.task, meta_schema=link.record.meta_schema, target=target)

@@ -1,0 +1,181 @@
+"""One source's tables and filters as DM's migrate rules: exactly, or not at all.
+
+Each DM rule is an allow-list entry, an optional route and the scope of a filter, all at once.
+A rule without a table lists its database, and a table must pass both lists. So every table
+pattern is listed together with its database. Were the databases left out, DM would apply
+DROP DATABASE for every database of the source, selected or not.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from dm_operator.api.config import TaskConfig
+from dm_operator.api.task import Filter, TableMatch
+from dm_operator.engines.tidb_dm.patterns import Pattern, check_regex
+from dm_operator.problem import Problem
+
+EVERY = Pattern.of("*")
+DATABASE = Pattern.of("")  # in place of a table: the rule is for the database as a whole
+
+
+@dataclass(frozen=True, kw_only=True)
+class Route:
+    """Selected tables, and where they go. A part that keeps its name is None."""
+
+    schema: Pattern
+    table: Pattern
+    to_schema: str | None = None
+    to_table: str | None = None
+    origin: str = field(default="", compare=False)
+
+    def __str__(self) -> str:
+        return self.origin or f"{self.schema.text}.{self.table.text}"
+
+    def normal(self) -> Self:
+        """Without destinations that only repeat the name."""
+        return replace(
+            self,
+            to_schema=None if self.to_schema == self.schema.text else self.to_schema,
+            to_table=None if self.to_table == self.table.text else self.to_table,
+        )
+
+    @property
+    def whole(self) -> bool:
+        """Whether it takes whole databases, so that their own route serves it."""
+        return self.table == EVERY and self.to_table is None
+
+    def covers(self, other: "Route") -> bool:
+        return self.schema.covers(other.schema) and self.table.covers(other.table)
+
+    def overlaps(self, other: "Route") -> bool:
+        return self.schema.overlaps(other.schema) and self.table.overlaps(other.table)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    """An entry of `table_migrate_rule`."""
+
+    schema: Pattern
+    table: Pattern
+    to_schema: str | None = None
+    to_table: str | None = None
+    events: frozenset[str] = frozenset()
+    sql: frozenset[str] = frozenset()
+
+
+def unsupported(message: str) -> Problem:
+    return Problem("UnsupportedByEngine", message)
+
+
+def routes_of(config: TaskConfig, source: str) -> tuple[Route, ...]:
+    """In order, without those that an earlier one leaves nothing to."""
+    routes: list[Route] = []
+    for index, rule in enumerate(config.tables):
+        if rule.sources is None or source in rule.sources:
+            origin = f"spec.tables[{index}]"
+            route = replace(
+                _match(rule.from_, origin), to_schema=rule.to.schema_, to_table=rule.to.table
+            )
+            if not any(earlier.covers(route) for earlier in routes):
+                routes.append(route.normal())
+    if not routes:
+        raise unsupported(
+            f"no rule in spec.tables is for source {source}, and DM would then copy all that it "
+            "has. Add a rule for it, or take it out of spec.sources."
+        )
+    return tuple(routes)
+
+
+def rules_of(config: TaskConfig, source: str, routes: Sequence[Route]) -> tuple[Rule, ...]:
+    databases = _databases(routes)
+    tables = [_table_rule(route, databases) for route in routes]
+    _refuse_ambiguity(routes, tables)
+    rules = {(rule.schema, rule.table): rule for rule in tables}
+    for schema, to_schema in databases.items():
+        rules[schema, DATABASE] = Rule(schema=schema, table=DATABASE, to_schema=to_schema)
+    for index, ignored in enumerate(config.filters):
+        if ignored.sources is not None and source not in ignored.sources:
+            continue
+        origin = f"spec.filters[{index}]"
+        events, sql = _ignored(ignored, origin)
+        for schema, table in _scopes(_match(ignored.match, origin), routes):
+            # DM keeps only the first filter for a pair of patterns, so they become one.
+            rule = rules.get((schema, table), Rule(schema=schema, table=table))
+            rules[schema, table] = replace(rule, events=rule.events | events, sql=rule.sql | sql)
+    return tuple(rules[key] for key in sorted(rules))
+
+
+def _match(match: TableMatch, origin: str) -> Route:
+    try:
+        schema, table = (
+            Pattern.of(text, ignore_case=match.ignore_case) for text in (match.schema_, match.table)
+        )
+    except ValueError as error:
+        raise unsupported(f"{origin}: {error}. Rewrite the pattern.") from None
+    return Route(schema=schema, table=table, origin=origin)
+
+
+def _databases(routes: Sequence[Route]) -> dict[Pattern, str | None]:
+    """Where DDL on each database goes, and with it every table that has no route of its own."""
+    found = {route.schema: route.to_schema for route in routes if route.whole}
+    for route in routes:
+        if route.schema not in found:
+            taken = any(schema.overlaps(route.schema) for schema in found)
+            found[route.schema] = None if taken else route.to_schema
+    return found
+
+
+def _table_rule(route: Route, databases: dict[Pattern, str | None]) -> Rule:
+    rule = Rule(schema=route.schema, table=route.table)
+    if route.whole:
+        return rule
+    carried_off = any(to and schema.overlaps(route.schema) for schema, to in databases.items())
+    if not (route.to_schema or route.to_table or carried_off):
+        return rule
+    if not (route.to_schema or route.schema.is_literal):
+        raise unsupported(
+            f"{route} needs a route in DM, and a route there must name its target schema. "
+            "Set to.schema, or write one rule for each schema."
+        )
+    return replace(rule, to_schema=route.to_schema or route.schema.text, to_table=route.to_table)
+
+
+def _refuse_ambiguity(routes: Sequence[Route], rules: Sequence[Rule]) -> None:
+    """The earlier of two rules wins in DM only over no route, or a table's over a database's."""
+    for index, (later, rule) in enumerate(zip(routes, rules, strict=True)):
+        if not (later.to_schema if later.whole else rule.to_schema):
+            continue
+        for earlier in routes[:index]:
+            if (earlier.whole or not later.whole) and earlier.overlaps(later):
+                raise unsupported(
+                    f"{earlier} and {later} may match the same table, and DM does not take the "
+                    "first match. Make their patterns disjoint; prefer globs to regular "
+                    "expressions, which can't be compared."
+                )
+
+
+def _ignored(rule: Filter, origin: str) -> tuple[frozenset[str], frozenset[str]]:
+    try:
+        for text in rule.ignore_sql:
+            check_regex(text)
+    except ValueError as error:
+        raise unsupported(f"{origin}.ignoreSQL: {error}. Rewrite it.") from None
+    events = (re.sub(r"\B([A-Z])", r" \1", kind.value).lower() for kind in rule.ignore_events)
+    return frozenset(events), frozenset(rule.ignore_sql)
+
+
+def _scopes(match: Route, routes: Sequence[Route]) -> Iterator[tuple[Pattern, Pattern]]:
+    """The selected part of what a filter matches. A wider scope would select more tables."""
+    inside = [route for route in routes if route.covers(match)]
+    for route in inside[:1] or filter(match.overlaps, routes):
+        schema = match.schema.meet(route.schema)
+        table = DATABASE if match.table == EVERY else match.table.meet(route.table)
+        if schema is None or table is None or schema.is_regex or table.is_regex:
+            raise unsupported(
+                f"{match} can't be combined with {route}: DM filters only by globs whose * comes "
+                "last, and only within one rule. Make the filter's patterns such globs, and "
+                "narrower or wider than the rule's."
+            )
+        yield schema, table

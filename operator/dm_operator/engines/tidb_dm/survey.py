@@ -1,0 +1,81 @@
+"""What DM has of one task at one moment, and how that differs from what we last wrote."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from dm_operator.api.config import TaskConfig
+from dm_operator.engines.tidb_dm import sources
+from dm_operator.engines.tidb_dm.layout import Layout
+from dm_operator.engines.tidb_dm.link import Link, mark
+from dm_operator.engines.tidb_dm.record import Record
+from dm_operator.engines.tidb_dm.reports import Report
+from dm_operator.problem import Problem
+
+
+class Drift(StrEnum):
+    DELETED = "deleted"  # by someone else
+    EDITED = "edited"
+    REMOVED = "removed"  # by us, and DM then refused to create it again
+    ADOPTED = "adopted"  # and not yet given our config
+
+
+@dataclass(frozen=True, kw_only=True)
+class Survey:
+    at: float  # monotonic, from before DM was asked
+    task: Layout | None
+    reports: Mapping[str, Report]  # for each subtask that DM has, by its name for the source
+
+    def drift(self, record: Record) -> Drift | None:
+        if record.config is None or record.intent:
+            return None
+        if record.fingerprint is None:
+            return Drift.ADOPTED if self.task else Drift.REMOVED
+        if self.task is None:
+            return Drift.DELETED
+        return Drift.EDITED if self.task.fingerprint != record.fingerprint else None
+
+
+async def survey(link: Link) -> Survey:
+    at = time.monotonic()
+    task = await link.client.task(link.task)
+    reports = await link.client.reports(link.task) if task else {}
+    parts = task.parts if task else ()
+    return Survey(at=at, task=task, reports={s: reports.get(s, Report()) for s in parts})
+
+
+async def login_mark(link: Link, config: TaskConfig) -> str:
+    return mark(await link.endpoint(config.target), link.task)
+
+
+async def stale_logins(link: Link, config: TaskConfig) -> tuple[str, ...]:
+    """DM holds copies of the Secrets. These are the servers whose copy is out of date."""
+    stale = []
+    try:
+        now = await login_mark(link, config)
+        if link.noted("target", link.task) is None:
+            await link.note("target", link.task, value=now)
+        stale += ["the target"] if link.noted("target", link.task) != now else []
+    except Problem as problem:
+        _unless_secret(problem)
+    for source in config.sources:
+        try:
+            standing = await sources.inspect(link, source)
+        except Problem as problem:
+            if problem.transient:
+                _unless_secret(problem)
+                continue
+        else:
+            if standing.need is sources.Need.NOTHING:
+                if standing.endpoint and link.noted("source", standing.name) is None:
+                    await link.note("source", standing.name, value=standing.mark)
+                continue
+        stale.append(f"source {source.name}")
+    return tuple(stale)
+
+
+def _unless_secret(problem: Problem) -> None:
+    """A missing Secret is no fault of a task that runs on DM's copy."""
+    if "Secret" not in problem.reason:
+        raise problem
