@@ -88,6 +88,15 @@ class Area:
             for wide in mine
         )
 
+    def near(self, others: Iterable["Area"]) -> list["Area"]:
+        """A quick first sieve, since a list may name thousands of tables one by one."""
+        name = self._table_name
+        return [other for other in others if not name or other._table_name in ("", name)]
+
+    @cached_property
+    def _table_name(self) -> str:
+        return next((p.text.lower() for p in self.table if p.literal and p.text.isascii()), "")
+
 
 def _narrowest(patterns: Iterable[NamePattern]) -> tuple[NamePattern, ...]:
     """Without those that add nothing. Empty if no name can match them all."""

@@ -35,7 +35,7 @@ def shifts(old: Sequence[Choice], new: Sequence[Choice]) -> list[Shift]:
         was, now = _resolved(before[i].to, area), _resolved(after[j].to, area)
         if was == now:
             continue
-        earlier = [choice.area for choice in (*before[:i], *after[:j])]
+        earlier = area.near(choice.area for choice in (*before[:i], *after[:j]))
         if not any(other.covers(area) for other in earlier):
             unless = tuple(other for other in dict.fromkeys(earlier) if other.meet(area))
             found.append(Shift(area=area, unless=unless, was=was, now=now))

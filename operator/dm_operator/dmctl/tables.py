@@ -47,7 +47,7 @@ class Tables:
         rules: list[tuple[Area, Rule]] = []
         for way, to in ways:
             for area in filter(None, (part.meet(way) for part in selected)):
-                if not any(earlier.covers(area) for earlier, _ in rules):
+                if not any(earlier.covers(area) for earlier in area.near(a for a, _ in rules)):
                     rules.append((area, to))
                 if len(rules) > MAX_RULES:
                     self.notes.refuse(where, f"needs over {MAX_RULES} rules. Use wildcards.")
