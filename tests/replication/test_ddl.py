@@ -240,3 +240,13 @@ def test_views_triggers_routines_and_grants_are_only_announced(task):
     said = " ".join(task.noticed("NotReplicated"))
     assert all(kind in said for kind in ("VIEW", "TRIGGER", "PROCEDURE", "USER"))
     assert "hunter2" not in said
+
+
+def test_rows_that_a_filter_keeps_are_not_emptied_unasked(task):
+    task.spec["filters"] = [{"match": {"schema": "*", "table": "t"}, "ignoreEvents": ["Delete"]}]
+    task.spec["exclude"] = [{"schema": "*", "table": "other*"}]
+    task.create("t", 3)
+    task.create("other")
+    task.start().synced().sql("RENAME TABLE t TO other2, other TO t")
+    assert task.failure().reason == "ReloadNeeded"
+    assert len(task.rows("SELECT * FROM t")) == 3

@@ -6,6 +6,7 @@ import pytest
 
 from dm_operator.ledger.fence import fence
 from dm_operator.ledger.forget import forget_task
+from dm_operator.ledger.tables import claims
 from dm_operator.problem import Problem
 from tests.replication.test_load import held_up
 from tests.support.replication import Run
@@ -90,6 +91,7 @@ def test_a_deleted_task_keeps_its_data_and_epochs(task, target, checkpoints):
         assert task.start().failure().reason == "DuplicateKey"
     else:
         task.start().assert_equal()
+        assert not any(c.released for c in claims(task.on("target"), "test", task.name).values())
 
 
 def test_a_task_recreated_in_another_mode_is_refused(task):

@@ -293,3 +293,33 @@ def test_the_snapshot_does_not_make_a_writer_deadlock(task):
 def test_a_table_without_snapshots_is_refused(task):
     task.sql("CREATE TABLE t (id INT) ENGINE = MyISAM")
     assert "InnoDB" in task.start().failure().message
+
+
+def test_old_rows_are_remembered_while_no_table_has_the_name(task):
+    task.create("t", 2)
+    task.start().synced().restart(exclude=[{"schema": "*", "table": "t"}]).synced()
+    task.sql("DROP TABLE t")
+    task.restart(exclude=[]).synced().create("t")
+    assert task.failure().reason == "ChangeRefused"
+
+
+def test_a_reload_does_not_reach_tables_that_come_later_or_have_left(task):
+    task.spec["exclude"] = [{"schema": "*", "table": "staging"}]
+    task.create("staging", 1)
+    task.create("cut_over", 1)
+    task.start().synced()
+    task.restart(exclude=[*task.spec["exclude"], {"schema": "*", "table": "cut_over"}]).synced()
+    task.restart(reload={"serial": 1}).synced()
+    task.downstream("CREATE TABLE t LIKE cut_over", "INSERT INTO t VALUES (9, 'theirs')")
+    task.sql("RENAME TABLE staging TO t")
+    assert task.synced().rows("SELECT id FROM t") == [(1,), (9,)]
+    assert task.restart(exclude=[]).failure().reason == "ChangeRefused"
+    assert task.rows("SELECT id FROM cut_over") == [(1,)]
+
+
+@pytest.mark.usefixtures("small_chunks")
+def test_a_table_dropped_behind_the_binlogs_back_stops_its_load(task):
+    task.create("t", 200)
+    interrupt(task, "t", after=50)
+    task.sql("SET sql_log_bin = 0", "DROP TABLE t")
+    assert "sql_log_bin" in task.start().failure().message

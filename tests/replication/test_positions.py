@@ -179,3 +179,16 @@ def test_incremental_without_a_position_starts_now(task):
     task.create("t", 2)
     task.restart(mode="Incremental").synced().sql("INSERT INTO t VALUES (3, 'new')")
     assert task.synced().rows("SELECT id FROM t") == [(3,)]
+
+
+def test_incremental_over_a_database_that_was_dropped_and_made_again(task):
+    task.create("t")
+    task.create("gone")
+    task.downstream(
+        *(f"CREATE TABLE {t} (id INT PRIMARY KEY, v VARCHAR(40))" for t in ("t", "gone"))
+    )
+    task.fill("t", 2, first=8, on="target")
+    task.start_from["one"] = {"gtidSet": str(current_position(task.on()).gtids)}
+    task.sql(f"DROP DATABASE {task.db}", f"CREATE DATABASE {task.db}", f"USE {task.db}")
+    task.create("t", 1)
+    task.restart(mode="Incremental").assert_equal()

@@ -9,6 +9,7 @@ from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
 from dm_operator.store import keys
 from dm_operator.store.client import Delete, Put
+from dm_operator.worker import schedule
 from tests.support.waiting import eventually
 
 ALL = "s1.t1 s2.t1 s2.t2"
@@ -291,3 +292,90 @@ def test_random_histories_converge_or_report_a_conflict(make_merge, seed):
         assert merging.conflicts or seed % 4 == 0
     else:
         merging.assert_converged()
+
+
+def test_a_shard_that_drops_its_cascade_stops_before_the_target_deletes_its_rows(make_merge):
+    merging = make_merge("s1.t1")
+    task = merging.task
+    task.sql(
+        "CREATE TABLE p (id INT PRIMARY KEY)",
+        "INSERT INTO p VALUES (10)",
+        "ALTER TABLE t1 ADD CONSTRAINT k FOREIGN KEY (a) REFERENCES p (id) ON DELETE CASCADE",
+    )
+    task.start().synced().sql("ALTER TABLE t1 DROP FOREIGN KEY k", "DELETE FROM p")
+    assert "Drop it on the target" in task.failure("s1").message
+    task.downstream("ALTER TABLE merged DROP FOREIGN KEY k")
+    assert task.restart().synced().rows("SELECT id FROM merged") == [(1,)]
+
+
+def test_a_merged_tables_own_columns_keep_their_values(make_merge):
+    merging = make_merge("s1.t1")
+    task = merging.task
+    task.downstream("CREATE TABLE merged (id INT PRIMARY KEY, a INT, b INT, note TEXT)")
+    task.start().synced().downstream("UPDATE merged SET note = 'mine'")
+    merging.run("s1.t1", "UPDATE {t} SET a = 1")
+    assert task.synced().rows("SELECT a, note FROM merged") == [(1, "mine")]
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        ["ALTER TABLE t1 RENAME COLUMN a TO z", "RENAME TABLE t1 TO t9"],
+        ["RENAME TABLE t1 TO aside", "RENAME TABLE aside TO aside2", "RENAME TABLE aside2 TO t9"],
+    ],
+    ids=["while parked", "by way of an unselected name"],
+)
+def test_a_shard_that_comes_back_under_another_name_is_not_copied_twice(make_merge, statements):
+    merging = make_merge(
+        exclude=[{"schema": "*", "table": "aside*"}], load={"onDuplicate": "Ignore"}
+    )
+    merging.task.start().synced().sql(*statements)
+    assert "reload.serial" in merging.task.failure("s1").message
+
+
+def test_shards_that_swap_names_both_stay_members(merging):
+    merging.alter("s1.t1 s2.t1", "DROP b")
+    merging.run("s2.t1", "RENAME TABLE t1 TO x, t2 TO t1, x TO t2").settle()
+    assert "b" in merging.columns()
+    merging.alter("s2.t1", "DROP b").assert_converged()
+
+
+def test_a_key_moves_between_shards_in_one_transaction(merging):
+    merging.run(
+        "s2.t1",
+        *("BEGIN", "UPDATE t2 SET a = 0", "DELETE FROM t1 WHERE id = 2"),
+        *("INSERT INTO t2 VALUES (2, 1, 1)", "COMMIT"),
+    )
+    merging.settle().assert_converged()
+
+
+def test_a_shard_that_was_parked_for_long_catches_up_beside_the_others(merging, monkeypatch):
+    monkeypatch.setattr(schedule, "FAR_SECONDS", 0)
+    task = merging.task
+    merging.run("s2.t1 s2.t2", "ALTER TABLE {t} RENAME COLUMN a TO z")
+    merging.run("s2.t1", "INSERT INTO {t} VALUES (50, 1, 1)").settle()
+    task.wait(lambda progress: progress.lag_seconds >= 2, "s2")
+    task.stop("s2")
+    merging.run("s1.t1", "ALTER TABLE {t} RENAME COLUMN a TO z")
+    eventually(lambda: "z" in merging.columns() and not merging.schema().comment)
+    with task.target.connect() as blocker:
+        blocker.execute("BEGIN")
+        blocker.execute(f"INSERT INTO {task.db}.merged VALUES (50, 0, 0)")
+        task.start("s2")
+        merging.flows()
+        assert task.wait(lambda p: p.lag_seconds is not None, "s2").lag_seconds >= 2
+    merging.settle().assert_converged()
+
+
+def test_incremental_shards_take_their_schema_from_the_table_as_it_was_found(make_merge):
+    merging = make_merge("s1.t1 s2.t1", mode="Incremental")
+    task = merging.task
+    task.downstream(
+        "CREATE TABLE merged (id INT PRIMARY KEY, a INT, b INT)",
+        "INSERT INTO merged VALUES (1, 10, 20), (2, 10, 20)",
+    )
+    for source in task.sources:
+        task.start_from[source] = {"gtidSet": task.on(source).value("SELECT @@gtid_executed")}
+    merging.run("s1.t1 s2.t1", "UPDATE {t} SET a = 1", "ALTER TABLE {t} ADD c INT")
+    task.start("s1").synced().start("s2")
+    merging.settle().assert_converged()

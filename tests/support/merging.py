@@ -115,7 +115,7 @@ class Merging:
         for source, name in self.shards():
             assert _shape(self.schema(source, name)) == _shape(merged), (source, name)
             expected += self._rows(source, name, columns)
-        at = columns.index("id")
+        at = columns.index(merged.key[0].name)
         found = self._rows("target", self.table, columns)
         assert set(kept) <= {row[at] for row in found}
         assert sorted((r for r in found if r[at] not in kept), key=repr) == sorted(

@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
 
 from dm_operator.api.config import TaskConfig
-from dm_operator.api.task import Exclusion, TableRule
+from dm_operator.api.task import Exclusion, Reload, TableRule
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.position import Position
 
@@ -44,8 +44,9 @@ class Record(BaseModel):
 class TaskRecord(Record):
     config: TaskConfig
     reload_serial: int
-    reloading: bool = False
-    """This config's `reload` acted, so it also empties the tables that the config adds."""
+    reload: Reload | None = None
+    """The last one that acted. A source that was paused meets it only when it next starts."""
+    reload_sources: tuple[str, ...] = ()
 
 
 class Selection(Record):
@@ -64,6 +65,8 @@ class SubtaskRecord(Record):
     collations: dict[str, str] = {}
     """Each source database's default. A CREATE TABLE in the binlog does not repeat it."""
     missing_rows: int = 0
+    reload_serial: int = 0
+    """Of the last reload that it has met."""
 
 
 class Journal(Record):
@@ -140,6 +143,8 @@ class TableRecord(Record):
     ghosts: dict[str, Ghost] = {}
     refill: bool = False
     """Its target holds rows that the coming copy replaces."""
+    reloaded: bool = False
+    """A reload covers its target, which the task had not claimed by then."""
     left: tuple[TableName, ...] = ()
     """Targets that hold rows of this table which are no longer kept up to date."""
 
@@ -147,6 +152,11 @@ class TableRecord(Record):
     def tracked(self) -> bool:
         """Whether the target has rows of it for the binlog to change."""
         return self.phase in (Phase.COPYING, Phase.LIVE)
+
+    def gone(self, lane: int) -> "TableRecord | None":
+        """What must still be known of the name, once no table has it."""
+        absent = TableRecord(phase=Phase.ABSENT, target=self.target, lane=lane, left=self.left)
+        return absent if self.left or lane != MAIN else None
 
     def queued(self, *, refill: bool) -> "TableRecord":
         return TableRecord(phase=Phase.WAITING, target=self.target, left=self.left, refill=refill)
@@ -173,6 +183,9 @@ class TargetRecord(Record):
     """A digest of its shards, unless a schema change among them is unfinished."""
     definition: str | None = None
     """As we last left a table of our own making. If it differs, a person has a hand in it."""
+
+    found: str | None = None
+    """As it was before the task first changed it."""
 
     def held_by(self, namespace: str, name: str) -> bool:
         return (self.namespace, self.name) == (namespace, name)

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from dm_operator.api.config import TaskConfig
 from dm_operator.api.routing import Router
+from dm_operator.api.task import Reload
 from dm_operator.ledger.records import Phase, TableRecord
 from dm_operator.mysql.cascades import Cascades
 from dm_operator.mysql.ddl.online import ghost_of, trash_of
@@ -50,31 +50,33 @@ def check_parents_stay(tables: Tables, router: Router, cascades: Cascades) -> No
             raise parent_missing(staying[min(children)], name)
 
 
-def reloads(config: TaskConfig, target: TableName) -> bool:
+def reloads(reload: Reload | None, target: TableName) -> bool:
     """Whether `reload`, when it acts, covers this target table."""
-    if config.reload is None:
+    if reload is None:
         return False
-    named = {TableName(table.schema_, table.table) for table in config.reload.tables or ()}
+    named = {TableName(table.schema_, table.table) for table in reload.tables or ()}
     return not named or target in named
 
 
-def reloaded(tables: Tables, config: TaskConfig) -> dict[TableName, TableRecord | None]:
-    """The records as they are once the reloaded targets are empty."""
-    edits: dict[TableName, TableRecord | None] = {}
+def written(tables: Tables) -> set[TableName]:
+    return {record.target for record in tables.values() if record.phase is not Phase.RELEASED}
+
+
+def reloaded(tables: Tables, emptied: Collection[TableName]) -> Tables:
+    """The records as they are once these targets are empty."""
+    after = {}
     for name, record in tables.items():
-        new = record.but(left=tuple(t for t in record.left if not reloads(config, t)))
-        if record.phase is not Phase.RELEASED and reloads(config, record.target):
-            new = new.queued(refill=False)
-        if new != record:
-            edits[name] = new
-    return edits
+        record = record.but(left=tuple(target for target in record.left if target not in emptied))
+        again = record.phase is not Phase.RELEASED and record.target in emptied
+        after[name] = record.queued(refill=False) if again else record
+    return after
 
 
-def check_reload(config: TaskConfig, targets: set[TableName], cascades: Cascades) -> None:
+def check_reload(reload: Reload | None, targets: set[TableName], cascades: Cascades) -> None:
     """A child that kept syncing while its parent was copied would miss the parent's cascades."""
-    for target in sorted(t for t in targets if reloads(config, t)):
+    for target in sorted(t for t in targets if reloads(reload, t)):
         for child in sorted(cascades.descendants(target) & targets):
-            if not reloads(config, child):
+            if not reloads(reload, child):
                 raise Problem(
                     "ChangeRefused",
                     f"reload names {target}, whose foreign key cascades to {child}. "

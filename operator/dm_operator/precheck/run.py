@@ -108,9 +108,12 @@ class _Check:
         facts = servers.check_source(source)
         router = Router(self._config, name)
         known: selection.Tables = self._tables.get(name, {})
-        if self._reloading:
-            known = selection.edited(known, selection.reloaded(known, self._config))
         known = selection.edited(known, selection.rerouted(known, router))
+        if self._reloading:
+            emptied = {
+                t for t in selection.written(known) if selection.reloads(self._config.reload, t)
+            }
+            known = selection.reloaded(known, emptied)
         routes = selection.selected(inspect.list_tables(source), router)
         if not routes:
             self.warnings.append(f"source {name}: spec.tables selects none of its tables yet")
@@ -149,8 +152,10 @@ class _Check:
                     f"reload.tables names {name}, which this task does not write. "
                     "Name tables as they are called on the target.",
                 )
-        selection.check_reload(config, written, self._cascades)
-        self.backfill += [f"reload {t}" for t in sorted(written) if selection.reloads(config, t)]
+        selection.check_reload(config.reload, written, self._cascades)
+        self.backfill += [
+            f"reload {t}" for t in sorted(written) if selection.reloads(config.reload, t)
+        ]
 
     def _checkpoints(self, name: str) -> list[Position]:
         if self._config.mode is Mode.FULL:

@@ -43,7 +43,6 @@ class Attempt:
     catalog: Catalog
     meter: Meter
     source_facts: ServerFacts
-    reloading: bool
     merges: Merges = field(default_factory=Merges)
     _noticed: set[str] = field(default_factory=set)
 

@@ -43,7 +43,7 @@ def formed(catalog: Catalog, lane: int, cascades: Cascades | None) -> Edit:
 def merged(catalog: Catalog, lane: int, *, into: int) -> Edit:
     """Names that the lane kept for tables that are gone fall to the main lane by themselves."""
     tables = {
-        name: None if into == MAIN and record.phase is Phase.ABSENT else record.but(lane=into)
+        name: record.gone(into) if record.phase is Phase.ABSENT else record.but(lane=into)
         for name, record in catalog.of_lane(lane).items()
     }
     kept, gone = catalog.lanes[into], catalog.lanes[lane]

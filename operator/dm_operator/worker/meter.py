@@ -110,7 +110,8 @@ class Meter:
     def _lag(self) -> float | None:
         if self._fresh is None:
             return None
-        parked = [lane.timestamp for lane in self._catalog.lanes.values() if lane.waits]
+        live = {r.lane for r in self._catalog.tables.values() if r.phase is Phase.LIVE} - {MAIN}
+        parked = [its.timestamp for n, its in self._catalog.lanes.items() if its.waits or n in live]
         return float(max(0, int(self.now() - min([self._fresh, *filter(None, parked)]))))
 
     def _load(self) -> LoadProgress:

@@ -67,8 +67,7 @@ def _run(job: Job, host: Host, links: Links) -> None:
                 catalog=catalog,
                 meter=Meter(host, catalog, source_time=now, reload_serial=task.reload_serial),
                 source_facts=facts,
-                reloading=task.reloading,
             )
-            settle_tables(attempt, session, source)
+            settle_tables(attempt, session, source, task)
         with attempt.meter.publishing():
             Schedule(attempt, session).run()

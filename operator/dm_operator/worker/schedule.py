@@ -1,9 +1,11 @@
-"""Deciding which lane runs when. The main lane has this thread; one backfill has another."""
+"""Deciding which lane runs when. The main lane has this thread, and the others share a second."""
 
 import contextlib
 import math
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
 from dm_operator.api.status import Unit
 from dm_operator.api.task import Mode
@@ -21,6 +23,8 @@ from dm_operator.worker.sync.follower import Follower
 
 # A backfill is handed to the main thread once it covers the gap in this long, or stops gaining.
 _NEAR_SECONDS = 0.5
+# A shard that was parked for longer catches up beside the main lane, rather than hold it up.
+FAR_SECONDS = 10.0
 
 
 class Schedule:
@@ -31,7 +35,8 @@ class Schedule:
         self._syncs = attempt.config.mode is not Mode.FULL
         self._parking = Parking(attempt, session)
         self._side = ThreadPoolExecutor(1, thread_name_prefix="backfill")
-        self._backfill: tuple[int, Future[None]] | None = None
+        self._backfill: tuple[set[int], Future[None]] | None = None
+        self._chased: set[int] = set()
         self._following = contextlib.ExitStack()
         self._follower: Follower | None = None
 
@@ -70,7 +75,7 @@ class Schedule:
             self._backfill = None
 
     def _idle_lanes(self) -> set[int]:
-        return self._catalog.lanes.keys() - {MAIN, self._backfill[0] if self._backfill else MAIN}
+        return self._catalog.lanes.keys() - {MAIN, *(self._backfill[0] if self._backfill else ())}
 
     def _drop_empty_lanes(self) -> None:
         with self._catalog.lock:
@@ -98,22 +103,40 @@ class Schedule:
             with self._attempt.links.source() as source:
                 cascades = Cascades(references(source)) if self._syncs else None
             catalog.commit(self._session, lanes.formed(catalog, lane, cascades))
-        if lane is None:
-            self._attempt.meter.prove(Unit.LOAD)
-        else:
-            self._backfill = lane, self._side.submit(self._run_backfill, lane)
+        if lane is not None:
+            self._aside({lane}, partial(self._load_aside, lane))
+            return
+        self._attempt.meter.prove(Unit.LOAD)
+        ready, now = self._ready_lanes(), catalog.lanes[MAIN].timestamp or 0
+        far = any(
+            now - (catalog.lanes[n].timestamp or now) > FAR_SECONDS for n in ready - self._chased
+        )
+        if far and self._syncs:
+            self._chased = ready
+            self._aside(ready, partial(self._catch_up, ready))
 
-    def _run_backfill(self, lane: int) -> None:
-        attempt = self._attempt
-        try:
-            with attempt.session(SIDE_SEAT) as session:
-                load_lane(attempt, session, lane)
-                if self._syncs:
-                    self._chase(session, lane)
-                mark_loaded(attempt, session, lane)
-        except BaseException as error:
-            attempt.links.fail(error)
-            raise
+    def _aside(self, taken: set[int], work: Callable[[Session], None]) -> None:
+        def run() -> None:
+            try:
+                with self._attempt.session(SIDE_SEAT) as session:
+                    work(session)
+            except BaseException as error:
+                self._attempt.links.fail(error)
+                raise
+
+        self._backfill = taken, self._side.submit(run)
+
+    def _load_aside(self, lane: int, session: Session) -> None:
+        load_lane(self._attempt, session, lane)
+        if self._syncs:
+            self._chase(session, lane)
+        mark_loaded(self._attempt, session, lane)
+
+    def _catch_up(self, woken: set[int], session: Session) -> None:
+        first, *others = lanes.earliest_first(woken, self._catalog.lanes)
+        with Follower(self._attempt, session, first) as follower:
+            self._take_in(follower, session, others)
+        self._chase(session, first)
 
     def _chase(self, session: Session, lane: int) -> None:
         """Close in on the main lane, which will stand still for the last stretch."""
@@ -130,20 +153,22 @@ class Schedule:
             return self._runnable() - lanes.loading(self._catalog.tables)
 
     def _join_lanes(self) -> None:
-        """Read on from the earliest lane, and take in each of the others where it stands."""
         catalog = self._catalog
         if not (ready := self._ready_lanes()):
             return
         first, *others = lanes.earliest_first({MAIN, *ready}, catalog.lanes)
-        follower = self._follow(first)
+        self._take_in(self._follow(first), self._session, others)
+
+    def _take_in(self, follower: Follower, session: Session, others: list[int]) -> None:
+        """Read on, and merge with each of the other lanes exactly where it stands."""
         for other in others:
-            goal = catalog.lanes[other].position
+            goal = self._catalog.lanes[other].position
             assert goal
             follower.reach(goal)
             if not (follower.position.covers(goal) and goal.covers(follower.position)):
                 return
             gone, kept = (follower.lane, MAIN) if other == MAIN else (other, follower.lane)
-            catalog.commit(self._session, lanes.merged(catalog, gone, into=kept))
+            self._catalog.commit(session, lanes.merged(self._catalog, gone, into=kept))
             follower.become(kept)
 
     def _follow_main(self) -> None:

@@ -82,20 +82,17 @@ def admit(
     if record.refill and merged:
         raise cannot_refill(name, table.name, "the binlog does not give them")
     existing = table.definition()
-    # A reload that came with this table's rule found no claim to mark.
-    unclaimed = claim.origin is None and attempt.reloading and record.copying is not None
-    empty = (
-        record.refill
-        or claim.must_empty
-        or (unclaimed and selection.reloads(attempt.config, table.name))
-    )
+    unclaimed = claim.origin is None or claim.released
+    empty = record.refill or claim.must_empty or (record.reloaded and unclaimed)
+    # A new shard of an old name brings no row twice; a copy, or a table of its own, would.
+    stale = table.name in record.left and (record.copying or not merged)
     if existing and empty:
         if existing == claim.definition and not _same(existing, record.definition):
             session.ddl(f"DROP TABLE {table.name.sql}")
             existing = None
         else:
             session.ddl(f"TRUNCATE TABLE {table.name.sql}")
-    elif table.name in record.left and has_rows(session.target, table.name):
+    elif stale and has_rows(session.target, table.name):
         raise selection.stale_rows(name, table.name)
     if existing is None:
         collation = attempt.catalog.subtask.collations.get(name.schema)
@@ -105,6 +102,7 @@ def admit(
     claim = claim.but(
         origin=claim.origin or shard,
         merged=merged,
+        found=claim.found or existing,
         released=False,
         must_empty=False,
         merge_token=None if empty or existing is None else claim.merge_token,
@@ -126,6 +124,7 @@ def admit_defined(
     selection.check_source_table(name, schema, schema.foreign_keys, together)
     admit(attempt, table, name, record, lambda: create_from(attempt, table, name, schema))
     check_cascades(attempt, table, name, schema.foreign_keys)
+    check_no_other_cascades(table, name, schema.foreign_keys)
 
 
 def create_from(attempt: Attempt, table: TargetTable, name: TableName, schema: TableSchema) -> None:
@@ -167,6 +166,21 @@ def check_cascades(
                 "TargetIncompatible",
                 f"a foreign key of {name} cascades, which the binlog does not show, and "
                 f"{table.name} has none to repeat it. On the target, add: {key.sql_to(parent)}.",
+            )
+
+
+def check_no_other_cascades(
+    table: TargetTable, name: TableName, keys: Collection[ForeignKey]
+) -> None:
+    """`keys` are all that the source table has."""
+    actions = {(key.columns, key.on_delete, key.on_update) for key in keys}
+    for key in parse_create_table(table.definition() or "").foreign_keys:
+        if key.cascades and (key.columns, key.on_delete, key.on_update) not in actions:
+            raise Problem(
+                "TargetIncompatible",
+                f"the foreign key {quote(key.name or '')} of {table.name} cascades, and {name} "
+                "has none like it, so the target would change rows that the source keeps. Drop "
+                "it on the target, once no shard has it.",
             )
 
 

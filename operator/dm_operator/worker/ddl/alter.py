@@ -71,8 +71,11 @@ def alter_tracked(step: Step, name: TableName, *, online: bool = False) -> None:
     parents = [parent for parent in statement.parents if step.attempt.router.route(parent)]
     selection.check_source_table(name, after, statement.foreign_keys, parents)
     why = _must_recopy(step, statement, record, before, after, online)
+    why = None if ignored and not record.copying else why
 
     with targets.claimed(step.attempt, step.session, record.target) as table:
+        if table.claim.merged and not ignored and _drops_foreign_key(statement, before):
+            targets.check_no_other_cascades(table, name, ())
         if table.claim.merged and any(
             c.kind is ClauseKind.PARTITION_DATA for c in statement.clauses
         ):
@@ -91,6 +94,11 @@ def alter_tracked(step: Step, name: TableName, *, online: bool = False) -> None:
     if why:
         step.scope.forget_cascades()
         step.scope.recopy(name, why)
+
+
+def _drops_foreign_key(statement: AlterTable, before: TableSchema) -> bool:
+    checks = {check.name for check in before.checks}
+    return bool(statement.dropped_foreign_keys or set(statement.dropped_constraints) - checks)
 
 
 def _follow(

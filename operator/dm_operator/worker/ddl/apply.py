@@ -56,7 +56,10 @@ class Applier:
             case sql.CreateDatabase(schema) | sql.AlterDatabase(schema) | sql.DropDatabase(schema):
                 return router.route_schema(schema) is not None
             case parsed:
-                return any(router.route(n) or self._scope.helper_for(n) for n in _names(parsed))
+                return any(
+                    router.route(name) or self._scope.record(name) or self._scope.helper_for(name)
+                    for name in _names(parsed)
+                )
 
     def apply(self, statement: SourceStatement, change: str) -> None:
         """Change the target, and leave the new records in the scope."""

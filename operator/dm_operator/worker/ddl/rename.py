@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dm_operator.api.task import EventKind
 from dm_operator.ledger import selection
 from dm_operator.ledger.locks import lock_name
-from dm_operator.ledger.records import Shard, TableRecord
+from dm_operator.ledger.records import Phase, Shard, TableRecord
 from dm_operator.ledger.schema import SCHEMA
 from dm_operator.mysql.ddl.online import trash_of
 from dm_operator.mysql.names import TableName
@@ -43,6 +43,7 @@ def rename_tables(step: Step, pairs: Iterable[tuple[TableName, TableName]]) -> N
         if moves[old] in arriving and _can_carry(step, record, old, moves[old])
     }
     replaced = arriving - set(carried.values())
+    left = {new: _rows_left(step, old) for old, new in moves.items()}
     for old in leaving.keys() - carried.keys():
         if old in replaced:
             scope.recopy(old, "another table was renamed to take its place")
@@ -50,9 +51,28 @@ def rename_tables(step: Step, pairs: Iterable[tuple[TableName, TableName]]) -> N
             _leave(step, old, leaving, onto=old in arriving)
     _carry(step, carried, leaving)
     for new in replaced - (leaving.keys() - carried.keys()):
-        scope.queue(new, "it was renamed from a table whose rows the target does not have")
+        scope.queue(
+            new, "it was renamed from a table whose rows the target does not have", left=left[new]
+        )
+    _remember_rows(step, {old: new for old, new in moves.items() if old not in carried}, left)
     for new in set(moves.values()) - arriving:
         scope.recopy(new, "another table was renamed to take its place")
+
+
+def _rows_left(step: Step, name: TableName) -> tuple[TableName, ...]:
+    """The targets that keep this table's rows, whatever becomes of it."""
+    record = step.scope.record(name)
+    if record is None:
+        return ()
+    return record.left + (record.target,) * (record.tracked and step.scope.merged(record.target))
+
+
+def _remember_rows(step: Step, moves: Moves, left: dict[TableName, tuple[TableName, ...]]) -> None:
+    """Under whichever name the table comes back, a copy would bring those rows twice."""
+    for new in moves.values():
+        if left[new] and step.attempt.router.route(new) is None:
+            record = TableRecord(phase=Phase.RELEASED, target=left[new][0], left=left[new])
+            step.scope.edits[new] = record
 
 
 def _without_cutovers(step: Step, moves: Moves) -> Moves:
@@ -111,6 +131,7 @@ def _leave(
     record = leaving[old]
     if record.copying and step.scope.merged(record.target):
         raise targets.cannot_refill(old, record.target, "it was renamed during its load")
+    step.scope.edits[old] = record.but(left=_rows_left(step, old))
     if step.steps.began("rename"):
         step.scope.remove(old)
         return
@@ -145,18 +166,19 @@ def _carry(step: Step, carried: Moves, records: dict[TableName, TableRecord]) ->
             _rename_on_target(step, renames)
         for old, new in carried.items():
             table = held[routes[new]]
-            if table.claim.merged:
-                shards.rename(attempt, table, {old: new})
-            else:
+            if not table.claim.merged:
                 definition = table.definition() if ours[records[old].target] else None
                 origin = Shard(attempt.key.source, new)
                 table.save(table.claim.but(origin=origin, released=False, definition=definition))
+        for table in held.values():
+            if members := {old: new for old, new in carried.items() if routes[new] == table.name}:
+                shards.rename(attempt, table, members)
         for vacated in renames.keys() - renames.values():
             held[vacated].save(None)
     for old in carried:
         scope.remove(old)
     for old, new in carried.items():
-        scope.edits[new] = records[old].but(target=routes[new], ghosts={}, left=())
+        scope.edits[new] = records[old].but(target=routes[new], ghosts={})
 
 
 def _rename_on_target(step: Step, renames: Moves) -> None:

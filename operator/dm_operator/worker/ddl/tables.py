@@ -76,8 +76,9 @@ def _create(step: Step, statement: CreateTable, definition: str) -> None:
     with targets.claimed(attempt, step.session, target) as table:
         targets.admit(attempt, table, name, record, run)
         targets.check_cascades(attempt, table, name, keys)
+        targets.check_no_other_cascades(table, name, keys)
         shards.join(attempt, table, name, definition)
-    scope.edits[name] = record
+    scope.edits[name] = record.but(left=tuple(t for t in record.left if t != target))
 
 
 def _create_helper(step: Step, statement: CreateTable, real: TableName) -> None:

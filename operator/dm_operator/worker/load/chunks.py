@@ -18,7 +18,7 @@ from dm_operator.mysql.schema import parse_create_table
 from dm_operator.mysql.values.select import RowReader
 from dm_operator.worker.attempt import Attempt
 from dm_operator.worker.load import ranges
-from dm_operator.worker.load.snapshot import Snapshot
+from dm_operator.worker.load.snapshot import Outdated, Snapshot
 from dm_operator.worker.sync.binding import Binding, Row
 from dm_operator.worker.sync.feed import bind
 from dm_operator.worker.sync.writer import STATEMENT_BYTES, Writer
@@ -30,10 +30,6 @@ _ROWS_A_STATEMENT = 2500
 _PROOF_STATEMENTS = 8
 # Unknown database, column or table, and "definition has changed".
 _RESHAPED = (1049, 1054, 1146, 1412)
-
-
-class Outdated(Exception):
-    """DDL has changed a table since the snapshot, so the copy needs a new one."""
 
 
 class _Table:

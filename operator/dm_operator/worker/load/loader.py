@@ -16,22 +16,29 @@ from dm_operator.mysql.inspect import list_tables, table_size
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.position import Position
 from dm_operator.mysql.schema import parse_create_table
+from dm_operator.problem import Problem
 from dm_operator.worker import targets
 from dm_operator.worker.attempt import Attempt
 from dm_operator.worker.ddl import shards
-from dm_operator.worker.load.chunks import Outdated, copy_tables
+from dm_operator.worker.load.chunks import copy_tables
 from dm_operator.worker.load.ranges import chunk_key
-from dm_operator.worker.load.snapshot import Snapshot, take_snapshot
+from dm_operator.worker.load.snapshot import Outdated, Snapshot, take_snapshot
 from dm_operator.worker.start.tables import newcomers
 from dm_operator.worker.sync.follower import Follower
+
+_LONGEST_PAUSE_SECONDS = 10
 
 
 def load_lane(attempt: Attempt, session: Session, lane: int) -> None:
     """Return with no table of the lane left to copy; they are still marked as copying."""
-    catalog = attempt.catalog
+    catalog, pause = attempt.catalog, 0.1
     while catalog.lanes[lane].position is None or _unfinished(attempt, lane):
-        with contextlib.suppress(Outdated):
+        try:
             _round(attempt, session, lane)
+        except Outdated:
+            # Each round locks the source for a moment.
+            attempt.links.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
     attempt.meter.prove(Unit.LOAD)
     # A rename while we read may have given us another table's rows. The binlog will show it.
     with attempt.links.source() as source:
@@ -68,12 +75,25 @@ def _round(attempt: Attempt, session: Session, lane: int) -> None:
             advance(attempt, session, lane, snapshot.position)
         _admit(attempt, session, lane, snapshot)
         records = _unfinished(attempt, lane)
-        if not records.keys() <= snapshot.definitions.keys():
-            raise Outdated
+        for name, record in records.items():
+            _check_logged(name, record, snapshot)
         if records:
             if lane == MAIN:
                 attempt.meter.prove(Unit.SYNC)
             copy_tables(attempt, snapshot, records)
+
+
+def _check_logged(name: TableName, record: TableRecord, snapshot: Snapshot) -> None:
+    def columns(definition: str) -> list[tuple[str, str]]:
+        return [(column.name, column.type) for column in parse_create_table(definition).writable]
+
+    shown = snapshot.definitions.get(name)
+    if shown is None or columns(shown) != columns(record.definition):
+        raise Problem(
+            "SchemaMismatch",
+            f"{name} was dropped or altered during its load by a statement that is not in the "
+            "binlog. Keep sql_log_bin on, and raise reload.serial to copy it anew.",
+        )
 
 
 def _begin(attempt: Attempt, session: Session, lane: int, snapshot: Snapshot) -> None:
@@ -112,7 +132,7 @@ def _admit(attempt: Attempt, session: Session, lane: int, snapshot: Snapshot) ->
                     targets.admit_defined(attempt, table, name, record, together=together)
                     shards.join(attempt, table, name, text)
                 left = tuple(target for target in record.left if target != record.target)
-                edit = Edit(tables={name: record.but(refill=False, left=left)})
+                edit = Edit(tables={name: record.but(refill=False, reloaded=False, left=left)})
             except shards.Parked as parked:
                 edit = _held_back(attempt, name, waiting, parked.wait)
             catalog.commit(session, edit)
@@ -129,8 +149,7 @@ def _vanished(
         elif record.refill or table.claim.must_empty:
             session.ddl(f"DROP TABLE IF EXISTS {table.name.sql}")
             table.save(None)
-    absent = TableRecord(phase=Phase.ABSENT, target=record.target, lane=lane)
-    return Edit(tables={name: None if lane == MAIN else absent})
+    return Edit(tables={name: record.gone(lane)})
 
 
 def _held_back(attempt: Attempt, name: TableName, record: TableRecord, wait: Wait) -> Edit:

@@ -20,6 +20,10 @@ _CONTENDED = (1205, 1213, 1049, 1146)
 _DENIED = (1044, 1045, 1227)
 
 
+class Outdated(Exception):
+    """DDL has changed a table since the snapshot, so the copy needs a new one."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Snapshot:
     """`definitions` lacks the tables that did not exist."""
@@ -39,8 +43,8 @@ def take_snapshot(links: Links, names: Collection[TableName], readers: int) -> I
         with links.source() as locker:
             # If this worker freezes, the server ends the session and with it the lock.
             locker.execute(f"SET lock_wait_timeout = {_LOCK_SECONDS}, wait_timeout = 5")
-            existing = [name for name in names if definition(locker, name)]
-            _lock(locker, existing)
+            existing = {name for name in names if definition(locker, name)}
+            _lock(locker, sorted(existing))
             for connection in connections:
                 connection.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
             snapshot = Snapshot(
@@ -52,6 +56,8 @@ def take_snapshot(links: Links, names: Collection[TableName], readers: int) -> I
             )
             # It also proves that the session, and so the lock, lasted.
             locker.execute("UNLOCK TABLES")
+            if any(definition(locker, name) for name in names if name not in existing):
+                raise Outdated
         yield snapshot
 
 

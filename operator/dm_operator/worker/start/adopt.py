@@ -3,6 +3,7 @@
 from dm_operator.api.changes import refusal
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.routing import Router
+from dm_operator.api.task import Reload
 from dm_operator.ledger import fence, selection
 from dm_operator.ledger.locks import lock_name
 from dm_operator.ledger.records import SubtaskKey, TargetRecord, TaskRecord
@@ -19,7 +20,6 @@ from dm_operator.ledger.tables import (
 from dm_operator.mysql.cascades import Cascades
 from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.inspect import references
-from dm_operator.mysql.names import TableName
 from dm_operator.worker.contract import Host, Job, Notice
 
 
@@ -28,11 +28,13 @@ def adopt(session: Session, job: Job, host: Host) -> TaskRecord:
     task = (config.namespace, config.name)
     with session.locked(lock_name("task", *task)):
         stored = TASKS.get(target, task)
-        if stored and stored.config.digest() == config.digest():
+        if stored and (stored.config.uid, stored.config.digest()) == (config.uid, config.digest()):
             return stored
         if stored and (problem := refusal(stored.config, config)):
             raise problem
-        record = _next_record(stored, config, job.recorded_serial)
+        last = stored.reload_serial if stored else job.recorded_serial
+        record = _next_record(stored, config, last)
+        reload = record.reload if last is not None and record.reload_serial > last else None
 
         # A source may have answered Paused while the target was out of reach, and so unfenced.
         fence.require_lease(host.owns)
@@ -40,59 +42,62 @@ def adopt(session: Session, job: Job, host: Host) -> TaskRecord:
             fence.raise_epoch(target, SubtaskKey(*task, source))
 
         session.begin()
-        _update_tables(target, record)
+        _update_tables(target, config, reload)
         TASKS.write(target, {task: record})
         fence.require_lease(host.owns)
         target.execute("COMMIT")
         session.open = False
-    if record.reloading:
+    if reload:
         message = f"reload {record.reload_serial} empties its tables and copies them again"
         host.notice(Notice(reason="Reloading", message=message))
     return record
 
 
-def _next_record(stored: TaskRecord | None, config: TaskConfig, seen: int | None) -> TaskRecord:
-    serial = config.reload.serial if config.reload else 0
-    last = stored.reload_serial if stored else seen
+def _next_record(stored: TaskRecord | None, config: TaskConfig, last: int | None) -> TaskRecord:
+    """`last` is the serial recorded before, or None for a task's first start."""
+    reload = config.reload
     if last is None:
-        return TaskRecord(config=config, reload_serial=serial)
-    if stored is None and (serial <= last or (config.reload and config.reload.tables)):
+        return TaskRecord(config=config, reload_serial=reload.serial if reload else 0)
+    if reload and reload.serial > last and (stored or not reload.tables):
+        sources = config.source_names
+        return TaskRecord(
+            config=config, reload_serial=reload.serial, reload=reload, reload_sources=sources
+        )
+    if stored is None:
         raise selection.checkpoints_missing(last)
-    return TaskRecord(config=config, reload_serial=max(serial, last), reloading=serial > last)
+    return stored.but(config=config)
 
 
-def _update_tables(target: Connection, record: TaskRecord) -> None:
-    config = record.config
-    task = (config.namespace, config.name)
+def _update_tables(target: Connection, config: TaskConfig, reload: Reload | None) -> None:
+    task, cascades = (config.namespace, config.name), Cascades(references(target))
     tables = task_tables(target, *task)
-    cascades = Cascades(references(target))
-    in_use: set[TableName] = set()
+    routed: dict[str, selection.Tables] = {}
     for source in tables.keys() & config.source_names:
-        router = Router(config, source)
-        in_use.update(filter(None, map(router.route, tables[source])))
-        selection.check_parents_stay(tables[source], router, cascades)
-    if record.reloading:
-        selection.check_reload(config, in_use, cascades)
+        router, records = Router(config, source), tables[source]
+        selection.check_parents_stay(records, router, cascades)
+        routed[source] = selection.edited(records, selection.rerouted(records, router))
+    in_use = {table for records in routed.values() for table in selection.written(records)}
+    emptied = {table for table in in_use if selection.reloads(reload, table)}
+    if reload:
+        selection.check_reload(reload, in_use, cascades)
         for source, records in tables.items():
-            _reload_source(target, SubtaskKey(*task, source), records, config)
+            after = selection.reloaded(routed.get(source, records), emptied)
+            _reload_source(target, SubtaskKey(*task, source), after)
     changed: dict[tuple[str, ...], TargetRecord | None] = {}
     for table, claim in claims(target, *task).items():
-        emptied = record.reloading and selection.reloads(config, table)
-        new = claim.but(released=table not in in_use, must_empty=claim.must_empty or emptied)
+        must_empty = claim.must_empty or table in emptied
+        new = claim.but(released=table not in in_use, must_empty=must_empty)
         if new != claim:
             changed[table] = new
     TARGET_TABLES.write(target, changed)
 
 
-def _reload_source(
-    target: Connection, key: SubtaskKey, tables: selection.Tables, config: TaskConfig
-) -> None:
-    edits = selection.reloaded(tables, config)
-    after = selection.edited(tables, edits)
-    if not any(record.tracked for record in after.values()):
-        edits |= {n: r.queued(refill=r.refill) for n, r in after.items() if r.lane is not None}
+def _reload_source(target: Connection, key: SubtaskKey, tables: selection.Tables) -> None:
+    if not any(record.tracked for record in tables.values()):
         # Nothing depends on the old position, which may be purged or on another server.
         CHECKPOINTS.delete(target, key)
+        tables = {n: r if r.lane is None else r.queued(refill=r.refill) for n, r in tables.items()}
         subtask = SUBTASKS.get(target, key)
         SUBTASKS.write(target, {key: subtask and subtask.but(missing_rows=0)})
-    SOURCE_TABLES.write(target, {key + name: record for name, record in edits.items()})
+    SOURCE_TABLES.delete(target, key)
+    SOURCE_TABLES.write(target, {key + name: record for name, record in tables.items()})

@@ -5,7 +5,7 @@ from dm_operator.api.task import Mode
 from dm_operator.ledger import selection
 from dm_operator.ledger.catalog import Edit
 from dm_operator.ledger.identity import check_resumable
-from dm_operator.ledger.records import MAIN, Lane, Phase, Selection, TableRecord
+from dm_operator.ledger.records import MAIN, Lane, Phase, Selection, TableRecord, TaskRecord
 from dm_operator.ledger.session import Session
 from dm_operator.mysql.binlog.stream import current_position
 from dm_operator.mysql.connection import Connection
@@ -15,7 +15,7 @@ from dm_operator.worker.attempt import Attempt
 from dm_operator.worker.start.incremental import start_incremental
 
 
-def settle_tables(attempt: Attempt, session: Session, source: Connection) -> None:
+def settle_tables(attempt: Attempt, session: Session, source: Connection, task: TaskRecord) -> None:
     catalog, config = attempt.catalog, attempt.config
     uuid = attempt.source_facts.uuid
     if config.mode is not Mode.FULL or any(record.copying for record in catalog.tables.values()):
@@ -25,7 +25,9 @@ def settle_tables(attempt: Attempt, session: Session, source: Connection) -> Non
             same_server=uuid == catalog.subtask.server_uuid,
         )
     known = catalog.subtask.selection
-    if known is None and config.mode is Mode.INCREMENTAL and not attempt.reloading:
+    unmet = task.reload_serial > catalog.subtask.reload_serial
+    reload = task.reload if unmet and attempt.key.source in task.reload_sources else None
+    if known is None and config.mode is Mode.INCREMENTAL and reload is None:
         start_incremental(attempt, session, source)
         return
 
@@ -41,8 +43,13 @@ def settle_tables(attempt: Attempt, session: Session, source: Connection) -> Non
             fresh = set(listed)
         tables |= {n: r for n, r in newcomers(attempt, listed).items() if n in fresh}
     lanes = {} if MAIN in catalog.lanes else {MAIN: Lane()}
-    if tables or lanes or known != rules or uuid != catalog.subtask.server_uuid:
-        subtask = {"selection": rules, "server_uuid": uuid}
+    tables |= {
+        name: record.but(reloaded=True)
+        for name, record in selection.edited(catalog.tables, tables).items()
+        if record.phase is Phase.WAITING and selection.reloads(reload, record.target)
+    }
+    subtask = {"selection": rules, "server_uuid": uuid, "reload_serial": task.reload_serial}
+    if tables or lanes or catalog.subtask.but(**subtask) != catalog.subtask:
         catalog.commit(session, Edit(tables=tables, lanes=lanes, subtask=subtask))
 
 

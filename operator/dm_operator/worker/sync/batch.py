@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from dm_operator.mysql.names import TableName
 from dm_operator.worker.sync.binding import Binding, PartialRow, Row
 
 Pair = tuple[Any, Any]
@@ -21,6 +22,10 @@ class Net:
     binding: Binding
     gone: dict[object, Row] = field(default_factory=dict)
     rows: dict[object, Row] = field(default_factory=dict)
+
+
+Nets = dict[Binding, Net]
+"""Of shards of one target. A key can move between shards, so all delete before any inserts."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,14 +41,15 @@ class Change:
 
 class Batch:
     def __init__(self) -> None:
-        self.steps: list[Net | Change] = []
+        self.steps: list[Nets | Change] = []
         self.changes = 0
         self.size = 0
-        self._folding: dict[Binding, Net] = {}
+        self._folding: dict[TableName, Nets] = {}
 
     def fold(self, binding: Binding, pairs: Iterable[Pair]) -> None:
         """For whole rows of a keyed table whose order against other tables does not matter."""
-        net = self._folding.get(binding) or self._start(binding)
+        nets = self._folding.get(binding.target)
+        net = nets.setdefault(binding, Net(binding)) if nets else self._start(binding)
         key_of = binding.key_of
         for before, after in pairs:
             if before is not None:
@@ -60,19 +66,17 @@ class Batch:
                 net.rows[key] = after
 
     def append(self, change: Change) -> None:
-        self._folding.pop(change.binding, None)
+        self._folding.pop(change.binding.target, None)
         self.steps.append(change)
 
     def append_insert(self, binding: Binding, row: Row) -> None:
         """In order, but in one statement with the inserts right before it."""
-        self._folding.pop(binding, None)
         last = self.steps[-1] if self.steps else None
-        if not (isinstance(last, Net) and last.binding is binding):
-            last = Net(binding)
-            self.steps.append(last)
-        last.rows[object()] = row
+        net = last.get(binding) if isinstance(last, dict) else None
+        (net or self._start(binding)).rows[object()] = row
+        self._folding.pop(binding.target, None)
 
     def _start(self, binding: Binding) -> Net:
-        net = self._folding[binding] = Net(binding)
-        self.steps.append(net)
-        return net
+        nets = self._folding[binding.target] = {binding: Net(binding)}
+        self.steps.append(nets)
+        return nets[binding]

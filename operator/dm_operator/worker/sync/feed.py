@@ -63,8 +63,7 @@ class Feed:
             for _, its in scope.all_tracked()
         )
         # Deleting and inserting a row would reset the columns that only the target has.
-        has_more = not scope.merged(record.target) and binding.target_has_more
-        self._folds = self._restores and not family and not has_more
+        self._folds = self._restores and not family and not binding.target_has_more
         self._copy = record.copying if record.copying and record.copying.todo else None
 
     def add(self, rows: Rows, batch: Batch) -> None:

@@ -2,14 +2,19 @@
 
 from collections.abc import Iterator
 
+from dm_operator.api.task import EventKind
 from dm_operator.ledger.records import MAIN, Phase, TableRecord
 from dm_operator.ledger.session import Session
 from dm_operator.mysql.cascades import Cascades
 from dm_operator.mysql.ddl.online import ghost_of, trash_of
 from dm_operator.mysql.inspect import references
 from dm_operator.mysql.names import TableName
+from dm_operator.problem import Problem
 from dm_operator.worker.attempt import Attempt
 from dm_operator.worker.targets import cannot_refill, read_claim
+
+# Filters under which the target has rows that the source no longer does.
+_KEEPS = (EventKind.DELETE, EventKind.TRUNCATE_TABLE, EventKind.DROP_TABLE, EventKind.RENAME_TABLE)
 
 
 class Scope:
@@ -64,14 +69,14 @@ class Scope:
     def remove(self, name: TableName) -> None:
         record = self.record(name)
         assert record
-        absent = TableRecord(phase=Phase.ABSENT, target=record.target, lane=self.lane)
-        self.edits[name] = None if self.lane == MAIN else absent
+        self.edits[name] = record.gone(self.lane)
 
-    def queue(self, name: TableName, why: str) -> None:
+    def queue(self, name: TableName, why: str, *, left: tuple[TableName, ...] = ()) -> None:
         """Have a table backfilled whose rows the binlog does not give."""
         target = self.attempt.router.route(name)
         assert target
-        self.edits[name] = TableRecord(phase=Phase.WAITING, target=target)
+        left += former.left if (former := self.record(name)) else ()
+        self.edits[name] = TableRecord(phase=Phase.WAITING, target=target, left=left)
         self.attempt.notice("Backfilling", f"{name} will be copied, because {why}")
 
     def recopy(self, name: TableName, why: str, *, family: bool = False) -> None:
@@ -85,8 +90,16 @@ class Scope:
             if its.target in targets:
                 if self.merged(its.target):
                     raise cannot_refill(member, its.target, why)
+                if not its.copying and any(self.attempt.router.ignores(member, k) for k in _KEEPS):
+                    raise Problem(
+                        "ReloadNeeded",
+                        f"{member} must be copied again, because {why}; but that would empty "
+                        f"{its.target}, where a filter keeps rows. Save them, then raise "
+                        "reload.serial with that table in reload.tables.",
+                    )
                 self.edits[member] = its.queued(refill=True)
-                self.attempt.notice("Backfilling", f"{member} will be copied again, because {why}")
+                message = f"{its.target} will be emptied and {member} copied again, because {why}"
+                self.attempt.notice("Backfilling", message, warning=True)
 
     def merged(self, target: TableName) -> bool:
         return read_claim(self.attempt, self.session, target).merged

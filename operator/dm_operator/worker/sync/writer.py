@@ -30,10 +30,14 @@ class Writer:
         """Return how many changes found no row, by target table."""
         missing: Counter[TableName] = Counter()
         for step in batch.steps:
-            lost = self._net(step) if isinstance(step, Net) else self._change(step)
-            if lost:
-                missing[step.binding.target] += lost
-        return missing
+            if isinstance(step, Change):
+                missing[step.binding.target] += self._change(step)
+                continue
+            for net in step.values():
+                missing[net.binding.target] += self._delete(net)
+            for net in step.values():
+                self.insert(net.binding, net.rows.values())
+        return +missing
 
     def insert(
         self, binding: Binding, rows: Collection[Row], on_duplicate: OnDuplicate | None = None
@@ -46,12 +50,11 @@ class Writer:
                 sql = b"".join((head, b"(", b"),(".join(values), b")", tail))
                 self._run(binding, sql, loading=on_duplicate is not None)
 
-    def _net(self, net: Net) -> int:
+    def _delete(self, net: Net) -> int:
         gone, found = list(net.gone.values()), 0
         for start in range(0, len(gone), _KEYS_A_STATEMENT):
             some = gone[start : start + _KEYS_A_STATEMENT]
             found += self._run(net.binding, net.binding.delete_keys(some))
-        self.insert(net.binding, net.rows.values())
         return len(gone) - found
 
     def _change(self, change: Change) -> int:
