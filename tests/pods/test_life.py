@@ -28,10 +28,10 @@ class Installation(Release):
         namespace = {"metadata": {"name": SYSTEM, "labels": labels}}
         node.apiserver.request("POST", "/api/v1/namespaces", namespace)
 
-    def upgrade(self, *, members, revision):
+    def upgrade(self, *, members, revision, lease_seconds=LEASE_SECONDS):
         annotations = {"podAnnotations": {"revision": str(revision)}}
         etcd = {"members": members, "image": {"repository": "localhost/stand-in", "tag": "test"}}
-        workers = {"leaseSeconds": LEASE_SECONDS, **annotations}
+        workers = {"leaseSeconds": lease_seconds, **annotations}
         settings = {"operator": annotations, "workers": workers, "log": {"format": "json"}}
         self.apply({**IMAGE, **settings, "etcd": etcd})
 
@@ -138,10 +138,17 @@ def test_install_replicate_upgrade_and_uninstall(node, shop, tmp_path):
         everything = "app.kubernetes.io/instance=dm-operator,app.kubernetes.io/component=etcd"
         system.kubectl("delete", "statefulset,pvc", f"--selector={everything}")
         node.add_volumes(1)
-        system.upgrade(members=1, revision=2)
+        system.upgrade(members=1, revision=2, lease_seconds=10)
         eventually(lambda: len(system.pods()), equals=5)
         flows(shop)
+
+        step("replace etcd's certificate, as the runbook says")
+        system.kubectl("delete", "secret", "dm-operator-etcd")
+        system.upgrade(members=1, revision=2, lease_seconds=10)
+        system.kubectl("delete", "pods", "--selector=app.kubernetes.io/instance=dm-operator")
+        flows(shop)
         shop.wait("Ready")
+        assert system.ask_etcd(tmp_path, with_certificate=True) == 200
 
     shop.converges("orders", SOURCES)
     logs = Path("/var/log/pods").glob("*/worker/*.log")
