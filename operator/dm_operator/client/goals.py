@@ -67,14 +67,12 @@ def settled(task: Task, sources: Collection[str] | None, paused: bool, generatio
     if task.status.observed_generation < generation:
         return False
     entries = {e.name: e for e in task.status.sources if e.expected_stage}
-    if not entries or any(name not in entries for name in sources or ()):
-        check_not_stalled(task, generation)
-        return False
     names = sources or [name for name in entries if task.wants_paused(name) == paused]
     expected = ExpectedStage.STOPPED if paused else ExpectedStage.RUNNING
-    answering = [
-        e for n in names if (e := entries[n]).acknowledged and e.expected_stage is expected
-    ]
+    if not entries or any(n not in entries or entries[n].expected_stage != expected for n in names):
+        check_not_stalled(task, generation)  # the operator has not passed the request on
+        return False
+    answering = [entries[name] for name in names if entries[name].acknowledged]
     if failed := next((e for e in answering if e.stage is Stage.FAILED), None):
         raise Stalled(f"source {failed.name} of {task} has failed: {failed.message}")
     stages = (Stage.PAUSED,) if paused else (Stage.RUNNING, Stage.FINISHED)

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from dm_operator.cli.plugin.main import app, command_first
-from dm_operator.cli.plugin.options import Cluster
+from dm_operator.cli.plugin.options import Cluster, Format
 from dm_operator.client import login
+from dm_operator.client.goals import Goal
 from dm_operator.problem import Problem
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _FILES, _NO_FILES = ":0", ":4"
 _SECONDS = 5
+_CHOICES: dict[str, list[str]] = {"goal": [*Goal], "output": [*Format], "timeout": []}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -74,13 +76,13 @@ def _read(words: list[str], flags: dict[str, Any]) -> tuple[dict[str, str], list
 
 
 def _values(flag: Any, given: dict[str, str], arguments: list[str]) -> list[str] | None:
-    if choices := getattr(flag.type, "choices", None):
-        return [str(choice) for choice in choices]
+    if flag.name in _CHOICES:
+        return _CHOICES[flag.name]
     if flag.name == "context":
         return login.contexts(given.get("kubeconfig"))
     if flag.name == "namespace" or (flag.name == "sources" and arguments):
         return _ask(given, flag.name, arguments[0] if arguments else "")
-    return [] if flag.name in ("timeout", "sources") else None
+    return [] if flag.name == "sources" else None
 
 
 def _ask(given: dict[str, str], what: str, task: str) -> list[str]:

@@ -59,6 +59,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(Exit.ERROR)
+    except Exception as error:  # Python's own exit status would pass for a timeout
+        _fail(f"unexpected {type(error).__name__}: {error}", Exit.ERROR)
 
 
 def command_first(words: Sequence[str]) -> list[str]:

@@ -33,8 +33,8 @@ def showing_progress() -> Iterator[Callable[[Task, Answer | None], None] | None]
     def observe(task: Task, answer: Answer | None) -> None:
         loads = [entry.load for entry in task.status.sources if entry.load]
         total = sum(load.total_rows for load in loads)
-        copied = [bar(100 * sum(load.rows for load in loads) / total), " "] if total else []
-        lines[task.name] = Text.assemble(*copied, one_line(doing(task, answer)))
+        copied = [bar(100 * sum(load.rows for load in loads) / total)] if total else []
+        lines[task.name] = Text(" ").join([*copied, Text(one_line(doing(task, answer)))])
 
     def render() -> RenderableType:
         grid = Table.grid(padding=(0, 1))

@@ -131,7 +131,7 @@ class Reader:
 
     def _bound(self, side: Side, bound: Identity) -> list[bytes]:
         pairs = zip(self._plan.key, bound, strict=True)
-        return [field.predicate_value(value or b"", side.column(field)) for field, value in pairs]
+        return [field.literal(value or b"", side.column(field)) for field, value in pairs]
 
     def _within(self, side: Side, span: Span) -> bytes:
         low, high = (tuple(self._bound(side, bound)) if bound else None for bound in span)

@@ -14,8 +14,7 @@ CHUNK_ROWS = 50_000
 LEAF_ROWS = 2_000
 SCAN_ROWS = 100_000  # to hold in memory from one scan of a table with no usable index
 _PARTS = 8
-# Shards with different collations may never agree on a cut.
-_DEPTH = 12
+_DEPTH = 4  # is enough, unless a shard has one key over and over
 
 
 class Step(NamedTuple):

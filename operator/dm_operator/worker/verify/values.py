@@ -14,7 +14,6 @@ from dm_operator.mysql.schema import BINARY_TYPES, INTEGER_BITS, TEXT_TYPES, Col
 from dm_operator.mysql.values import literals, selected_json
 
 _WHOLE = {*INTEGER_BITS, "bit", "year"}
-_SUBJECT = b"dm_subject"
 
 
 class Form(Enum):
@@ -36,14 +35,15 @@ class Field:
     form: Form
     cast: str = ""  # the common type or charset, if the sides differ
     short: bool = True
-    seekable: bool = False  # an index can be searched by `predicate_value`
+    seekable: bool = False  # every side's index has it in one order, and finds a `literal`
 
     @classmethod
     def of(cls, columns: Sequence[Column]) -> Self:
         types = {column.type for column in columns}
         form, cast = _form(columns, types)
         short = types <= literals.SHORT_STRING_TYPES or form in _PLAIN
-        unordered = form is Form.FLOAT or types & {"enum", "set", "bit"}
+        unordered = form is Form.FLOAT or not types.isdisjoint({"enum", "set", "bit"})
+        unordered = unordered or len({column.collation for column in columns}) > 1
         return cls(
             name=columns[0].name,
             form=form,
@@ -76,8 +76,16 @@ class Field:
         """Short ASCII with no comma, so that a row's tokens can be joined. NULL has its own."""
         value = self.value(subject)
         if self.form is Form.JSON:
-            return _json_token(value)
-        if self.form not in _PLAIN:
+            if subject == self.sql:
+                return _json_token(self.name)
+            # JSON_TABLE refuses some expressions that it takes from a column.
+            return b"(SELECT %b FROM (SELECT %b AS dm_doc) dm_docs)" % (
+                _json_token("dm_doc"),
+                value,
+            )
+        if self.form is Form.FLOAT:  # as a plain string, a long one loses its last digits
+            value = b"CAST(%b AS JSON)" % value
+        elif self.form not in _PLAIN:
             value = b"HEX(%b)" % value if self.short else b"SHA2(%b,256)" % value
         return b"IFNULL(CONCAT(%b),'N')" % value
 
@@ -92,18 +100,13 @@ class Field:
             return repr(value.decode(errors="replace"))
         return f"0x{value.hex()}"
 
-    def predicate_value(self, value: bytes, column: Column) -> bytes:
-        """What `value` gave, as a literal of the column's own kind. Only if `seekable`."""
+    def literal(self, value: bytes, column: Column) -> bytes:
+        """What `value` gave, as a literal for the column. Only if `seekable`."""
         if self.form in (Form.WHOLE, Form.DECIMAL):
             return value
         if self.form is Form.TEMPORAL:
             return b"'%b'" % value
-        text = b"X'%b'" % value.hex().encode()
-        if self.form is Form.BYTES:
-            return text
-        stored = column.charset or ""
-        text = b"CONVERT(%b USING %b)" % (text, (self.cast or stored).encode())
-        return b"CONVERT(%b USING %b)" % (text, stored.encode())
+        return literals.string(value, literals.introducer(column))
 
 
 _PLAIN = (Form.WHOLE, Form.DECIMAL, Form.FLOAT, Form.TEMPORAL)
@@ -145,11 +148,9 @@ def _numbered_alike(columns: Sequence[Column]) -> bool:
     return all(column.members == longest[: len(column.members)] for column in columns)
 
 
-def _json_token(document: bytes) -> bytes:
+def _json_token(column: str) -> bytes:
     """The text, and the types that it hides: a date is not a string, nor a decimal a double."""
-    text, *types = (
-        sql.encode().replace(_SUBJECT, document)
-        for sql in selected_json.select_list(_SUBJECT.decode())
-    )
-    hidden = b"CONCAT_WS('/',%b)" % b",".join(b"IFNULL(%b,'')" % sql for sql in types)
-    return b"IFNULL(CONCAT(SHA2(%b,256),SHA2(%b,256)),'N')" % (text, hidden)
+    # In a query with GROUP BY, JSON_TABLE refuses a bare column.
+    text, *types = selected_json.select_list(f"CAST({quote(column)} AS JSON)")
+    hidden = ",".join(f"IFNULL({sql},'')" for sql in types)
+    return f"IFNULL(CONCAT(SHA2({text},256),SHA2(CONCAT_WS('/',{hidden}),256)),'N')".encode()

@@ -170,6 +170,8 @@ class _Verifier:
             chosen = self._config.load.on_duplicate is not OnDuplicate.ERROR
             because = f", as onDuplicate: {self._config.load.on_duplicate} allows" if chosen else ""
             return f"Several shards have the same key, and the target keeps one row{because}."
+        if verdict.certain and verdict.difference is Difference.EXTRA and len(plan.shards) > 1:
+            return "A merged table keeps the rows of a shard that was dropped or truncated."
         if not self._checkpoints.following:
             return "A Full task does not copy what the source has written since its snapshot."
         return ""
