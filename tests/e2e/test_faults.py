@@ -1,6 +1,8 @@
 """Workers and the operator die, freeze and come back, under a write load."""
 
+import json
 import shutil
+import urllib.request
 
 from tests.support.waiting import eventually
 
@@ -67,4 +69,38 @@ def test_a_task_resumes_after_etcd_is_wiped(migration):
         eventually(lambda: "Running" in [w.json["stage"] for w in migration.history("report/")])
         migration.wait("Ready")
         migration.flows("orders")
+    migration.converges("orders")
+
+
+def test_ready_ends_when_etcd_and_the_operator_go_down_together(migration):
+    cluster = migration.cluster
+    migration.create_table("orders")
+    migration.start()
+    cluster.operator.kill()
+    cluster.etcd.kill()
+    try:
+        cluster.operator.start()
+        migration.wait("Reconciling", reason="EtcdUnavailable")
+    finally:
+        cluster.etcd.start()
+    migration.wait("Ready")
+    migration.flows("orders")
+
+
+def test_ready_ends_when_etcd_is_full(migration):
+    etcd = migration.cluster.etcd
+    migration.create_table("orders")
+    migration.start()
+
+    def alarm(action):
+        body = json.dumps({"action": action, "alarm": "NOSPACE", "memberID": 1}).encode()
+        urllib.request.urlopen(f"{etcd.url}/v3/maintenance/alarm", body).close()
+
+    alarm("ACTIVATE")
+    try:
+        migration.insert("orders")
+        migration.wait("Reconciling")
+    finally:
+        alarm("DEACTIVATE")
+    migration.wait("Ready")
     migration.converges("orders")

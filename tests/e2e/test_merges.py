@@ -31,7 +31,14 @@ def test_a_conflict_is_shown_and_a_reload_ends_it(merged):
     merged.sql("one", "ALTER TABLE orders ADD note VARCHAR(40)")
 
     message = condition(merged.wait("SchemaConflict", "Stalled"), "SchemaConflict")["message"]
-    for part in (f"`{merged.name}`.`orders`", "`note`", "one:", "two:", "ADD note", "spec.reload"):
+    for part in (
+        f"`{merged.name}`.`orders`",
+        "`note`",
+        "one:",
+        "two:",
+        "ADD COLUMN note",
+        "spec.reload",
+    ):
         assert part in message
     eventually(lambda: [e for e in merged.events() if e["reason"] == "SchemaConflict"])
     merged.flows("orders", "two")

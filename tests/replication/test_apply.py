@@ -126,6 +126,14 @@ def test_columns_that_only_the_target_has_keep_their_values(task):
     assert task.synced().rows("SELECT * FROM t") == [(1, "new", "mine")]
 
 
+def test_so_does_one_that_is_added_while_the_task_runs(task):
+    task.create("t", 1)
+    task.start().synced().sql("UPDATE t SET v = 'bound'")
+    task.synced().downstream("ALTER TABLE t ADD note CHAR(4)", "UPDATE t SET note = 'mine'")
+    task.sql("UPDATE t SET v = 'new'")
+    assert task.synced().rows("SELECT * FROM t") == [(1, "new", "mine")]
+
+
 def test_a_target_column_that_would_round_is_refused(task):
     task.sql("CREATE TABLE t (id INT PRIMARY KEY, at DATETIME(6))")
     task.downstream("CREATE TABLE t (id INT PRIMARY KEY, at DATETIME)")

@@ -82,7 +82,13 @@ def test_a_deleted_task_keeps_its_data_and_epochs(task, target, checkpoints):
     task.create("t", 2)
     task.start().synced().stop()
     before = epoch(task)
-    forget_task(target.endpoint("dm"), namespace="test", name=task.name, checkpoints=checkpoints)
+    forget_task(
+        target.endpoint("dm"),
+        namespace="test",
+        name=task.name,
+        checkpoints=checkpoints,
+        owns=lambda: True,
+    )
     assert epoch(task) > before
     task.assert_same()
     task.uid = "recreated"

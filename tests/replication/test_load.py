@@ -1,6 +1,7 @@
 """The load, the backfill and the reload: each must join the stream exactly."""
 
 import contextlib
+import dataclasses
 import itertools
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -279,6 +280,10 @@ def test_full_finishes_stays_put_and_copies_an_added_table(task):
     task.restart(tables=only(task, "t", "u")).finished()
     task.assert_same("u")
     assert len(task.rows("SELECT * FROM t")) == 3
+
+    task.endpoints["one"] = dataclasses.replace(task.endpoints["one"], password="retired")
+    task.restart().finished()
+    assert task.run.last.loaded
 
 
 def test_the_snapshot_does_not_make_a_writer_deadlock(task):

@@ -180,6 +180,11 @@ def test_incremental_without_a_position_starts_now(task):
     task.restart(mode="Incremental").synced().sql("INSERT INTO t VALUES (3, 'new')")
     assert task.synced().rows("SELECT id FROM t") == [(3,)]
 
+    old, task.start_from["one"] = task.config(), {"gtidSet": str(task.checkpoint().gtids)}
+    with pytest.raises(Problem, match="would have no effect"):
+        task.precheck(old)
+    assert task.restart().failure().reason == "ChangeRefused"
+
 
 def test_incremental_over_a_database_that_was_dropped_and_made_again(task):
     task.create("t")

@@ -17,13 +17,17 @@ def refusal(old: TaskConfig, new: TaskConfig) -> Problem | None:
         # A startFrom that was removed may come back, as it does in a rollback.
         first = started.get(source.name)
         if first and source.start_from and source.start_from != first:
-            return Problem(
-                "ChangeRefused",
-                f"source {source.name} has started and resumes from its checkpoint, so a new "
-                "startFrom would have no effect. Restore or remove it. To start elsewhere, delete "
-                "the task with deletionPolicy: Delete and create it again.",
-            )
+            return start_refused(source.name)
     return None
+
+
+def start_refused(source: str) -> Problem:
+    return Problem(
+        "ChangeRefused",
+        f"source {source} has started and resumes from its checkpoint, so a new startFrom would "
+        "have no effect. Put it back as it was. To start elsewhere, delete the task with "
+        "deletionPolicy: Delete and create it again.",
+    )
 
 
 def differences(old: TaskConfig, new: TaskConfig) -> list[str]:

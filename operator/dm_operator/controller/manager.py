@@ -35,6 +35,9 @@ log = logging.getLogger(__name__)
 RESYNC_SECONDS = 60.0
 _RETRY_SECONDS = 0.5
 _OUTAGE_SECONDS = 3.0  # of failed campaigns, before status says that etcd is unreachable
+_LONG_OUTAGE_SECONDS = (
+    10.0  # the same for an operator that did not lead: the leader may be gone too
+)
 
 
 class Key(NamedTuple):
@@ -115,27 +118,33 @@ class Manager:
     async def _stand_by(self, etcd: Etcd, mirror: Mirror) -> None:
         await self._watch.listed.wait()
         election = Election(etcd, identity=self._identity, namespaces=self._cache.namespaces)
-        led_last, reached = False, time.monotonic()
+        led_last, told, reached = False, False, time.monotonic()
         while True:
+            await self._watch.in_touch()
             try:
                 term = await election.campaign()
             except EtcdError as error:
-                if mirror.current:
+                down_for = time.monotonic() - reached
+                if mirror.current and error.reason != "EtcdRefused":
                     led_last, reached = led_last and mirror.leader is None, time.monotonic()
-                elif time.monotonic() - reached > _OUTAGE_SECONDS:
-                    led_last &= not await self._report_outage(error, everywhere=led_last)
+                elif down_for > _OUTAGE_SECONDS:
+                    everywhere = not told and (led_last or down_for > _LONG_OUTAGE_SECONDS)
+                    told |= await self._report_outage(error, everywhere=everywhere) and everywhere
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
             if term:
                 log.info("%s leads", self._identity)
                 try:
                     await race(
-                        term.lease.keep(), election.deposed(term), self._lead(etcd, mirror, term)
+                        term.lease.keep(),
+                        election.deposed(term),
+                        self._watch.cut_off(),
+                        self._lead(etcd, mirror, term),
                     )
                 finally:
                     await term.lease.revoke()
                 log.warning("%s no longer leads", self._identity)
-            led_last, reached = term is not None, time.monotonic()
+            led_last, told, reached = term is not None, False, time.monotonic()
 
     async def _lead(self, etcd: Etcd, mirror: Mirror, term: Term) -> None:
         # Both copies must be at least as new as whatever the last leader acted on.
@@ -213,8 +222,8 @@ class Manager:
     async def _report_outage(self, problem: Problem, *, everywhere: bool) -> bool:
         """Workers stop without etcd, so Ready must not stand. Return whether all were told.
 
-        Nobody can be sure of leading now. So only the last leader overrules a status, and only
-        once: if another operator does lead, it puts that right, and has the last word.
+        Nobody can be sure of leading now. So an operator overrules a status only once an
+        outage: if another operator does lead, it puts that right, and has the last word.
         """
         writer, verdict, complete = self._writer(lambda: True), Verdict.of(problem), True
         for task in list(self._cache.tasks.objects.values()):

@@ -30,6 +30,7 @@ def uses(sources: Mapping[str, Source | None], state: Snapshot, verdict: Verdict
             subtask, stored = state.subtasks.get(name), servers.get(name) == source.spec
             reported = bool(
                 stored
+                and not state.memo.barrier
                 and subtask
                 and subtask.answers
                 and subtask.has_config

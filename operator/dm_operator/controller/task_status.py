@@ -280,7 +280,7 @@ def _finished(seen: Situation) -> Fact:
 
     def done(subtask: Subtask) -> bool:
         if subtask.expected is ExpectedStage.STOPPED:  # pausing undoes nothing
-            return seen.before.holds(kind) and bool(subtask.position and subtask.position.loaded)
+            return bool(subtask.position and subtask.position.loaded)
         return _is_current(subtask) and subtask.stage is Stage.FINISHED
 
     names = [name for name, subtask in seen.subtasks.items() if not done(subtask)]

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 RELIST_SECONDS = 30.0
 _RETRY_SECONDS = 1.0
+CUT_OFF_SECONDS = 45.0
 
 
 class Watch:
@@ -29,12 +30,29 @@ class Watch:
         self._cache = cache
         self._heard: dict[str, float] = {}  # when each kind's watch last delivered
         self._active = time.monotonic()
+        self._failing_since: float | None = None
         self.listed = asyncio.Event()
         self.fault: str | None = "the API server has not answered yet"
 
     @property
     def alive(self) -> bool:
         return time.monotonic() - self._active < 10 * RELIST_SECONDS
+
+    async def cut_off(self) -> None:
+        """Return once the API server has been failing for so long that another should lead."""
+        while time.monotonic() - (self._failing_since or time.monotonic()) < CUT_OFF_SECONDS:
+            await asyncio.sleep(_RETRY_SECONDS)
+            await self._retry()
+
+    async def in_touch(self) -> None:
+        while True:
+            if not await self._retry():
+                return
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _retry(self) -> bool:
+        """Whether listings still fail."""
+        return self._failing_since is not None and await self._relist() is None
 
     async def run(self) -> None:
         while True:
@@ -102,9 +120,9 @@ class Watch:
             fault = f"{error} Install the CRDs." if error.status == 404 else str(error)
             if fault != self.fault:
                 log.warning("%s", fault)
-            self.fault = fault
+            self.fault, self._failing_since = fault, self._failing_since or time.monotonic()
             return None
-        self.fault = None
+        self.fault = self._failing_since = None
         return news
 
 

@@ -28,10 +28,10 @@ class Edit:
 class Catalog:
     """Commits replace `tables` and `lanes` whole, so any thread may read them without a lock."""
 
-    def __init__(self, target: Connection, key: SubtaskKey, server_uuid: str) -> None:
+    def __init__(self, target: Connection, key: SubtaskKey) -> None:
         self._key = key
         self.lock = threading.RLock()
-        self.subtask = SUBTASKS.get(target, key) or SubtaskRecord(server_uuid=server_uuid)
+        self.subtask = SUBTASKS.get(target, key) or SubtaskRecord()
         self.lanes: Mapping[int, Lane] = {
             lane: record for (lane,), record in CHECKPOINTS.under(target, key).items()
         }

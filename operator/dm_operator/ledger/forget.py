@@ -1,7 +1,9 @@
 """What deleting a task does at the target. Its data and its epochs always stay."""
 
+from collections.abc import Callable
+
 from dm_operator.ledger import schema
-from dm_operator.ledger.fence import ALL_SEATS, ANSWER_SECONDS, raise_epoch
+from dm_operator.ledger.fence import ALL_SEATS, ANSWER_SECONDS, raise_epoch, require_lease
 from dm_operator.ledger.records import SubtaskKey
 from dm_operator.ledger.tables import (
     CHECKPOINTS,
@@ -14,14 +16,20 @@ from dm_operator.ledger.tables import (
 from dm_operator.mysql.connection import Connection, Endpoint
 
 
-def forget_task(target: Endpoint, *, namespace: str, name: str, checkpoints: bool) -> None:
-    """Fence every source and release the target tables; with `checkpoints`, delete those too."""
+def forget_task(
+    target: Endpoint, *, namespace: str, name: str, checkpoints: bool, owns: Callable[[], bool]
+) -> None:
+    """Fence every source and release the target tables; with `checkpoints`, delete those too.
+
+    `owns` turns False once the name may belong to a new task.
+    """
     task = (namespace, name)
     with Connection(target, "target", timeout=ANSWER_SECONDS) as connection:
         if not schema.exists(connection):
             return
         sources = f"SELECT source FROM {schema.SCHEMA}.epochs WHERE namespace = %s AND name = %s"
         for (source,) in connection.rows(sources, task):
+            require_lease(owns)
             raise_epoch(connection, SubtaskKey(*task, source), ALL_SEATS)
         connection.execute("BEGIN")
         TARGET_TABLES.write(
@@ -34,4 +42,5 @@ def forget_task(target: Endpoint, *, namespace: str, name: str, checkpoints: boo
         if checkpoints:
             for table in (TASKS, SUBTASKS, CHECKPOINTS, SOURCE_TABLES):
                 table.delete(connection, task)
+        require_lease(owns)
         connection.execute("COMMIT")

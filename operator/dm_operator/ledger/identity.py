@@ -3,7 +3,9 @@
 import contextlib
 from collections.abc import Iterable, Iterator
 
+from dm_operator.api.changes import start_refused
 from dm_operator.api.task import StartFrom
+from dm_operator.ledger.records import SubtaskRecord
 from dm_operator.mysql.position import GtidSet, Position
 from dm_operator.problem import Problem
 
@@ -31,6 +33,11 @@ def check_resumable(checkpoints: Iterable[Position], *, now: Position, same_serv
                 f"it is a replica, let it catch up; if it is another server or was reset, "
                 f"{_RELOAD}.",
             )
+
+
+def check_start(source: str, started: SubtaskRecord | None, start_from: StartFrom | None) -> None:
+    if started and started.selection and start_from not in (None, started.start_from):
+        raise start_refused(source)
 
 
 @contextlib.contextmanager

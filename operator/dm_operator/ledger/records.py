@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
 
 from dm_operator.api.config import TaskConfig
-from dm_operator.api.task import Exclusion, Reload, TableRule
+from dm_operator.api.task import Exclusion, Reload, StartFrom, TableRule
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.position import Position
 
@@ -59,7 +59,9 @@ class Selection(Record):
 
 
 class SubtaskRecord(Record):
-    server_uuid: str
+    server_uuid: str = ""
+    start_from: StartFrom | None = None
+    """As it was at the first start, the only time that it counts."""
     selection: Selection | None = None
     """The rules under which the source's tables were last listed."""
     collations: dict[str, str] = {}

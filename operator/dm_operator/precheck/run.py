@@ -9,7 +9,7 @@ from dm_operator.api.config import TaskConfig
 from dm_operator.api.routing import Router
 from dm_operator.api.task import Mode
 from dm_operator.ledger import schema, selection
-from dm_operator.ledger.identity import blaming_start, check_resumable, start_position
+from dm_operator.ledger.identity import blaming_start, check_resumable, check_start, start_position
 from dm_operator.ledger.records import Phase
 from dm_operator.ledger.tables import CHECKPOINTS, SUBTASKS, TARGET_TABLES, TASKS, task_tables
 from dm_operator.mysql import inspect
@@ -96,6 +96,9 @@ class _Check:
         if self._stored:
             if problem := refusal(self._stored.config, config):
                 raise problem
+            for each in config.sources:
+                started = SUBTASKS.get(self._target, (*self._task, each.name))
+                check_start(each.name, started, each.start_from)
             for source in self._tables.keys() & config.source_names:
                 router = Router(config, source)
                 selection.check_parents_stay(self._tables[source], router, self._cascades)

@@ -22,7 +22,8 @@ def needs_target(new: TaskConfig, old: TaskConfig | None) -> bool:
     if old is None or changed_sources(new, old):
         return True
     narrows = (new.tables, new.exclude) != (old.tables, old.exclude)
-    return narrows or new.target != old.target or serial(new) > serial(old)
+    restarts = any(s.start_from != old.source(s.name).start_from for s in new.sources)
+    return narrows or restarts or new.target != old.target or serial(new) > serial(old)
 
 
 def serial(config: TaskConfig) -> int:

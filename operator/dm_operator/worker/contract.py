@@ -13,15 +13,19 @@ from dm_operator.api.config import TaskConfig
 from dm_operator.api.status import LoadProgress, Tally, Unit
 from dm_operator.mysql.connection import Endpoint
 from dm_operator.mysql.names import TableName
+from dm_operator.problem import Problem
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """One attempt at a subtask, with its Secrets read."""
+    """One attempt at a subtask, with its Secrets read.
+
+    A finished subtask needs no source, so trouble with that Secret is raised only on connecting.
+    """
 
     config: TaskConfig
     source_name: str
-    source: Endpoint
+    source: Endpoint | Problem
     target: Endpoint
     # The highest `Progress.reload_serial` of any of the task's sources; None if none has started.
     recorded_serial: int | None = None

@@ -152,7 +152,7 @@ def verdict(order: Order, life: Life, now: float) -> Verdict:
         outlived = life.quiet or now >= life.predecessor_until
         settled = outlived and not life.attempting and not _needs_fence(order, life)
         if not settled:
-            return Verdict(stage=Stage.PAUSING)
+            return Verdict(stage=Stage.PAUSING, fenced=False)
         return Verdict(stage=Stage.PAUSED, fenced=life.quiet or not order.config_revision)
     if order.fault:
         return _troubled(order.fault)

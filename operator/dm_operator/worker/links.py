@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dm_operator.ledger.fence import ANSWER_SECONDS
 from dm_operator.mysql.connection import Connection, Endpoint, SqlError
 from dm_operator.mysql.inspect import SETTINGS, server_facts
+from dm_operator.problem import Problem
 from dm_operator.worker.contract import Host, Job
 
 SILENCE_SECONDS = 60
@@ -61,6 +62,8 @@ class Links:
 
     def source(self) -> contextlib.AbstractContextManager[Connection]:
         self.check()
+        if isinstance(self._job.source, Problem):
+            raise self._job.source
         return self._tracked(open_source(self._job.source))
 
     def target(self) -> contextlib.AbstractContextManager[Connection]:

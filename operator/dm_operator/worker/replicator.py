@@ -1,14 +1,17 @@
 """One attempt at a subtask: fence the earlier owners, then load and sync until told to stop."""
 
-import contextlib
+import time
 
 from dm_operator.api.routing import Router
+from dm_operator.api.status import Unit
+from dm_operator.api.task import Mode
 from dm_operator.ledger import fence, schema
 from dm_operator.ledger.catalog import Catalog
-from dm_operator.ledger.records import SubtaskKey
+from dm_operator.ledger.records import MAIN, Selection, SubtaskKey, TaskRecord
 from dm_operator.ledger.session import Session
 from dm_operator.mysql.inspect import server_facts
 from dm_operator.problem import Problem
+from dm_operator.worker import lanes
 from dm_operator.worker.attempt import Attempt
 from dm_operator.worker.contract import Host, Job
 from dm_operator.worker.links import Halted, Links
@@ -29,15 +32,10 @@ def replicate(job: Job, host: Host) -> bool:
             raise links.failure or error from None
         if links.cut_a_write:
             # The target may not have noticed yet, and could still finish that statement.
-            with contextlib.suppress(Problem):
-                config, source = job.config, job.source_name
-                fence.fence(
-                    job.target,
-                    namespace=config.namespace,
-                    name=config.name,
-                    source=source,
-                    owns=host.owns,
-                )
+            namespace, name = job.config.namespace, job.config.name
+            fence.fence(
+                job.target, namespace=namespace, name=name, source=job.source_name, owns=host.owns
+            )
         return False
     return True
 
@@ -53,9 +51,14 @@ def _run(job: Job, host: Host, links: Links) -> None:
         session.sit(fence.STARTING_SEAT)
         task = adopt(session, job, host)
         epoch = session.take_over()
+        catalog = Catalog(target, key)
+        if _has_finished(task, catalog):
+            meter = Meter(host, catalog, source_time=time.time(), reload_serial=task.reload_serial)
+            meter.prove(*Unit)
+            meter.publish()
+            return
         with links.source() as source:
             facts = server_facts(source)
-            catalog = Catalog(target, key, facts.uuid)
             now = float(source.value("SELECT UNIX_TIMESTAMP(NOW(6))"))
             attempt = Attempt(
                 config=config,
@@ -71,3 +74,16 @@ def _run(job: Job, host: Host, links: Links) -> None:
             settle_tables(attempt, session, source, task)
         with attempt.meter.publishing():
             Schedule(attempt, session).run()
+
+
+def _has_finished(task: TaskRecord, catalog: Catalog) -> bool:
+    """By the target alone, since the source of a finished copy is often shut down."""
+    subtask = catalog.subtask
+    return (
+        task.config.mode is Mode.FULL
+        and subtask.selection == Selection.of(task.config)
+        and subtask.reload_serial == task.reload_serial
+        and catalog.lanes.keys() == {MAIN}
+        and catalog.lanes[MAIN].position is not None
+        and not lanes.loading(catalog.tables)
+    )

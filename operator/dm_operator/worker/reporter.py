@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from dm_operator.api.status import Stage
 from dm_operator.store import keys, records
@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 PROGRESS_SECONDS = 1.0
 # Most stops are quicker than this, and cost one write instead of two.
 PAUSING_SECONDS = 0.5
+# A full etcd renews leases but takes no writes, which would leave old reports standing.
+MUTE_SECONDS = 10.0
 
 Truth = tuple[records.Report | None, records.Progress | None]
 
@@ -33,6 +35,7 @@ class Reporter:
         source: str,
         owning: Sequence[Compare],
         truth: Callable[[], Truth],
+        resign: Callable[[], Awaitable[None]],
     ) -> None:
         self._etcd = etcd
         self._mirror = mirror
@@ -40,6 +43,7 @@ class Reporter:
         self._source = source
         self._owning = owning
         self._truth = truth
+        self._resign = resign
         self._changed = asyncio.Event()
         self._stored: records.Report | None = None
         self._progress: records.Progress | None = None
@@ -56,13 +60,17 @@ class Reporter:
             self.wake()
 
     async def run(self) -> None:
+        mute_since: float | None = None
         while True:
             self._changed.clear()
             try:
-                pause = await self._publish()
+                pause, mute_since = await self._publish(), None
             except EtcdError as error:
                 log.warning("cannot report on %s: %s", self._source, error)
                 self._progress, pause = None, None
+                mute_since = mute_since or time.monotonic()
+                if time.monotonic() - mute_since > MUTE_SECONDS:
+                    await self._resign()
                 await asyncio.sleep(0.5)
                 self.wake()
             with contextlib.suppress(TimeoutError):

@@ -9,8 +9,10 @@ from dataclasses import dataclass, replace
 
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.status import Unit
+from dm_operator.api.task import Mode
 from dm_operator.kube.client import Kube
 from dm_operator.kube.events import Events
+from dm_operator.mysql.connection import Endpoint
 from dm_operator.problem import Problem
 from dm_operator.store import keys, records
 from dm_operator.store.client import Etcd, at_revision
@@ -90,6 +92,7 @@ class Subtask:
             source=source,
             owning=owning,
             truth=self._truth,
+            resign=membership.lease.revoke,
         )
         self._replier = Replier(
             etcd=services.etcd,
@@ -207,7 +210,13 @@ class Subtask:
         read, server = self._endpoints.read, config.source(self.source).server
         try:
             target = await read("target", config.namespace, config.target)
-            source = await read("source", config.namespace, server)
+            source: Endpoint | Problem
+            try:
+                source = await read("source", config.namespace, server)
+            except Problem as problem:
+                if config.mode is not Mode.FULL:
+                    raise
+                source = Problem(problem.reason, problem.message, problem.transient)
             job = Job(
                 config=config,
                 source_name=self.source,

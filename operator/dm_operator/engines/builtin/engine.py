@@ -109,7 +109,9 @@ class BuiltinEngine:
         return await self._servers.check(new, old)
 
     async def forget(self, task: TaskRef, target: Server, *, checkpoints: bool) -> None:
-        await self._servers.forget(task, target, checkpoints=checkpoints)
+        await self._servers.forget(
+            task, target, checkpoints=checkpoints, leads=lambda: self._term.lease.holds
+        )
 
     async def sweep(self, uids: Collection[str]) -> None:
         for uid in self._mirror.uids() - self._known.keys() - {*uids}:

@@ -51,30 +51,28 @@ class Servers:
         self, config: TaskConfig, sources: Sequence[str], *, leads: Callable[[], bool]
     ) -> None:
         target = await resolve(self._kube, config.namespace, config.target)
-        # A thread outlives its cancelled job, and must not go on to fence a resumed worker.
-        abandoned = threading.Event()
 
-        def fence_all() -> None:
+        def fence_all(owns: Callable[[], bool]) -> None:
             for source in sources:
                 fence(
-                    target,
-                    namespace=config.namespace,
-                    name=config.name,
-                    source=source,
-                    owns=lambda: leads() and not abandoned.is_set(),
+                    target, namespace=config.namespace, name=config.name, source=source, owns=owns
                 )
 
-        try:
-            await in_thread(fence_all)
-        finally:
-            abandoned.set()
+        await _while_wanted(fence_all, leads)
 
-    async def forget(self, task: TaskRef, target: Server, *, checkpoints: bool) -> None:
+    async def forget(
+        self, task: TaskRef, target: Server, *, checkpoints: bool, leads: Callable[[], bool]
+    ) -> None:
         endpoint = await resolve(self._kube, task.namespace, target)
-        await in_thread(
-            lambda: forget_task(
-                endpoint, namespace=task.namespace, name=task.name, checkpoints=checkpoints
-            )
+        await _while_wanted(
+            lambda owns: forget_task(
+                endpoint,
+                namespace=task.namespace,
+                name=task.name,
+                checkpoints=checkpoints,
+                owns=owns,
+            ),
+            leads,
         )
 
     async def _exists(self, namespace: str, name: str) -> bool:
@@ -84,3 +82,14 @@ class Servers:
             if error.status == 403:  # a task in a namespace that we can't see keeps its claim
                 return True
             raise
+
+
+async def _while_wanted(
+    work: Callable[[Callable[[], bool]], None], leads: Callable[[], bool]
+) -> None:
+    """A thread outlives its cancelled job, and must not go on to fence a later worker."""
+    abandoned = threading.Event()
+    try:
+        await in_thread(lambda: work(lambda: leads() and not abandoned.is_set()))
+    finally:
+        abandoned.set()

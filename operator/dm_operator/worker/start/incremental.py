@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from dm_operator.ledger.catalog import Edit
 from dm_operator.ledger.identity import blaming_start, check_resumable, start_position
-from dm_operator.ledger.records import MAIN, Lane, Phase, Selection, TableRecord
+from dm_operator.ledger.records import MAIN, Lane, Phase, TableRecord
 from dm_operator.ledger.session import Session
 from dm_operator.mysql.binlog.events import Query
 from dm_operator.mysql.binlog.stream import current_position
@@ -32,7 +32,7 @@ from dm_operator.worker.sync.scan import scan
 from dm_operator.worker.targets import admit, admit_defined, claimed, read_claim
 
 
-def start_incremental(attempt: Attempt, session: Session, source: Connection) -> None:
+def start_incremental(attempt: Attempt, session: Session, source: Connection) -> Edit:
     start_from = attempt.config.source(attempt.key.source).start_from
     start = start_position(start_from) if start_from else current_position(source)
     routes = attempt.select(list_tables(source))
@@ -66,9 +66,8 @@ def start_incremental(attempt: Attempt, session: Session, source: Connection) ->
                 admit(attempt, table, name, record, create=lambda: None)
             else:
                 admit_defined(attempt, table, name, record, together=tables.keys())
-    subtask = {"selection": Selection.of(attempt.config), "collations": database_collations(source)}
-    edit = Edit(tables=tables, lanes={MAIN: Lane(position=start)}, subtask=subtask)
-    attempt.catalog.commit(session, edit)
+    subtask = {"collations": database_collations(source)}
+    return Edit(tables=tables, lanes={MAIN: Lane(position=start)}, subtask=subtask)
 
 
 def _as_at_start(attempt: Attempt, session: Session, target: TableName) -> str | None:

@@ -1,10 +1,12 @@
 """Finding which tables a subtask must copy under its config."""
 
+from dataclasses import replace
+
 from dm_operator.api.routing import Router, for_source
 from dm_operator.api.task import Mode
 from dm_operator.ledger import selection
 from dm_operator.ledger.catalog import Edit
-from dm_operator.ledger.identity import check_resumable
+from dm_operator.ledger.identity import check_resumable, check_start
 from dm_operator.ledger.records import MAIN, Lane, Phase, Selection, TableRecord, TaskRecord
 from dm_operator.ledger.session import Session
 from dm_operator.mysql.binlog.stream import current_position
@@ -24,16 +26,23 @@ def settle_tables(attempt: Attempt, session: Session, source: Connection, task: 
             now=current_position(source),
             same_server=uuid == catalog.subtask.server_uuid,
         )
-    known = catalog.subtask.selection
+    known, start_from = catalog.subtask.selection, config.source(attempt.key.source).start_from
+    check_start(attempt.key.source, catalog.subtask, start_from)
+    subtask = {
+        "selection": Selection.of(config),
+        "server_uuid": uuid,
+        "reload_serial": task.reload_serial,
+        "start_from": catalog.subtask.start_from if known else start_from,
+    }
     unmet = task.reload_serial > catalog.subtask.reload_serial
     reload = task.reload if unmet and attempt.key.source in task.reload_sources else None
     if known is None and config.mode is Mode.INCREMENTAL and reload is None:
-        start_incremental(attempt, session, source)
+        edit = start_incremental(attempt, session, source)
+        catalog.commit(session, replace(edit, subtask={**edit.subtask, **subtask}))
         return
 
     tables = selection.rerouted(catalog.tables, attempt.router)
-    rules = Selection.of(config)
-    if known != rules or MAIN not in catalog.lanes:
+    if known != subtask["selection"] or MAIN not in catalog.lanes:
         listed = list_tables(source)
         if known and MAIN in catalog.lanes:
             # What the old rules selected too is known, or is on its way in the binlog.
@@ -48,7 +57,6 @@ def settle_tables(attempt: Attempt, session: Session, source: Connection, task: 
         for name, record in selection.edited(catalog.tables, tables).items()
         if record.phase is Phase.WAITING and selection.reloads(reload, record.target)
     }
-    subtask = {"selection": rules, "server_uuid": uuid, "reload_serial": task.reload_serial}
     if tables or lanes or catalog.subtask.but(**subtask) != catalog.subtask:
         catalog.commit(session, Edit(tables=tables, lanes=lanes, subtask=subtask))
 

@@ -39,6 +39,9 @@ class Binding:
         self._keyed = self._table + b" FORCE INDEX (PRIMARY)" * primary
         self.target_has_more = len(target_schema.writable) > len(self._written)
 
+    def outgrown_by(self, target_schema: TableSchema) -> bool:
+        return any(not self._target_schema.column(c.name) for c in target_schema.writable)
+
     def insert_head(self, verb: bytes = b"INSERT") -> bytes:
         names = b",".join(self._names[i] for i in self._written)
         return b"%b INTO %b (%b) VALUES " % (verb, self._table, names)

@@ -23,6 +23,7 @@ from dm_operator.worker.sync.committer import Committer
 from dm_operator.worker.sync.feed import CopySpoiled, Feed
 from dm_operator.worker.sync.gauge import Gauge
 from dm_operator.worker.sync.scope import Scope
+from dm_operator.worker.sync.writer import Outgrown
 from dm_operator.worker.sync.xa import Prepared
 
 BATCH_BYTES = 8 << 20
@@ -78,6 +79,8 @@ class Follower:
             try:
                 self._follow(done)
                 return
+            except Outgrown:
+                self._start_over()
             except Problem as problem:
                 if problem.transient:
                     raise
@@ -137,10 +140,13 @@ class Follower:
             stored = self._attempt.catalog.lanes[self.lane].position
             where = f"The checkpoint stays before it, at {stored}."
             raise Problem(problem.reason, f"{problem.message} {where}") from None
-        careful = self._read - self._safe + 1
+        self._careful = self._read - self._safe + 1
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self._committer.abandon()
         self._resources.close()
         self._open()
-        self._careful = careful
 
     def _wait(self) -> events.Event | None:
         if self._committer.busy:

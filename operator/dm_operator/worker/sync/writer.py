@@ -7,7 +7,9 @@ from collections.abc import Callable, Collection, Iterator
 from dm_operator.api.task import OnDuplicate
 from dm_operator.ledger.session import LENIENT_MODE, STRICT_MODE, Session
 from dm_operator.mysql.connection import SqlError
+from dm_operator.mysql.inspect import definition
 from dm_operator.mysql.names import TableName
+from dm_operator.mysql.schema import parse_create_table
 from dm_operator.problem import Problem
 from dm_operator.worker.sync.batch import Batch, Change, Net
 from dm_operator.worker.sync.binding import Binding, PartialRow, Row
@@ -16,6 +18,10 @@ STATEMENT_BYTES = 1 << 20
 # Beyond a few thousand ranges the optimizer gives up on the index.
 _KEYS_A_STATEMENT = 1000
 _DUPLICATE = (1062, 1586, 1761, 1762)
+
+
+class Outgrown(Exception):
+    """A target table has gained a column since it was bound, which a fold would reset."""
 
 
 class Writer:
@@ -35,6 +41,8 @@ class Writer:
                 continue
             for net in step.values():
                 missing[net.binding.target] += self._delete(net)
+            if replacing := [net.binding for net in step.values() if net.gone and net.rows]:
+                self._check_columns(replacing)
             for net in step.values():
                 self.insert(net.binding, net.rows.values())
         return +missing
@@ -56,6 +64,12 @@ class Writer:
             some = gone[start : start + _KEYS_A_STATEMENT]
             found += self._run(net.binding, net.binding.delete_keys(some))
         return len(gone) - found
+
+    def _check_columns(self, bindings: list[Binding]) -> None:
+        """After the deletes, whose lock keeps the table as it is until the commit."""
+        schema = parse_create_table(definition(self._session.target, bindings[0].target) or "")
+        if any(binding.outgrown_by(schema) for binding in bindings):
+            raise Outgrown
 
     def _change(self, change: Change) -> int:
         binding, before, after = change.binding, change.before, change.after
