@@ -21,6 +21,7 @@ WORKER = ["worker", "--name", "w", "--etcd", ETCD]
         (["run", "--etcd", "http://root:hunter2@127.0.0.1:1"], "--etcd-password-file"),
         (["run", "--etcd", "http://root:hunter2,x@127.0.0.1:1"], "--etcd-password-file"),
         (["run", "--namespace", "a,b"], "repeat the flag"),
+        (["run", "--allow-dm-url", "dm-master:8261"], "needs http://"),
         (["run", "--http", "8080"], "not HOST:PORT"),
         (["run", "--log-format", "xml"], "json"),
         (["run", "--etcd-ca-file", __file__], "need --etcd"),

@@ -1,6 +1,6 @@
 import asyncio
 
-from dm_operator.controller.queue import WorkQueue
+from dm_operator.controller.queue import SLOTS, WorkQueue
 from dm_operator.problem import Problem
 from tests.support.waiting import eventually_async
 
@@ -21,6 +21,20 @@ async def test_a_key_is_never_worked_on_twice_at_once_and_holds_up_no_other():
     await eventually_async(lambda: calls, equals=["slow", "quick"])
     release.set()
     await eventually_async(lambda: calls, equals=["slow", "quick", "slow"])
+    running.cancel()
+
+
+async def test_slow_keys_take_no_slots():
+    queue, calls = WorkQueue(slow=lambda key: key != "quick"), []
+
+    async def work(key):
+        calls.append(key)
+        await asyncio.Event().wait()
+
+    running = asyncio.create_task(queue.run(work))
+    for key in (*range(2 * SLOTS), "quick"):
+        queue.add(key)
+    await eventually_async(lambda: "quick" in calls)
     running.cancel()
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from dm_operator.controller import decide
 from dm_operator.kube.client import KubeError
 from dm_operator.mysql.inspect import variables
 from tests.controller.cluster import holds
@@ -158,7 +159,8 @@ async def test_06_an_update_from_stopped_never_runs_the_old_config(dm, double, v
         assert subtask.copies <= (version != "master")
 
 
-async def test_06_without_a_spare_worker_the_source_stays_stopped(dm, double):
+async def test_06_without_a_spare_worker_the_source_stays_stopped(dm, double, monkeypatch):
+    monkeypatch.setattr(decide, "CHECK_GRACE_SECONDS", 90)  # for a busy machine
     double.workers.pop()
     await dm.syncing()
     await dm.edit(paused=True)

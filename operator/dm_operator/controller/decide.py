@@ -181,8 +181,10 @@ def _restore(goal: Goal, state: Snapshot, attempt: Attempt | None) -> SetStages 
 
 def _resumes(goal: Goal, state: Snapshot) -> bool:
     """An edit that comes with a resume is meant for the very next event, as a new filter is."""
-    wanted = wanted_stages(goal, state)
-    changed = [stage for n, stage in wanted.items() if state.subtasks[n].expected is not stage]
+    expected = {name: subtask.expected for name, subtask in state.subtasks.items()}
+    changed = [
+        to for name, to in wanted_stages(goal, state).items() if expected.get(name) is not to
+    ]
     return bool(changed) and ExpectedStage.STOPPED not in changed
 
 

@@ -7,7 +7,7 @@ from enum import StrEnum
 from dm_operator.engines.tidb_dm.layout import Layout
 from dm_operator.engines.tidb_dm.patterns import Pattern
 from dm_operator.engines.tidb_dm.reports import Report
-from dm_operator.engines.tidb_dm.rules import Route
+from dm_operator.engines.tidb_dm.rules import Index, Route
 from dm_operator.problem import Problem
 
 
@@ -130,15 +130,16 @@ def _uncopied(old: Sequence[Route], new: Sequence[Route]) -> Route | None:
     """The first new route that may take a table to where no old one did."""
     if list(old) == list(new):
         return None
-    for index, route in enumerate(new):
-        for before in old:
-            shadowed = any(earlier.covers(before) for earlier in new[:index])
-            if before.overlaps(route) and not shadowed and _diverges(before, route):
+    copied, earlier = Index(old), Index()
+    for route in new:
+        for before in copied.overlapping(route):
+            if _diverges(before, route) and not earlier.covering(before):
                 return route
             if before.covers(route):
                 break
         else:
             return route
+        earlier.add(route)
     return None
 
 

@@ -178,11 +178,12 @@ class Driver:
         except Problem as problem:
             if not isinstance(problem, Refused) and problem.transient:
                 return problem.with_traceback(None)
-            self._note_setback(problem)
+            if not (self.link.record.intent and self.link.record.intent.restoring):
+                self._note_setback(problem)
             await rollout.abandon(self.link)
         self._stirred_at = time.monotonic()
         if self.link.record.intent:
-            return Problem("WaitingForWorker", "a source is moving to another dm-worker", True)
+            return Problem("WaitingForWorker", "waiting for DM's workers", True)
         self.link.space.willing.pop(self.link.task, None)
         return None
 

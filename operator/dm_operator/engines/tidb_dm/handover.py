@@ -12,7 +12,7 @@ async def hindrance(link: Link, seen: Survey) -> Problem | None:
     """Does what it can towards it, and returns what is still in the way, the worst first."""
     record = link.record
     reports = {n: seen.reports[s] for n, s in record.names.items() if s in seen.reports}
-    doubts = {n: _doubt(link, n, reports[n]) for n in record.unproven if n in reports}
+    doubts = {n: await _doubt(link, n, reports[n]) for n in record.unproven if n in reports}
     unproven = tuple(name for name, doubt in doubts.items() if doubt)
     found = {name for name, report in reports.items() if report.has_checkpoint}
     stale = {
@@ -32,19 +32,21 @@ async def hindrance(link: Link, seen: Survey) -> Problem | None:
     return min(problems, key=lambda problem: (problem.transient, problem.message), default=None)
 
 
-def _doubt(link: Link, name: str, report: Report) -> Problem | None:
+async def _doubt(link: Link, name: str, report: Report) -> Problem | None:
     """A stopped subtask's unit shows whether DM found a checkpoint for it."""
     source, expected = link.record.names[name], name in link.record.copied
+    if report.unit == "Dump" and not expected:
+        return None
     if report.unit == "Dump":
-        return None if not expected else Problem(
+        return Problem(
             "CheckpointLost",
             f"DM finds no checkpoint for source {name} in the target, and would copy every table "
             "again over the rows that are there. If spec.target was changed, restore it. "
             "Otherwise delete the DMTask, empty its target tables, and create it again.",
-        )  # fmt: skip
+        )
     if not report.has_checkpoint:
         return _awaited(name, report)
-    applied = link.applied()
+    applied = await link.applied()
     known = applied and link.noted("checkpoint", link.task, source) == applied.selection(source)
     if expected or known or link.order.options.adopt:
         return None

@@ -13,6 +13,7 @@ from dm_operator.engines.tidb_dm.patterns import Pattern
 from dm_operator.engines.tidb_dm.rules import (
     DATABASE,
     EVERY,
+    Index,
     Route,
     Rule,
     routes_of,
@@ -207,7 +208,7 @@ def _refuse_fields(config: TaskConfig) -> None:
 
 def _merges(parts: Collection[Part]) -> bool:
     """Whether two source tables may have the same target."""
-    seen: list[Route] = []
+    seen = Index()
     for part in parts:
         for route in part.routes:
             folds = (route.to_schema, route.schema), (route.to_table, route.table)
@@ -215,11 +216,11 @@ def _merges(parts: Collection[Part]) -> bool:
                 return True
         ends = [_destination(route) for route in part.routes]
         moved = [end for end, r in zip(ends, part.routes, strict=True) if r.to_schema or r.to_table]
-        if any(a is not b and a.overlaps(b) for a in moved for b in ends):
+        own = Index(ends)
+        if any(len(own.overlapping(end)) > 1 for end in moved) or any(map(seen.overlapping, ends)):
             return True
-        if any(a.overlaps(b) for a in ends for b in seen):
-            return True
-        seen += ends
+        for end in ends:
+            seen.add(end)
     return False
 
 

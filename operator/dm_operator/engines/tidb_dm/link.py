@@ -6,9 +6,11 @@ import hashlib
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from dm_operator.api.config import TaskConfig
 from dm_operator.api.source import Server
 from dm_operator.api.tidb_dm import TidbDm
 from dm_operator.engines.interface import Announce, TaskRef
+from dm_operator.engines.jobs import in_thread
 from dm_operator.engines.tidb_dm import names
 from dm_operator.engines.tidb_dm.client import Client, Timing
 from dm_operator.engines.tidb_dm.layout import Layout
@@ -86,9 +88,13 @@ class Link:
     def borrows(self, name: str) -> bool:
         return self.source(name) != names.source_name(self.ref.namespace, name)
 
-    def applied(self) -> Layout | None:
-        config = self.record.config
-        return Layout.of(config, self.record.names) if config else None
+    async def layout(self, config: TaskConfig) -> Layout:
+        """In a thread, since comparing thousands of rules with each other takes seconds."""
+        named = tuple((name, self.source(name)) for name in config.source_names)
+        return await in_thread(lambda: _layout(config, named))
+
+    async def applied(self) -> Layout | None:
+        return await self.layout(self.record.config) if self.record.config else None
 
     async def save(self, record: Record | None = None) -> None:
         """Comes before each call that changes DM, even if there is nothing new to record."""
@@ -109,6 +115,11 @@ class Link:
 
     def _key(self, key: tuple[str, ...]) -> str:
         return "/".join((self.cluster, *key))
+
+
+@functools.lru_cache(maxsize=64)
+def _layout(config: TaskConfig, named: tuple[tuple[str, str], ...]) -> Layout:
+    return Layout.of(config, dict(named))
 
 
 @functools.lru_cache(maxsize=4096)

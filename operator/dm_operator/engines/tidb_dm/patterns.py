@@ -7,6 +7,7 @@ regular expressions, `covers` says no and `overlaps` says yes.
 
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, Self
 
 _TOKEN = re.compile(r"\*+|\[!?+\]?+[^\]]*\]|.", re.S)
@@ -55,7 +56,7 @@ class Pattern:
     def is_regex(self) -> bool:
         return self.text.startswith("~")
 
-    @property
+    @cached_property
     def is_literal(self) -> bool:
         return not self.is_regex and not any(special in self.text for special in "*?[")
 

@@ -4,10 +4,12 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 
 from dm_operator.api.config import TaskConfig
+from dm_operator.engines.jobs import in_thread
 from dm_operator.engines.tidb_dm import sources
 from dm_operator.engines.tidb_dm.classify import Facts, Method, classify
 from dm_operator.engines.tidb_dm.layout import Layout
 from dm_operator.engines.tidb_dm.link import Link
+from dm_operator.engines.tidb_dm.record import Record
 from dm_operator.engines.tidb_dm.sources import Need
 from dm_operator.engines.tidb_dm.survey import Drift, Survey, login_mark, survey
 from dm_operator.problem import Problem
@@ -30,7 +32,7 @@ async def plan(link: Link, config: TaskConfig) -> Plan:
     if len(set(names.values())) < len(names):
         message = "spec.engine.tidbDM.adopt gives two sources one name. Correct it."
         raise Problem("InvalidSpec", message)
-    new = Layout.of(config, names)
+    new, applied = await link.layout(config), await link.applied()
     seen, login = await survey(link), await login_mark(link, config)
     if seen.task and record.task is None:
         _refuse_foreign(link)
@@ -46,7 +48,9 @@ async def plan(link: Link, config: TaskConfig) -> Plan:
         labels={there: here for here, there in (record.names | names).items()},
     )
     resumes = record.task is None and link.noted("left", link.task) == left_as(config, seen)
-    method = Method.CREATE if resumes else _method(link, new, seen, facts)
+    method = Method.CREATE
+    if not resumes:
+        method = await in_thread(lambda: _method(record, applied, new, seen, facts))
     if method is Method.UPDATE and facts.new_login:
         await sources.free_worker(link, config.source_names[0])
     for standing in moving:
@@ -66,12 +70,14 @@ def left_as(config: TaskConfig, seen: Survey) -> str:
     return f"{config.digest()}:{seen.task and seen.task.fingerprint}"
 
 
-def _method(link: Link, new: Layout, seen: Survey, facts: Facts) -> Method:
-    record, drift, applied = link.record, seen.drift(link.record), link.applied()
+def _method(
+    record: Record, applied: Layout | None, new: Layout, seen: Survey, facts: Facts
+) -> Method:
+    drift = seen.drift(record)
     if drift is Drift.DELETED and record.started and new.settings.mode == "incremental":
         raise Problem(
             "TaskDeletedInDM",
-            f"someone deleted task {link.task} in DM. If its checkpoints went with it, it would "
+            f"someone deleted task {record.task} in DM. If its checkpoints went with it, it would "
             "begin again at startFrom, and DM does not say whether they did. Delete this DMTask, "
             "and create it again with a startFrom that is right for the target.",
         )
@@ -81,7 +87,7 @@ def _method(link: Link, new: Layout, seen: Survey, facts: Facts) -> Method:
     if extra := seen.task.parts.keys() - new.parts.keys() - {*record.names.values()}:
         raise Problem(
             "DriftNotRepairable" if drift is Drift.EDITED else "ChangeRefused",
-            f"task {link.task} in DM also has source {', '.join(sorted(extra))}, which this "
+            f"the task in DM also has source {', '.join(sorted(extra))}, which this "
             "DMTask does not list. List it, and name it in spec.engine.tidbDM.adopt.sources.",
         )
     if applied is None or drift is not Drift.EDITED:
@@ -95,7 +101,7 @@ def _method(link: Link, new: Layout, seen: Survey, facts: Facts) -> Method:
             raise
         raise Problem(
             "DriftNotRepairable",
-            f"someone edited task {link.task} in DM, and the spec can't simply be put back: "
+            f"someone edited task {record.task} in DM, and the spec can't simply be put back: "
             f"{problem} To accept their edit, make the spec match it.",
         ) from None
 

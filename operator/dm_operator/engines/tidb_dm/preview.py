@@ -12,11 +12,6 @@ _SAID = {
 }
 
 
-def applied(engine_state: str | None) -> TaskConfig | None:
-    """The config in force, from `status.engineState`."""
-    return Record.decode(engine_state).config
-
-
 def preview(new: TaskConfig, old: TaskConfig | None, engine_state: str | None) -> str:
     """One sentence. Raises `Problem` if the operator would refuse the edit."""
     record = Record.decode(engine_state)

@@ -27,6 +27,8 @@ class Intent(Model):
     method: Method
     since: float
     new_login: bool = False
+    sent: bool = False  # DM may already have taken the update, whatever it says to the next try
+    restoring: bool = False  # the old config, for a task that we deleted and could not re-create
 
 
 class Record(Model):
@@ -43,7 +45,7 @@ class Record(Model):
     registered: tuple[str, ...] = ()  # in DM, by us or another DMTask; removed when unused
     keeps_checkpoints: bool = False  # whether DM could when last asked; for previews
     config: TaskConfig | None = None
-    # Of what DM showed after our last write. Unset if we have removed the task, or only adopted it.
+    # Of what DM showed after our last write. Unset if DM may hold anything but `config`.
     fingerprint: str | None = None
     stages: dict[str, ExpectedStage] = {}  # noqa: RUF012
     memo: Memo = Memo()
@@ -73,8 +75,7 @@ class Record(Model):
         )
 
     def encode(self) -> str:
-        data = self.model_dump(mode="json", by_alias=True, exclude_none=True)
-        return json.dumps(data, separators=(",", ":"))
+        return self.model_dump_json(by_alias=True)
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)

@@ -47,10 +47,10 @@ async def advance(link: Link, seen: Survey) -> None:
     intent = link.record.intent
     assert intent
     await link.save()
-    for source in intent.config.sources:
+    for source in () if intent.restoring else intent.config.sources:
         if not await sources.settle(link, source, since=intent.since):
             return
-    layout = Layout.of(intent.config, link.record.names)
+    layout = await link.layout(intent.config)
     present = set(seen.reports)
     if intent.method is Method.RECREATE:
         await _delete(link, intent)
@@ -66,9 +66,13 @@ async def advance(link: Link, seen: Survey) -> None:
 async def abandon(link: Link) -> None:
     """Lowers the barrier too, so that the old config resumes."""
     record, seen = link.record, await survey(link)
+    old, intent, restore = record.config, record.intent, None
+    removed = seen.task is None and record.fingerprint is None
+    if old and intent and removed and intent.config.digest() != old.digest():
+        restore = Intent(config=old, method=Method.CREATE, since=time.time(), restoring=True)
     await link.save(
         record.but(
-            intent=None,
+            intent=restore,
             memo=record.memo.model_copy(update={"attempt": None}),
             task=record.task if record.config else None,
             unproven=tuple(n for n in record.unproven if record.names[n] in seen.reports),
@@ -125,8 +129,13 @@ async def _delete(link: Link, intent: Intent) -> None:
 async def _update(link: Link, intent: Intent, layout: Layout) -> None:
     """DM rejects an update that lists a new source, so those are created afterwards."""
     body = await _body(link, intent, layout)
-    await link.save()
-    await link.client.update_task(body)
+    await link.save(link.record.but(intent=intent.model_copy(update={"sent": True})))
+    try:
+        await link.client.update_task(body)
+    except Refused:
+        if intent.sent:
+            await link.save(link.record.but(fingerprint=None))
+        raise
     await link.note("target", link.task, value=await login_mark(link, intent.config))
     record, found = link.record, await link.client.task(link.task)
     updated = tuple(s for s in intent.config.sources if record.names[s.name] in layout.parts)
@@ -188,7 +197,8 @@ async def _retain(link: Link) -> None:
     await _note_checkpoints(link)
     if seen.task is None:
         return
-    if await link.client.keeps_checkpoints():
+    never_ran = not (record.started or record.unproven)
+    if never_ran or await link.client.keeps_checkpoints():
         await link.client.delete_task(link.task, keep_meta=True)
         return
     await link.client.operate(link.task, "stop", seen.reports)
@@ -204,7 +214,7 @@ async def _retain(link: Link) -> None:
 
 async def _note_checkpoints(link: Link) -> None:
     """Which tables they speak for, in case a later task comes upon them."""
-    if applied := link.applied():
+    if applied := await link.applied():
         for name, source in link.record.names.items():
             if source in applied.parts and name not in link.record.unproven:
                 await link.note("checkpoint", link.task, source, value=applied.selection(source))

@@ -7,7 +7,7 @@ DROP DATABASE for every database of the source, selected or not.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -53,6 +53,35 @@ class Route:
         return self.schema.overlaps(other.schema) and self.table.overlaps(other.table)
 
 
+class Index:
+    """Routes in order. A task may have thousands, mostly of plain names, so these are hashed."""
+
+    def __init__(self, routes: Iterable[Route] = ()) -> None:
+        self.routes: list[Route] = []
+        self._places: dict[tuple[int, str | None], list[int]] = {}
+        for route in routes:
+            self.add(route)
+
+    def add(self, route: Route) -> None:
+        for part, pattern in enumerate((route.schema, route.table)):
+            name = pattern.text if pattern.is_literal else None
+            self._places.setdefault((part, name), []).append(len(self.routes))
+        self.routes.append(route)
+
+    def overlapping(self, route: Route) -> list[Route]:
+        choices: list[Sequence[int]] = [range(len(self.routes))]
+        for part, pattern in enumerate((route.schema, route.table)):
+            if pattern.is_literal:
+                same, wild = (self._places.get((part, name), []) for name in (pattern.text, None))
+                choices.append(same + wild)
+        fewest = min(choices, key=len)
+        near = (self.routes[place] for place in sorted(fewest))
+        return [other for other in near if other.overlaps(route)]
+
+    def covering(self, route: Route) -> Route | None:
+        return next((other for other in self.overlapping(route) if other.covers(route)), None)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Rule:
     """An entry of `table_migrate_rule`."""
@@ -71,36 +100,36 @@ def unsupported(message: str) -> Problem:
 
 def routes_of(config: TaskConfig, source: str) -> tuple[Route, ...]:
     """In order, without those that an earlier one leaves nothing to."""
-    routes: list[Route] = []
+    routes = Index()
     for index, rule in enumerate(config.tables):
         if rule.sources is None or source in rule.sources:
             origin = f"spec.tables[{index}]"
             route = replace(
                 _match(rule.from_, origin), to_schema=rule.to.schema_, to_table=rule.to.table
             )
-            if not any(earlier.covers(route) for earlier in routes):
-                routes.append(route.normal())
-    if not routes:
+            if not routes.covering(route):
+                routes.add(route.normal())
+    if not routes.routes:
         raise unsupported(
             f"no rule in spec.tables is for source {source}, and DM would then copy all that it "
             "has. Add a rule for it, or take it out of spec.sources."
         )
-    return tuple(routes)
+    return tuple(routes.routes)
 
 
 def rules_of(config: TaskConfig, source: str, routes: Sequence[Route]) -> tuple[Rule, ...]:
-    databases = _databases(routes)
+    databases, selected = _databases(routes), Index(routes)
     tables = [_table_rule(route, databases) for route in routes]
     _refuse_ambiguity(routes, tables)
     rules = {(rule.schema, rule.table): rule for rule in tables}
-    for schema, to_schema in databases.items():
-        rules[schema, DATABASE] = Rule(schema=schema, table=DATABASE, to_schema=to_schema)
+    for db in databases.routes:
+        rules[db.schema, DATABASE] = Rule(schema=db.schema, table=DATABASE, to_schema=db.to_schema)
     for index, ignored in enumerate(config.filters):
         if ignored.sources is not None and source not in ignored.sources:
             continue
         origin = f"spec.filters[{index}]"
         events, sql = _ignored(ignored, origin)
-        for schema, table in _scopes(_match(ignored.match, origin), routes):
+        for schema, table in _scopes(_match(ignored.match, origin), selected):
             # DM keeps only the first filter for a pair of patterns, so they become one.
             rule = rules.get((schema, table), Rule(schema=schema, table=table))
             rules[schema, table] = replace(rule, events=rule.events | events, sql=rule.sql | sql)
@@ -117,21 +146,22 @@ def _match(match: TableMatch, origin: str) -> Route:
     return Route(schema=schema, table=table, origin=origin)
 
 
-def _databases(routes: Sequence[Route]) -> dict[Pattern, str | None]:
+def _databases(routes: Sequence[Route]) -> Index:
     """Where DDL on each database goes, and with it every table that has no route of its own."""
-    found = {route.schema: route.to_schema for route in routes if route.whole}
+    found = Index(route for route in routes if route.whole)
     for route in routes:
-        if route.schema not in found:
-            taken = any(schema.overlaps(route.schema) for schema in found)
-            found[route.schema] = None if taken else route.to_schema
+        database = Route(schema=route.schema, table=EVERY)
+        others = found.overlapping(database)
+        if all(other.schema != route.schema for other in others):
+            found.add(database if others else replace(database, to_schema=route.to_schema))
     return found
 
 
-def _table_rule(route: Route, databases: dict[Pattern, str | None]) -> Rule:
+def _table_rule(route: Route, databases: Index) -> Rule:
     rule = Rule(schema=route.schema, table=route.table)
     if route.whole:
         return rule
-    carried_off = any(to and schema.overlaps(route.schema) for schema, to in databases.items())
+    carried_off = any(database.to_schema for database in databases.overlapping(route))
     if not (route.to_schema or route.to_table or carried_off):
         return rule
     if not (route.to_schema or route.schema.is_literal):
@@ -144,11 +174,13 @@ def _table_rule(route: Route, databases: dict[Pattern, str | None]) -> Rule:
 
 def _refuse_ambiguity(routes: Sequence[Route], rules: Sequence[Rule]) -> None:
     """The earlier of two rules wins in DM only over no route, or a table's over a database's."""
-    for index, (later, rule) in enumerate(zip(routes, rules, strict=True)):
-        if not (later.to_schema if later.whole else rule.to_schema):
-            continue
-        for earlier in routes[:index]:
-            if (earlier.whole or not later.whole) and earlier.overlaps(later):
+    before = Index()
+    for later, rule in zip(routes, rules, strict=True):
+        routed = later.to_schema if later.whole else rule.to_schema
+        rivals = before.overlapping(later) if routed else []
+        before.add(later)
+        for earlier in rivals:
+            if earlier.whole or not later.whole:
                 raise unsupported(
                     f"{earlier} and {later} may match the same table, and DM does not take the "
                     "first match. Make their patterns disjoint; prefer globs to regular "
@@ -166,10 +198,10 @@ def _ignored(rule: Filter, origin: str) -> tuple[frozenset[str], frozenset[str]]
     return frozenset(events), frozenset(rule.ignore_sql)
 
 
-def _scopes(match: Route, routes: Sequence[Route]) -> Iterator[tuple[Pattern, Pattern]]:
+def _scopes(match: Route, routes: Index) -> Iterator[tuple[Pattern, Pattern]]:
     """The selected part of what a filter matches. A wider scope would select more tables."""
-    inside = [route for route in routes if route.covers(match)]
-    for route in inside[:1] or filter(match.overlaps, routes):
+    inside = routes.covering(match)
+    for route in [inside] if inside else routes.overlapping(match):
         schema = match.schema.meet(route.schema)
         table = DATABASE if match.table == EVERY else match.table.meet(route.table)
         if schema is None or table is None or schema.is_regex or table.is_regex:

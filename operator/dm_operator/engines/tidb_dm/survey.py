@@ -18,7 +18,7 @@ class Drift(StrEnum):
     DELETED = "deleted"  # by someone else
     EDITED = "edited"
     REMOVED = "removed"  # by us, and DM then refused to create it again
-    ADOPTED = "adopted"  # and not yet given our config
+    UNKNOWN = "unknown"  # adopted, or updated with no word of the outcome
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +31,7 @@ class Survey:
         if record.config is None or record.intent:
             return None
         if record.fingerprint is None:
-            return Drift.ADOPTED if self.task else Drift.REMOVED
+            return Drift.UNKNOWN if self.task else Drift.REMOVED
         if self.task is None:
             return Drift.DELETED
         return Drift.EDITED if self.task.fingerprint != record.fingerprint else None
