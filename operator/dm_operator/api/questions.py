@@ -56,5 +56,5 @@ def _parse(text: str) -> Question | Problem:
     return Problem(
         "InvalidQuestion",
         f'this release reads only {{"version": {VERSION}, "kind": "CaughtUp" or "Verify"}}, with '
-        "an optional keepSeconds. Correct the annotation under a new nonce, or upgrade the operator.",
+        "an optional keepSeconds. Ask again under a new nonce, or upgrade the operator.",
     )
