@@ -288,6 +288,7 @@ def test_a_row_that_comes_and_goes_between_the_reads_is_no_difference(task, monk
     before(monkeypatch, search.Search, "steps", come)
     before(monkeypatch, settle.Settler, "_round", task.start)
     before(monkeypatch, Servers, "target_snapshot", come)
+    before(monkeypatch, verifier.findings, "with_rows", task.start)
     monkeypatch.setattr(settle, "ROUNDS", 1)
     tally = verify(task)
     assert tally.different_rows == 0
