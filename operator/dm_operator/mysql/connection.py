@@ -4,6 +4,7 @@ Locks, snapshots and open transactions live in a session, so a silent reconnect 
 """
 
 import contextlib
+import functools
 import socket
 import ssl
 import tempfile
@@ -62,6 +63,20 @@ class SqlError(Problem):
         self.code = code
 
 
+class _Driver(pymysql.Connection):  # type: ignore[type-arg]
+    """Without `tls` it encrypts where it can, and would load every authority to no end."""
+
+    def _create_ssl_ctx(self, given: object) -> ssl.SSLContext:
+        return given if isinstance(given, ssl.SSLContext) else _unverified()
+
+
+@functools.cache
+def _unverified() -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
 class Connection:
     """Autocommits, speaks utf8mb4, and raises only `SqlError`.
 
@@ -73,7 +88,7 @@ class Connection:
         self.role = role
         self.busy_since: float | None = None
         context = tls_context(endpoint.tls, role) if endpoint.tls else None
-        raw: Any = pymysql.Connection(
+        raw: Any = _Driver(
             host=endpoint.host,
             port=endpoint.port,
             user=endpoint.user,

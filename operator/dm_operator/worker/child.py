@@ -6,6 +6,7 @@ worker's lease, and can be killed when it will not stop.
 
 import contextlib
 import fcntl
+import gc
 import logging
 import multiprocessing
 import os
@@ -47,6 +48,9 @@ class DataPlane:
 
 def main(connection: socket.socket, plane: DataPlane, log_level: int) -> None:
     _die_with_parent()
+    # Rows and records are many small objects in no cycle, and collecting them early only costs.
+    gc.freeze()
+    gc.set_threshold(50_000)
     # A signal to the whole process group is the supervisor's to act on.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
