@@ -48,7 +48,8 @@ def _view(name, kind):
         ]
         return ", ".join([_bytes(name), f"JSON_TYPE({name})", *types])
     if kind.startswith(("float", "double")):
-        return _bytes(f"{name} * 1e0")
+        # As a string it shows the sign of a zero, but loses the last digits of a long value.
+        return f"{name} * 1e0, " + _bytes(f"{name} * 1e0")
     if kind.startswith(("enum", "set")):
         return f"CAST({name} AS UNSIGNED)"
     return _bytes(name)
