@@ -46,7 +46,7 @@ class Group:
 
         def count():
             records = migration.cluster.etcd.read(migration.prefix() + "shard/").values()
-            sizes = (len(json.dumps(record, separators=(",", ":"))) for record in records)
+            sizes = (len(json.dumps(record.json, separators=(",", ":"))) for record in records)
             self.largest_record = max(self.largest_record, *sizes)
             return migration.sql(migration.target, arrived)
 
