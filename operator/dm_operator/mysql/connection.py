@@ -63,7 +63,7 @@ class SqlError(Problem):
         self.code = code
 
 
-class _Driver(pymysql.Connection):  # type: ignore[type-arg]
+class _Driver(pymysql.Connection):
     """Without `tls` it encrypts where it can, and would load every authority to no end."""
 
     def _create_ssl_ctx(self, given: object) -> ssl.SSLContext:
