@@ -3,6 +3,7 @@
 from dm_operator.engines.tidb_dm import names
 from tests.support.waiting import eventually_async
 from tests.tidb_dm.conftest import on
+from tests.tidb_dm.test_checkpoints import adopted
 
 
 async def test_a_shared_source_is_registered_once_and_removed_with_its_last_task(dm):
@@ -126,13 +127,8 @@ async def test_what_we_did_not_create_is_neither_changed_nor_deleted(dm):
 @on("8.5", "master")
 async def test_a_running_task_is_adopted_with_its_checkpoint_and_its_source_borrowed(dm):
     theirs = f"{dm.namespace}-theirs"
-    await dm.by_hand(theirs, theirs)
-    await dm.api("POST", f"tasks/{theirs}/start", {})
-    await dm.reports("Running", task=theirs, unit="Sync")
 
-    adopt = {"taskName": theirs, "sources": [{"name": "a", "sourceName": theirs}]}
-    load = {"threads": 16, "onDuplicate": "Replace"}
-    await dm.run_task("a", dm={"adopt": adopt}, load=load, deletionPolicy="Delete")
+    await adopted(dm, deletionPolicy="Delete")
 
     await dm.reports("Running", task=theirs, unit="Sync")
     shown = await dm.in_dm(theirs)
@@ -159,3 +155,45 @@ async def test_a_successor_with_more_tables_is_not_ready_on_the_old_checkpoint(d
 
     await dm.because("Stalled", "CheckpointFound" if version == "master" else "ChangeRefused")
     await dm.reports("Stopped" if version == "master" else "Paused")
+
+
+async def test_a_password_rotated_during_an_update_reaches_the_worker(dm, double):
+    await dm.syncing("a")
+
+    async def rotate(call, handle):
+        if call.method == "PUT":
+            await dm.rotate("target", "second")
+
+    double.hooks.append(rotate)
+    await dm.edit(sync={"batchSize": 7})
+
+    await eventually_async(lambda: dm.subtask("a").logins[1], equals="second")
+    await dm.ready()
+
+
+async def test_a_successor_hides_a_source_password_that_it_never_sent(dm, double):
+    await dm.syncing("a")
+
+    async with dm.unattended():
+        dm.subtask("a").obeying.clear()  # or the successor's start would clear the error
+        dm.subtask("a").fail("cannot log in with secret-of-a")
+
+    assert "with ******" in await dm.because("Stalled", "SubtaskFailed")
+    assert "secret-of" not in (await dm.event("SubtaskFailed"))["message"]
+
+
+async def test_a_source_can_be_borrowed_until_the_task_exists_and_not_after(dm, double):
+    await dm.by_hand("theirs", "their-source")
+    double.precheck_error = "no privilege"
+    await dm.add_task("a")
+    await dm.because("Stalled", "PrecheckFailed")
+
+    await dm.adopt(sources=[{"name": "a", "sourceName": "their-source"}])
+    await dm.because("Stalled", "PrecheckFailed")
+    double.precheck_error = None
+    await dm.ready()
+    assert list(double.tasks[dm.task]) == ["their-source"]
+
+    await dm.adopt(sources=[{"name": "a", "sourceName": "another"}])
+    assert "already reads" in await dm.because("Stalled", "ChangeRefused")
+    await dm.remove()

@@ -79,6 +79,11 @@ class Client:
     async def close(self) -> None:
         await self._session.close()
 
+    def hide(self, login: Json) -> None:
+        """Keep its password and key out of whatever DM says from now on."""
+        key = (login.get("security") or {}).get("ssl_key_content")
+        self._secrets.update(filter(None, (login.get("password"), key)))
+
     async def cluster(self) -> str:
         """What identifies the cluster, whichever address it is reached by."""
         with self._reading():
@@ -126,7 +131,7 @@ class Client:
     async def task(self, name: str) -> Layout | None:
         with self._reading(), _unless(*_NO_TASK):
             found = await self._call("GET", "tasks", name)
-            self._note_secrets(found["target_config"])
+            self.hide(found["target_config"])
             return Layout.read(found)
         return None
 
@@ -172,7 +177,7 @@ class Client:
         what = f"{method} /api/v1/{'/'.join(quote(part, safe='') for part in path)}"
         for sent in (body or {}).values():
             if isinstance(sent, dict):
-                self._note_secrets(sent.get("target_config", sent))
+                self.hide(sent.get("target_config", sent))
         seconds = self._timing.precheck if slow else self._timing.call
         status, data = await self._send(what, body, query, seconds)
         try:
@@ -246,10 +251,6 @@ class Client:
             yield
         except (KeyError, TypeError, AttributeError, ValueError):
             raise self._not_dm() from None
-
-    def _note_secrets(self, login: Json) -> None:
-        key = (login.get("security") or {}).get("ssl_key_content")
-        self._secrets.update(filter(None, (login.get("password"), key)))
 
     def _scrubbed(self, text: str) -> str:
         for secret in sorted(self._secrets, key=len, reverse=True):

@@ -145,6 +145,8 @@ class Driver:
     async def _tend(self) -> None:
         link = self.link
         seen = await self._survey()
+        if link.record.config and not link.record.started and seen.shows_a_run():
+            await link.save(link.record.but(started=True))
         if await self._stages.enforce(link, seen, startable=self._startable(seen)):
             seen = await self._survey()
         self._hindrance = None
@@ -155,9 +157,12 @@ class Driver:
             seen, self._logins = await self._survey(), (-math.inf, ())
         config = link.record.config
         if config and not link.record.intent:
-            self._hindrance = await handover.hindrance(link, seen)
             if seen.at >= self._logins[0] + link.timing.slow / 2:
+                first = self._logins[0] == -math.inf
                 self._logins = seen.at, await stale_logins(link, config)
+                if first and any(report.error for report in seen.reports.values()):
+                    seen = await self._survey()  # now that the client knows what to hide
+            self._hindrance = await handover.hindrance(link, seen)
             self._tell(seen)
 
     async def _survey(self) -> Survey:

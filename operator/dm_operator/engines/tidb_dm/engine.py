@@ -159,7 +159,8 @@ class TidbDmEngine:
             link.client, link.cluster = client, await _cluster(client, record)
             driver.connected_at = time.monotonic()
         link.order, link.record = order, record
-        _refuse_renaming(order.options, record)
+        if not order.deleting:
+            _refuse_renaming(order.options, record)
         return driver
 
     async def _hold(self, namespace: str) -> Space:
@@ -211,3 +212,11 @@ def _refuse_renaming(options: TidbDm, record: Record) -> None:
             f"this DMTask already runs {record.task} in DM, and can't adopt {wanted} too. "
             "Restore spec.engine.tidbDM.adopt.",
         )
+    for source in options.adopt.sources if options.adopt and record.config else ():
+        if (used := record.names.get(source.name, source.source_name)) != source.source_name:
+            raise Problem(
+                "ChangeRefused",
+                f"this DMTask already reads {source.name} through DM's source {used}, which has "
+                f"its checkpoint, and can't use {source.source_name} instead. Restore "
+                "spec.engine.tidbDM.adopt.",
+            )

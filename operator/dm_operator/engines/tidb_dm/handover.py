@@ -47,8 +47,18 @@ async def _doubt(link: Link, name: str, report: Report) -> Problem | None:
     if not report.has_checkpoint:
         return _awaited(name, report)
     applied = await link.applied()
-    known = applied and link.noted("checkpoint", link.task, source) == applied.selection(source)
-    if expected or known or link.order.options.adopt:
+    noted, adopt = link.noted("checkpoint", link.task, source), link.order.options.adopt
+    if expected or (applied and noted == applied.selection(source)):
+        return None
+    if noted and adopt and (adopt.task_name or adopt.sources):
+        # Such a manifest must keep its `adopt`, which therefore says nothing about new tables.
+        return Problem(
+            "CheckpointFound",
+            f"DM would resume source {name} from a checkpoint that was made for other tables, and "
+            "copy nothing. Delete this DMTask, and create it again with its earlier spec.tables; "
+            "or delete it with deletionPolicy: Delete, empty its target tables, and start over.",
+        )
+    if adopt:
         return None
     return Problem(
         "CheckpointFound",

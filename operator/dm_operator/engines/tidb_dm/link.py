@@ -13,7 +13,7 @@ from dm_operator.engines.interface import Announce, TaskRef
 from dm_operator.engines.jobs import in_thread
 from dm_operator.engines.tidb_dm import names
 from dm_operator.engines.tidb_dm.client import Client, Timing
-from dm_operator.engines.tidb_dm.layout import Layout
+from dm_operator.engines.tidb_dm.layout import Layout, login
 from dm_operator.engines.tidb_dm.lease import Lease
 from dm_operator.engines.tidb_dm.record import Record
 from dm_operator.kube.client import Kube
@@ -111,7 +111,9 @@ class Link:
             await self.space.lease.note({self._key(key): value})
 
     async def endpoint(self, server: Server) -> Endpoint:
-        return await resolve(self.kube, self.ref.namespace, server)
+        endpoint = await resolve(self.kube, self.ref.namespace, server)
+        self.client.hide(login(endpoint))
+        return endpoint
 
     def _key(self, key: tuple[str, ...]) -> str:
         return "/".join((self.cluster, *key))

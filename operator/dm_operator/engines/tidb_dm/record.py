@@ -27,7 +27,7 @@ class Intent(Model):
     method: Method
     since: float
     new_login: bool = False
-    sent: bool = False  # DM may already have taken the update, whatever it says to the next try
+    sent: bool = False  # DM may already have taken the call, whatever it says to the next try
     restoring: bool = False  # the old config, for a task that we deleted and could not re-create
 
 

@@ -12,11 +12,11 @@ from dm_operator.api.task import Mode
 from dm_operator.engines.tidb_dm import sources
 from dm_operator.engines.tidb_dm.classify import Method
 from dm_operator.engines.tidb_dm.client import TASK_EXISTS, Refused
-from dm_operator.engines.tidb_dm.layout import Json, Layout
-from dm_operator.engines.tidb_dm.link import Link
+from dm_operator.engines.tidb_dm.layout import META_SCHEMA, Json, Layout
+from dm_operator.engines.tidb_dm.link import Link, mark
 from dm_operator.engines.tidb_dm.planning import Plan, left_as
 from dm_operator.engines.tidb_dm.record import Intent, Record
-from dm_operator.engines.tidb_dm.survey import Survey, login_mark, survey
+from dm_operator.engines.tidb_dm.survey import Drift, Survey, survey
 from dm_operator.problem import Problem
 
 
@@ -34,6 +34,8 @@ async def begin(link: Link, config: TaskConfig, plan: Plan) -> None:
         await link.note("left", link.task, value=None)
         link.announce(link.ref, "Adopted", f"took over task {link.task} in DM")
         return
+    if was.task is None:  # a retained checkpoint is where the earlier task kept it
+        record = record.but(meta_schema=link.noted("meta", link.task) or META_SCHEMA)
     intent = Intent(config=config, method=plan.method, since=time.time(), new_login=plan.new_login)
     await link.save(record.but(intent=intent))
 
@@ -46,6 +48,7 @@ async def advance(link: Link, seen: Survey) -> None:
     """
     intent = link.record.intent
     assert intent
+    _refuse_rewind(link.record, intent, seen)
     await link.save()
     for source in () if intent.restoring else intent.config.sources:
         if not await sources.settle(link, source, since=intent.since):
@@ -59,8 +62,8 @@ async def advance(link: Link, seen: Survey) -> None:
         await _update(link, intent, layout.only(present))
     created = bool(layout.parts.keys() - present)
     if created:
-        await _create(link, intent, layout, present)
-    await _commit(link, intent, layout, created=created)
+        await _create(link, layout, present)
+    await _commit(link, layout, created=created)
 
 
 async def abandon(link: Link) -> None:
@@ -70,9 +73,11 @@ async def abandon(link: Link) -> None:
     removed = seen.task is None and record.fingerprint is None
     if old and intent and removed and intent.config.digest() != old.digest():
         restore = Intent(config=old, method=Method.CREATE, since=time.time(), restoring=True)
+    kept = old.source_names if old else ()
     await link.save(
         record.but(
             intent=restore,
+            names={n: s for n, s in record.names.items() if n in kept or s in seen.reports},
             memo=record.memo.model_copy(update={"attempt": None}),
             task=record.task if record.config else None,
             unproven=tuple(n for n in record.unproven if record.names[n] in seen.reports),
@@ -86,8 +91,8 @@ async def end(link: Link) -> None:
     await link.save()
     if record.task and link.order.deletes_checkpoints:
         await link.client.delete_task(name, keep_meta=False)
-        for source in record.names.values():
-            await link.note("checkpoint", name, source, value=None)
+        await _forget_checkpoints(link)
+        await link.note("meta", name, value=None)
     elif record.task:
         await _retain(link)
     if record.task and link.noted("left", name) is None:
@@ -98,7 +103,11 @@ async def end(link: Link) -> None:
 def _taken_over(link: Link, record: Record, config: TaskConfig, seen: Survey) -> Record:
     """Unless it is just as we left it, it counts as drifted, and the usual update rewrites it."""
     assert seen.task
-    ours = link.noted("left", link.task) == left_as(config, seen)
+    left = link.noted("left", link.task)
+    ours = left == left_as(config, seen)
+    # Where the task that left it could not vouch for a checkpoint, neither can we.
+    doubted = () if left is None or config.mode is Mode.INCREMENTAL else config.source_names
+    unproven = tuple(n for n in doubted if not link.noted("checkpoint", link.task, record.names[n]))
     reports = {name: seen.reports.get(record.names[name]) for name in config.source_names}
     running = tuple(name for name, r in reports.items() if r and r.stage == "Running")
     return record.but(
@@ -110,8 +119,16 @@ def _taken_over(link: Link, record: Record, config: TaskConfig, seen: Survey) ->
             for name in reports
         },
         started=True,
+        unproven=unproven,
         found_running=running,
     )
+
+
+def _refuse_rewind(record: Record, intent: Intent, seen: Survey) -> None:
+    """Someone may delete the task after the checks. Only a re-creation does so itself."""
+    gone = seen.task is None and record.fingerprint and intent.method is not Method.RECREATE
+    if gone and record.started and intent.config.mode is Mode.INCREMENTAL:
+        raise Refused("TaskDeletedInDM", f"someone deleted task {record.task} in DM.", False, 0)
 
 
 async def _delete(link: Link, intent: Intent) -> None:
@@ -128,7 +145,9 @@ async def _delete(link: Link, intent: Intent) -> None:
 
 async def _update(link: Link, intent: Intent, layout: Layout) -> None:
     """DM rejects an update that lists a new source, so those are created afterwards."""
-    body = await _body(link, intent, layout)
+    body, login = await _body(link, intent, layout)
+    if link.noted("target", link.task) not in (None, login):  # rotated since the checks
+        intent = intent.model_copy(update={"new_login": True})
     await link.save(link.record.but(intent=intent.model_copy(update={"sent": True})))
     try:
         await link.client.update_task(body)
@@ -136,13 +155,13 @@ async def _update(link: Link, intent: Intent, layout: Layout) -> None:
         if intent.sent:
             await link.save(link.record.but(fingerprint=None))
         raise
-    await link.note("target", link.task, value=await login_mark(link, intent.config))
+    await link.note("target", link.task, value=login)
     record, found = link.record, await link.client.task(link.task)
     updated = tuple(s for s in intent.config.sources if record.names[s.name] in layout.parts)
     names = tuple(source.name for source in updated)
     await link.save(
         record.but(
-            intent=intent.model_copy(update={"method": Method.CREATE}),
+            intent=intent.model_copy(update={"method": Method.CREATE, "sent": False}),
             config=intent.config.model_copy(update={"sources": updated}),
             fingerprint=found and found.fingerprint,
             unloaded=names,
@@ -151,15 +170,17 @@ async def _update(link: Link, intent: Intent, layout: Layout) -> None:
     )
 
 
-async def _create(link: Link, intent: Intent, layout: Layout, present: set[str]) -> None:
-    record, config = link.record, intent.config
-    body = await _body(link, intent, layout)
+async def _create(link: Link, layout: Layout, present: set[str]) -> None:
+    record, intent = link.record, link.record.intent
+    assert intent
+    config = intent.config
+    body, login = await _body(link, intent, layout)
     new = [name for name in config.source_names if record.names[name] not in present]
     if not present:
-        await link.note("target", link.task, value=await login_mark(link, config))
+        await link.note("target", link.task, value=login)
     # An Incremental subtask begins in Sync whether or not it has a checkpoint.
     unproven = () if config.mode is Mode.INCREMENTAL else tuple(sorted({*record.unproven, *new}))
-    await link.save(record.but(unproven=unproven))
+    await link.save(record.but(unproven=unproven, intent=intent.model_copy(update={"sent": True})))
     try:
         await link.client.create_task(body)
     except Refused as error:
@@ -168,8 +189,9 @@ async def _create(link: Link, intent: Intent, layout: Layout, present: set[str])
         raise Problem(error.reason, error.message, transient=True) from None
 
 
-async def _commit(link: Link, intent: Intent, layout: Layout, *, created: bool) -> None:
-    record, found = link.record, await link.client.task(link.task)
+async def _commit(link: Link, layout: Layout, *, created: bool) -> None:
+    record, intent, found = link.record, link.record.intent, await link.client.task(link.task)
+    assert intent
     if found is None:
         raise Problem("DMBusy", f"task {link.task} vanished as it was written.", transient=True)
     if record.config is None and not created and found.settings != layout.settings:
@@ -181,7 +203,8 @@ async def _commit(link: Link, intent: Intent, layout: Layout, *, created: bool) 
         record.but(
             intent=None,
             config=intent.config,
-            fingerprint=found.fingerprint,
+            # With nothing sent since it was taken, a change is someone else's.
+            fingerprint=(None if intent.sent else record.fingerprint) or found.fingerprint,
             names={name: record.names[name] for name in names},
             registered=tuple(source for source in record.registered if source not in unused),
             stages=dict.fromkeys(names, ExpectedStage.STOPPED),
@@ -194,6 +217,9 @@ async def _commit(link: Link, intent: Intent, layout: Layout, *, created: bool) 
 
 async def _retain(link: Link) -> None:
     record, seen = link.record, await survey(link)
+    if seen.drift(record) is Drift.EDITED:  # they may lack rows that our config would have had
+        await _forget_checkpoints(link)
+        await link.save(record.but(unproven=tuple(record.names)))
     await _note_checkpoints(link)
     if seen.task is None:
         return
@@ -215,11 +241,20 @@ async def _retain(link: Link) -> None:
 async def _note_checkpoints(link: Link) -> None:
     """Which tables they speak for, in case a later task comes upon them."""
     if applied := await link.applied():
+        schema = link.record.meta_schema
+        await link.note("meta", link.task, value=None if schema == META_SCHEMA else schema)
         for name, source in link.record.names.items():
             if source in applied.parts and name not in link.record.unproven:
                 await link.note("checkpoint", link.task, source, value=applied.selection(source))
 
 
-async def _body(link: Link, intent: Intent, layout: Layout) -> Json:
+async def _forget_checkpoints(link: Link) -> None:
+    for source in link.record.names.values():
+        await link.note("checkpoint", link.task, source, value=None)
+
+
+async def _body(link: Link, intent: Intent, layout: Layout) -> tuple[Json, str]:
+    """With the mark of the very login in it, since the Secret may change at any moment."""
     target = await link.endpoint(intent.config.target)
-    return layout.body(name=link.task, meta_schema=link.record.meta_schema, target=target)
+    body = layout.body(name=link.task, meta_schema=link.record.meta_schema, target=target)
+    return body, mark(target, link.task)

@@ -36,6 +36,14 @@ class Survey:
             return Drift.DELETED
         return Drift.EDITED if self.task.fingerprint != record.fingerprint else None
 
+    def shows_a_run(self) -> bool:
+        """Whoever started it. A subtask that has only been built is Stopped, or has no unit."""
+        return self.task is not None and any(
+            (report.has_checkpoint and self.task.settings.mode != "incremental")
+            or (report.known and report.stage != "Stopped" and report.unit in ("Dump", "Sync"))
+            for report in self.reports.values()
+        )
+
 
 async def survey(link: Link) -> Survey:
     at = time.monotonic()
