@@ -43,6 +43,7 @@ def test_exit_codes_and_one_line_errors(board, dm):
         (2, "not the name of a DMTask", "wait ../secrets --for=ready"),
         (2, "has no source three", "pause ready --source=three"),
         (2, "paused as a whole", "resume new --source=one"),
+        (2, "not the name of a namespace", "wait ready --for=ready -n .."),
         (2, "Use -n", "status ready -A"),
         (3, "does not exist", "wait new absent --for=ready"),
         (3, "does not exist", "status absent"),
@@ -70,6 +71,16 @@ def test_the_first_kubeconfig_chooses_the_context(board, run, apiserver, tmp_pat
     assert run("status", "task").code == 0
     assert "default/task does not exist" in run("--context", "sandbox", "status", "task").err
     assert run("status", "task", "--kubeconfig", apiserver.kubeconfig).code == 3
+
+
+@pytest.mark.parametrize("text", ["contexts: 5", "current-context: [a]"])
+def test_a_malformed_kubeconfig_is_named_and_completes_nothing(run, tmp_path, capsys, text):
+    file = tmp_path / "config"
+    file.write_text(text)
+    completion.main(["status", "--kubeconfig", str(file), ""])
+    assert capsys.readouterr().out == ":4\n"
+    result = run("status", "--kubeconfig", file)
+    assert (result.code, "malformed context" in result.err) == (6, True)
 
 
 def test_status_says_what_is_wrong_and_whom_it_waits_for(board, dm, apiserver):

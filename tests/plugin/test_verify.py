@@ -7,7 +7,8 @@ import math
 import pytest
 
 from dm_operator.api.status import Outcome
-from dm_operator.mysql.names import quote
+from dm_operator.ledger.records import Phase, Shard, TableRecord
+from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.mysql.values.select import RowReader
 from dm_operator.worker.contract import Verified, Verify
@@ -171,6 +172,38 @@ def test_the_smallest_change_to_any_type_is_found(task, monkeypatch):
     assert found(verify(task))["t"] == changed
 
 
+ODD_KEYS = {
+    "DATE": "'0000-00-00', '2020-00-00', '2020-02-30', '9999-12-31'",
+    "DATETIME(2)": "'0000-00-00', '2020-00-01 01:02:03.45', '2020-02-31'",
+    "TIMESTAMP(3)": "'0000-00-00', '1971-01-01 00:00:00.001', '2038-01-01'",
+    "TIME(1)": "'-838:59:59', '-00:00:00.1', '00:00:00', '100:00:00'",
+    "YEAR": "0, 1901, 2000, 2155",
+    "DECIMAL(40,20) ZEROFILL": "0, 1.00000000000000000001, 1.00000000000000000002",
+    "BIGINT UNSIGNED": "0, 18446744073709551614, 18446744073709551615",
+    "BINARY(3)": "'', X'00ff', X'5c27', ' '",
+    "CHAR(3) CHARSET utf16": "'', 'a', '😀', X'0027'",
+    "VARCHAR(3) CHARSET ucs2": "'', 'a ', 'é'",
+    "VARCHAR(3) CHARSET utf8mb3": "'', 'a ', 'é'",
+    "VARCHAR(3) CHARSET sjis": "'', X'955c', X'5c', X'8740'",
+    "VARCHAR(3) CHARSET ascii": "'', X'00', 'a'",
+}
+
+
+def test_a_differing_row_is_found_again_by_a_key_of_any_type(task, monkeypatch):
+    """One that no side gave back by its key would pass for equal."""
+    monkeypatch.setattr(search, "CHUNK_ROWS", 1)
+    task.sql("SET sql_mode = 'ALLOW_INVALID_DATES'")
+    for i, (kind, keys) in enumerate(ODD_KEYS.items()):
+        rows = ", ".join(f"({key}, 0)" for key in keys.split(", "))
+        task.sql(f"CREATE TABLE t{i} (k {kind} KEY, v INT)", f"INSERT INTO t{i} VALUES {rows}")
+    task.start().synced()
+    task.downstream("SET sql_mode = 'ALLOW_INVALID_DATES'")
+    task.downstream(*(f"UPDATE t{i} SET v = 1" for i in range(len(ODD_KEYS))))
+    assert {table: list(rows.values()) for table, rows in found(verify(task)).items()} == {
+        f"t{i}": ["Changed"] * len(keys.split(", ")) for i, keys in enumerate(ODD_KEYS.values())
+    }
+
+
 @pytest.mark.parametrize("charset", ["latin1", "utf8mb4"])
 def test_a_wider_target_matches(task, small_chunks, charset):
     columns = (
@@ -325,7 +358,9 @@ def test_a_table_that_is_altered_meanwhile_is_compared_again(task, monkeypatch):
     assert (tally.outcome, tally.rows, statements) == (Outcome.MATCH, 5, [])
 
 
-def test_what_cannot_be_compared_is_never_a_match(task):
+@pytest.mark.parametrize("ignored", ["CreateIndex", "CreateTable"])
+def test_what_cannot_be_compared_is_never_a_match(make_task, unique, ignored):
+    task = make_task(filters=[{"match": {"schema": unique}, "ignoreEvents": [ignored]}])
     task.create("lost", 1)
     task.start().synced()
     task.downstream("DROP TABLE lost")
@@ -335,6 +370,32 @@ def test_what_cannot_be_compared_is_never_a_match(task):
     lost, unlogged = (finding.unchecked for finding in tally.findings)
     assert "the target has no such table" in lost
     assert "has not copied one:" in unlogged
+
+
+def test_a_column_that_the_task_never_saw_is_never_a_match(make_task):
+    task = make_task(mode="Full")
+    task.create("t", 2)
+    task.start().finished()
+    task.sql("ALTER TABLE t ADD late INT DEFAULT 7, ADD derived INT AS (id + 1)")
+    tally = verify(task)
+    assert (tally.outcome, tally.rows) == (Outcome.INCONCLUSIVE, 2)
+    assert tally.findings[0].unchecked == "the columns `late`, which the task has not copied"
+
+
+def test_a_filtered_column_is_excused_only_if_the_target_lacks_it():
+    name = TableName("db", "t")
+    narrow, wide = (
+        f"CREATE TABLE `t` (\n  `id` int NOT NULL{more}\n) ENGINE=InnoDB DEFAULT CHARSET=latin1"
+        for more in ("", ",\n  `c` int DEFAULT NULL")
+    )
+    record = TableRecord(phase=Phase.LIVE, target=name, definition=narrow)
+    shards = {
+        Shard("one", name): record.but(definition=wide, omitted=("c",)),
+        Shard("two", name): record,
+    }
+    for target, unchecked in [(narrow, ""), (wide, "`c`, which not every table has")]:
+        side = plan.Side(source=None, table=name, schema=parse_create_table(target))
+        assert plan.Plan.of(side, shards).unchecked == unchecked
 
 
 def test_an_emptied_table_ends_its_search_early(task, monkeypatch, small_chunks):

@@ -78,6 +78,14 @@ async def test_a_goal_that_never_comes_is_refused(board, client):
         await client.wait("full", Goal.CAUGHT_UP)
 
 
+@pytest.mark.parametrize("call", ["verify", "pause", "resume"])
+async def test_a_timeout_of_zero_is_not_for_ever(board, client, call):
+    board.create()
+    with pytest.raises(Impossible, match="Raise the timeout"):
+        await asyncio.wait_for(getattr(client, call)("task", timeout=0), 5)
+    assert (board.get()["metadata"]["generation"], board.nonces()) == (1, [])
+
+
 async def test_waits_for_its_own_generation_and_writes_nothing(board, client):
     board.create()
     board.report("Ready")

@@ -10,6 +10,7 @@ async with await Client.connect(namespace="shop") as dm:
 
 import asyncio
 import contextlib
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -37,6 +38,7 @@ Observer = Callable[[Task, Answer | None], None]
 """Is shown the task at each change, with the answer so far if the wait has asked a question."""
 
 _FOLLOW_SECONDS = 1.0
+_NAMESPACE = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _PRECONDITION_FAILED = (404, 409, 422)
 
 
@@ -75,6 +77,8 @@ class Client:
         namespace: str | None = None,
     ) -> Self:
         """Log in as kubectl would."""
+        if namespace and not re.fullmatch(_NAMESPACE, namespace):  # in a URL, ".." is all of them
+            raise Impossible(f"{namespace!r} is not the name of a namespace.")
         found = login.find(kubeconfig, context)
         kube = await Kube.connect(found.files, context=found.context)
         return cls(kube, namespace or found.namespace)
@@ -165,8 +169,8 @@ class Client:
                 raise TimeoutError
             return None
 
-        if goal is Goal.CAUGHT_UP and timeout == 0:
-            raise Impossible("caught-up asks the sources, which takes time. Raise the timeout.")
+        if goal is Goal.CAUGHT_UP:
+            _needs_time("asking the sources", timeout)
         async with self._call(name, f"be {goal.replace('-', ' ')}", timeout, sight):
             task = await self.waiters.until(name, judge)
             if goal is Goal.CAUGHT_UP:
@@ -177,6 +181,7 @@ class Client:
         self, name: str, *, timeout: float | None = None, observer: Observer | None = None
     ) -> Verification:
         """Have a worker compare the sources with the target. Giving up the wait stops it."""
+        _needs_time("verifying", timeout)
         sight = _Sight(observer)
         async with self._call(name, "be verified", timeout, sight):
             _, answer = await self._ask(await self._pin(name), QuestionKind.VERIFY, sight)
@@ -214,6 +219,7 @@ class Client:
     async def _steer(
         self, name: str, sources: Sequence[str], paused: bool, seconds: float | None, sight: _Sight
     ) -> Task:
+        _needs_time("pausing" if paused else "resuming", seconds)
         async with self._call(name, "pause" if paused else "resume", seconds, sight):
             task, edited = await self._pin(name), None
             while edited is None:
@@ -287,6 +293,11 @@ class Client:
         finally:
             self._calls.discard(ended)
             ended.set_result(None)
+
+
+def _needs_time(work: str, seconds: float | None) -> None:
+    if seconds == 0:
+        raise Impossible(f"{work} takes time. Raise the timeout.")
 
 
 def _pause_patch(task: Task, sources: Sequence[str], paused: bool) -> list[dict[str, Any]]:

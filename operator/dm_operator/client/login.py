@@ -14,6 +14,7 @@ import yaml
 from dm_operator.problem import Problem
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_MALFORMED = "the kubeconfig has a malformed context. Correct it."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +37,8 @@ def find(kubeconfig: str | Path | None = None, context: str | None = None) -> Lo
         namespace = _POD_NAMESPACE.read_text().strip() if in_pod else "default"
         return Login(files=None, context=None, namespace=namespace)
     known = _contexts(configs)
+    if not isinstance(context, str | None):
+        raise _problem(_MALFORMED)
     if context not in known:
         lack = f"has no context {context!r}" if context else "has no current context"
         raise _problem(f"the kubeconfig {lack}. Choose one with --context.")
@@ -57,11 +60,11 @@ def _files(kubeconfig: str | Path | None) -> list[Path]:
 
 
 def _contexts(configs: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    entries = [entry for config in configs for entry in config.get("contexts") or ()]
     try:
+        entries = [entry for config in configs for entry in config.get("contexts") or ()]
         return {entry["name"]: dict(entry["context"]) for entry in reversed(entries)}
     except (KeyError, TypeError, ValueError):
-        raise _problem("the kubeconfig has a malformed context. Correct it.") from None
+        raise _problem(_MALFORMED) from None
 
 
 def _read(file: Path) -> dict[str, Any]:

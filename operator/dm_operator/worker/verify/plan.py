@@ -48,8 +48,14 @@ class Plan:
 
     @classmethod
     def of(
-        cls, target: Side, records: Mapping[Shard, TableRecord], *, alike_servers: bool = True
+        cls,
+        target: Side,
+        records: Mapping[Shard, TableRecord],
+        *,
+        live: Collection[TableSchema] = (),
+        alike_servers: bool = True,
     ) -> Self:
+        """`live` has the shards as their sources define them now."""
         shards = tuple(
             Side(
                 source=shard.source, table=shard.table, schema=parse_create_table(record.definition)
@@ -57,7 +63,8 @@ class Plan:
             for shard, record in sorted(records.items())
         )
         omitted = {name for record in records.values() for name in record.omitted}
-        fields, unchecked = _fields((target, *shards), omitted, alike_servers)
+        omitted -= {column.name.lower() for column in target.schema.columns}
+        fields, unchecked = _fields((target, *shards), live, omitted, alike_servers)
         if not fields:
             raise Problem("NothingToCompare", "its tables have no comparable column in common.")
         key = _key(target.schema, fields)
@@ -97,7 +104,10 @@ def explained(router: Router, table: TableName, *, keyed: bool) -> set[Differenc
 
 
 def _fields(
-    sides: Sequence[Side], omitted: Collection[str], alike_servers: bool
+    sides: Sequence[Side],
+    live: Collection[TableSchema],
+    omitted: Collection[str],
+    alike_servers: bool,
 ) -> tuple[tuple[Field, ...], str]:
     """Columns that only the target has are its own affair, and so are those filtered out."""
     names = {column.name.lower(): column.name for s in sides[1:] for column in s.schema.writable}
@@ -110,7 +120,12 @@ def _fields(
             foreign.append(quote(name))
         else:
             fields.append(field)
-    reasons = [(partial, "which not every table has"), (foreign, "which TiDB prints differently")]
+    unknown = {quote(c.name) for s in live for c in s.writable if c.name.lower() not in names}
+    reasons = [
+        (sorted(unknown), "which the task has not copied"),
+        (partial, "which not every table has"),
+        (foreign, "which TiDB prints differently"),
+    ]
     return tuple(fields), "; ".join(f"{', '.join(names)}, {why}" for names, why in reasons if names)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 
 from dm_operator.api.routing import Router
 from dm_operator.api.status import Difference, DifferingRow, TableFinding
-from dm_operator.api.task import EventKind, OnDuplicate
+from dm_operator.api.task import OnDuplicate
 from dm_operator.ledger.records import Shard, TableRecord
 from dm_operator.mysql.ddl.online import ghost_of, trash_of
 from dm_operator.mysql.inspect import definition, list_tables, server_facts
@@ -55,7 +55,7 @@ class _Verifier:
             shards.setdefault(record.target, set()).add(shard)
         targets = {record.target for record in records.values() if record.tracked}
         for shard, target in selected.items():
-            if not _expected_absence(shard, records, self._routers[shard.source]):
+            if not _helper(shard, records):
                 shards.setdefault(target, set()).add(shard)
                 targets.add(target)
         todo = sorted(name for name in targets if self._after is None or name > self._after)
@@ -127,7 +127,10 @@ class _Verifier:
             raise Problem("NoTargetTable", "the target has no such table.")
         side = Side(source=None, table=target, schema=parse_create_table(created))
         alike = server_facts(self._servers[None]).flavour != "TiDB"
-        return self._search(Plan.of(side, records, alike_servers=alike), shards)
+        # The ledger's definitions lack what a source did unlogged, or after a Full task's copy.
+        live = {definition(self._servers[shard.source], shard.table) for shard in records}
+        schemas = [parse_create_table(text) for text in live if text]
+        return self._search(Plan.of(side, records, live=schemas, alike_servers=alike), shards)
 
     def _search(self, plan: Plan, shards: Collection[Shard]) -> TableFinding:
         reader = Reader(self._servers, plan)
@@ -184,11 +187,10 @@ class _Verifier:
             )
 
 
-def _expected_absence(shard: Shard, records: Mapping[Shard, TableRecord], router: Router) -> bool:
-    """Whether the ledger has a reason not to know a table that the rules select."""
+def _helper(shard: Shard, records: Mapping[Shard, TableRecord]) -> bool:
+    """Whether it is an online schema change's working copy, which the task rightly leaves out."""
     real = ghost_of(shard.table) or trash_of(shard.table)
-    helper = real is not None and Shard(shard.source, real) in records
-    return helper or router.ignores(shard.table, EventKind.CREATE_TABLE)
+    return real is not None and Shard(shard.source, real) in records
 
 
 def _row(key: str, verdict: Verdict, excuses: Mapping[Shard, set[Difference]]) -> DifferingRow:
