@@ -3,6 +3,8 @@
 import re
 import signal
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -20,8 +22,7 @@ class Command(Process):
 
     def __init__(self, name, directory):
         install()
-        self.temporary = directory / "tmp"
-        self.temporary.mkdir()
+        self.temporary = Path(tempfile.mkdtemp())
         self.family = set()
         env = {"TMPDIR": str(self.temporary), "NO_COLOR": "1", "FORCE_COLOR": ""}
         super().__init__(name, [*DM_OPERATOR, name], directory=directory, env=env)
@@ -43,6 +44,7 @@ class Command(Process):
         assert self.family
         eventually(lambda: still_running(self.family), equals=set())
         assert list(self.temporary.iterdir()) == []
+        self.temporary.rmdir()
 
 
 def test_the_demo_shows_the_update_and_finds_the_data_equal(tmp_path):

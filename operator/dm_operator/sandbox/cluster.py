@@ -17,6 +17,7 @@ from dm_operator.sandbox.ports import LOOPBACK
 from dm_operator.sandbox.process import Process
 
 WORKERS = ("worker-0", "worker-1")
+_LONGEST_SOCKET_DIRECTORY = 70
 
 
 def install() -> None:
@@ -84,11 +85,14 @@ class Sandbox:
             process.check()
 
     def _component(self, name: str, *arguments: str) -> Process:
+        # A killed worker leaves a socket's directory behind, so keep that among our files.
+        fits = len(str(self.directory)) <= _LONGEST_SOCKET_DIRECTORY
         return component(
             name,
             [*arguments, f"--etcd={self.etcd.url}"],
             directory=self.directory / "logs",
             apiserver=self.apiserver,
+            env={"TMPDIR": str(self.directory)} if fits else None,
         )
 
     def _write_shell_files(self) -> None:
