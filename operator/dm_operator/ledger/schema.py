@@ -1,12 +1,12 @@
 """The ledger's tables and format version."""
 
 from dm_operator.mysql.connection import Connection, SqlError
+from dm_operator.mysql.inspect import NO_SUCH_TABLE
 from dm_operator.problem import Problem
 
 SCHEMA = "dm_operator"
 FORMAT = 1
 
-_NO_SUCH_TABLE = (1049, 1146)
 _TASK = "namespace VARCHAR(63) NOT NULL, name VARCHAR(253) NOT NULL"
 _SUBTASK = f"{_TASK}, source VARCHAR(253) NOT NULL"
 _TABLE = "schema_name VARCHAR(64) NOT NULL, table_name VARCHAR(64) NOT NULL"
@@ -30,7 +30,7 @@ def exists(target: Connection) -> bool:
     try:
         version = target.value(f"SELECT MAX(version) FROM {SCHEMA}.format")
     except SqlError as error:
-        if error.code in _NO_SUCH_TABLE:
+        if error.code in NO_SUCH_TABLE:
             return False
         raise
     if version is not None and version > FORMAT:

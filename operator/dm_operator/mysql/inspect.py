@@ -10,7 +10,7 @@ from dm_operator.mysql.names import TableName
 SETTINGS = "sql_mode = '', sql_quote_show_create = 1, sql_select_limit = 18446744073709551615"
 """What a session needs for these answers to be whole, and quoted as expected."""
 
-_NO_SUCH_TABLE = (1049, 1146)
+NO_SUCH_TABLE = (1049, 1146)
 _COUNTER = re.compile(r"^(\) ENGINE=\w+) AUTO_INCREMENT=\d+", re.M)
 
 
@@ -92,7 +92,7 @@ def definition(connection: Connection, name: TableName) -> str | None:
     try:
         text: str = connection.rows(f"SHOW CREATE TABLE {name.sql}")[0][1]
     except SqlError as error:
-        if error.code in _NO_SUCH_TABLE:
+        if error.code in NO_SUCH_TABLE:
             return None
         raise
     return _COUNTER.sub(r"\1", text)
