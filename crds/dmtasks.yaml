@@ -880,7 +880,7 @@ spec:
                                       x-kubernetes-list-type: atomic
                                     filtered:
                                       description: Whether one of the task's filters
-                                        explains it.
+                                        can cause such a difference.
                                       type: boolean
                                   required:
                                   - key
@@ -917,12 +917,13 @@ spec:
                   outcome:
                     enum:
                     - Match
+                    - Filtered
                     - Different
                     - Inconclusive
                     type: string
-                    description: Match allows for rows that a filter explains. Inconclusive
-                      means that no difference was found, but that not everything
-                      could be compared.
+                    description: Only Match means that no row differs. Filtered means
+                      that rows differ, each in a way that a filter can cause. Inconclusive
+                      means that not everything could be compared.
                   generation:
                     description: The generation that was in force.
                     type: integer
@@ -1006,7 +1007,7 @@ spec:
                                     x-kubernetes-list-type: atomic
                                   filtered:
                                     description: Whether one of the task's filters
-                                      explains it.
+                                      can cause such a difference.
                                     type: boolean
                                 required:
                                 - key

@@ -7,10 +7,12 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
 
+from dm_operator.api.status import Tally
 from dm_operator.cli.plugin import completion
 from dm_operator.sandbox import programs
 from tests.plugin.board import source
@@ -59,6 +61,27 @@ def test_exit_codes_and_one_line_errors(board, dm):
         assert (text in result.err, result.err.count("\n")) == (True, 1), result.err
     assert (board.get("ready")["metadata"]["generation"], board.nonces("new")) == (1, [])
     board.patch("going", metadata={"finalizers": None})
+
+
+@pytest.mark.parametrize(
+    ("counts", "flags", "outcome", "code"),
+    [
+        ({}, [], "Match", 0),
+        ({"filtered_rows": 1}, [], "Filtered", 9),
+        ({"filtered_rows": 1}, ["--allow-filtered"], "Filtered", 0),
+        ({"filtered_rows": 1, "undecided_rows": 1}, ["--allow-filtered"], "Inconclusive", 8),
+        ({"filtered_rows": 1, "different_rows": 1}, ["--allow-filtered"], "Different", 7),
+    ],
+)
+def test_only_equal_rows_pass_for_a_match(board, dm, counts, flags, outcome, code):
+    board.create()
+    board.report("Ready")
+    tally = Tally(tables=1, rows=5, **counts).wire()
+    done = {"kind": "Verify", "generation": 1, "answeredAt": "2026-01-01T00:00:00Z"}
+    with ThreadPoolExecutor() as pool:
+        pool.submit(lambda: board.answer(*eventually(board.nonces), tally=tally, **done))
+        result = dm("verify", "task", "--timeout=60s", *flags)
+    assert (result.out.split()[1], result.code) == (f"{outcome}:", code)
 
 
 def test_the_first_kubeconfig_chooses_the_context(board, run, apiserver, tmp_path, monkeypatch):

@@ -275,7 +275,7 @@ def test_rows_that_a_filter_makes_differ_are_called_out(make_task, unique):
     task.sql("INSERT INTO `insert` VALUES (6, '')", "UPDATE `update` SET v = '' WHERE id = 1")
     task.sql("DELETE FROM `delete` WHERE id = 2")
     tally = verify(task)
-    assert (tally.outcome, tally.filtered_rows) == (Outcome.MATCH, 3)
+    assert (tally.outcome, tally.filtered_rows) == (Outcome.FILTERED, 3)
     task.downstream("DELETE FROM `delete` WHERE id = 3")
     tally = verify(task)
     assert (tally.outcome, tally.different_rows) == (Outcome.DIFFERENT, 1)

@@ -69,6 +69,7 @@ class AnswerState(StrEnum):
 
 class Outcome(StrEnum):
     MATCH = "Match"
+    FILTERED = "Filtered"
     DIFFERENT = "Different"
     INCONCLUSIVE = "Inconclusive"
 
@@ -180,7 +181,7 @@ class DifferingRow(_StatusModel):
     sources: tuple[str, ...] = ()
     """The first few source tables that have the row."""
     filtered: bool = False
-    """Whether one of the task's filters explains it."""
+    """Whether one of the task's filters can cause such a difference."""
 
 
 class TableFinding(_StatusModel):
@@ -222,16 +223,17 @@ class Tally(_StatusModel):
     def outcome(self) -> Outcome:
         if self.different_rows:
             return Outcome.DIFFERENT
-        doubt = self.undecided_rows or self.unchecked_tables or not self.tables
-        return Outcome.INCONCLUSIVE if doubt else Outcome.MATCH
+        if self.undecided_rows or self.unchecked_tables or not self.tables:
+            return Outcome.INCONCLUSIVE
+        return Outcome.FILTERED if self.filtered_rows else Outcome.MATCH
 
 
 class Verification(_StatusModel):
     nonce: str
     """The question that asked for it."""
     outcome: Outcome
-    """Match allows for rows that a filter explains. Inconclusive means that no difference was
-    found, but that not everything could be compared."""
+    """Only Match means that no row differs. Filtered means that rows differ, each in a way that a
+    filter can cause. Inconclusive means that not everything could be compared."""
     generation: int
     """The generation that was in force."""
     finished_at: str = Field(json_schema_extra={"format": "date-time"})

@@ -35,6 +35,7 @@ class Exit(IntEnum):
     ERROR = 6
     DIFFERENT = 7
     INCONCLUSIVE = 8
+    FILTERED = 9
 
 
 class Failure(Exception):

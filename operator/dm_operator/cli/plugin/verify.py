@@ -1,8 +1,9 @@
 """`kubectl dm verify`."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
+import typer
 from rich.text import Text
 
 from dm_operator.api.status import Difference, Outcome, TableFinding, Tally, Verification
@@ -13,7 +14,12 @@ from dm_operator.cli.plugin.progress import showing_progress
 if TYPE_CHECKING:
     from dm_operator.client.client import Client
 
-STYLES = {Outcome.MATCH: "green", Outcome.DIFFERENT: "red", Outcome.INCONCLUSIVE: "yellow"}
+STYLES = {
+    Outcome.MATCH: "green",
+    Outcome.FILTERED: "yellow",
+    Outcome.DIFFERENT: "red",
+    Outcome.INCONCLUSIVE: "yellow",
+}
 _WORDS = {
     Difference.MISSING: "missing from the target",
     Difference.EXTRA: "only in the target",
@@ -23,6 +29,10 @@ _WORDS = {
 
 def verify(
     task: options.TaskName,
+    allow_filtered: Annotated[
+        bool,
+        typer.Option("--allow-filtered", help="Succeed if filters can explain every difference."),
+    ] = False,
     timeout: options.Timeout = None,
     namespace: options.Namespace = None,
     context: options.Context = None,
@@ -31,8 +41,8 @@ def verify(
 ) -> None:
     """Have a worker compare the sources with the target, down to the keys that differ.
 
-    Nothing is stopped or changed. Exit codes: 0 match, 7 different, 8 inconclusive, and otherwise
-    as for wait.
+    Nothing is stopped or changed. Exit codes: 0 match, 7 different, 8 inconclusive, 9 different
+    only as filters can explain, and otherwise as for wait.
     """
     name = options.task_name(task)
     if timeout == 0:
@@ -55,7 +65,14 @@ def verify(
         raise Failure(f"the target differs from the sources. {fix}", Exit.DIFFERENT)
     if result.outcome is Outcome.INCONCLUSIVE:
         why = "not everything could be compared" if result.tally.tables else "it selects no table"
-        raise Failure(f"no difference was found, but {why}.", Exit.INCONCLUSIVE)
+        what = "unexplained difference" if result.tally.filtered_rows else "difference"
+        raise Failure(f"no {what} was found, but {why}.", Exit.INCONCLUSIVE)
+    if result.outcome is Outcome.FILTERED and not allow_filtered:
+        raise Failure(
+            "rows differ in ways that the task's filters can cause, which would also hide a lost "
+            "change. Check the counts, and accept them with --allow-filtered.",
+            Exit.FILTERED,
+        )
 
 
 def verdict(result: Verification) -> Text:
@@ -72,7 +89,7 @@ def _finding(finding: TableFinding) -> Iterator[Text]:
     yield Text.assemble((one_line(finding.table), "bold"), f": {counts}" if counts else "")
     for row in finding.examples:
         held = f" (in {', '.join(row.sources)})" if row.sources else ""
-        cause = ", which a filter explains" if row.filtered else ""
+        cause = ", which a filter can cause" if row.filtered else ""
         line = one_line(f"{row.key}: {_WORDS[row.difference]}{held}{cause}")
         yield Text(f"  {line}", "dim" if row.filtered else "")
     if more := finding.different_rows + finding.filtered_rows - len(finding.examples):
@@ -86,7 +103,7 @@ def _finding(finding: TableFinding) -> Iterator[Text]:
 def _counts(of: Tally | TableFinding) -> list[str]:
     kinds = (
         (of.different_rows, "different"),
-        (of.filtered_rows, "different because of a filter"),
+        (of.filtered_rows, "different as a filter can explain"),
         (of.undecided_rows, "written too often to compare"),
     )
     return [f"{_count(number, 'row')} {how}" for number, how in kinds if number]
