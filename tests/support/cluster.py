@@ -25,7 +25,7 @@ from dm_operator.sandbox.ports import LOOPBACK
 from dm_operator.store import keys
 from tests.support.processes import Processes
 from tests.support.proxy import Proxy
-from tests.support.waiting import eventually
+from tests.support.waiting import TIMEOUT, eventually
 
 LEASE_SECONDS = 6
 _ID_RANGE = 10**9  # each source has its own, so that their rows can merge
@@ -141,7 +141,7 @@ class Migration:
                 raise
             return None
 
-    def wait(self, *kinds, name="task", plural="dmtasks", reason=None):
+    def wait(self, *kinds, name="task", plural="dmtasks", reason=None, timeout=TIMEOUT):
         """The status, once these conditions hold for the present generation."""
 
         def holds(found):
@@ -158,7 +158,8 @@ class Migration:
             metadata = {"generation": found["metadata"]["generation"]}
             return {"metadata": metadata, "status": found["status"]}
 
-        return eventually(fetch, until=holds, what=f"{kinds} {reason or ''}")["status"]
+        what = f"{kinds} {reason or ''}"
+        return eventually(fetch, until=holds, what=what, timeout=timeout)["status"]
 
     def subtask(self, source="one"):
         entries = self.get()["status"].get("sources", ())

@@ -13,15 +13,21 @@ from dm_operator.sandbox.ports import LOOPBACK, reserve_port
 
 
 class Proxy:
-    """`forwarded` counts bytes towards "client" and "server"; `cuts` counts fired `cut_after`s."""
+    """`forwarded` counts bytes towards "client" and "server"; `cuts` counts fired `cut_after`s,
+    and `held` the reads that a stall kept back.
 
-    def __init__(self, upstream_port):
+    `tap()` gives each connection a `passes(data, towards)`, which may block, or cut it with False.
+    """
+
+    def __init__(self, upstream_port, *, tap=lambda: lambda data, towards: True):
         self.upstream_port = upstream_port
         self.port = reserve_port()
         self.url = f"http://{LOOPBACK}:{self.port}"
         self.forwarded = {"client": 0, "server": 0}
         self.accepted = 0
         self.cuts = 0
+        self.held = 0
+        self._tap = tap
         self._lock = threading.RLock()
         self._flowing = threading.Event()
         self._budgets = {}
@@ -91,15 +97,17 @@ class Proxy:
                     self._sockets.add(server)
                 for end in (client, server):
                     end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                back = _spawn(self._pump, server, client, "client")
-                self._pump(client, server, "server")
+                passes = self._tap()
+                back = _spawn(self._pump, server, client, "client", passes)
+                self._pump(client, server, "server", passes)
                 back.join()
             with self._lock:
                 self._sockets -= {client, server}
 
-    def _pump(self, sender, receiver, towards):
+    def _pump(self, sender, receiver, towards, passes):
         with contextlib.suppress(OSError):
-            while data := sender.recv(1 << 16):
+            while (data := sender.recv(1 << 16)) and passes(data, towards):
+                self.held += not self._flowing.is_set()
                 self._flowing.wait()
                 allowed = self._allow(len(data), towards)
                 receiver.sendall(data[:allowed])

@@ -94,6 +94,11 @@ class Etcd(Process):
                     writes.append(_write(event["kv"], deleted=event.get("type") == "DELETE"))
         return [write for write in writes if write.key.startswith(prefix)]
 
+    def compact(self, revision: int) -> bool:
+        """Forget the history before `revision`. False if it was forgotten already."""
+        with self._request("POST", "/v3/kv/compaction", {"revision": revision}) as response:
+            return response.status == 200
+
     def _range(self, keys: Mapping[str, str]) -> Any:
         with self._request("POST", "/v3/kv/range", keys) as response:
             return json.load(response)

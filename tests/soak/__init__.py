@@ -1,0 +1,1 @@
+"""Seeded faults against a sharded task: `python -m tests.soak`. See docs/testing.md."""

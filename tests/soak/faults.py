@@ -1,0 +1,192 @@
+"""The kinds of fault. Each undoes itself, and returns whether it really took effect."""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tests.soak import tap
+from tests.soak.rig import DOWN, LEASE_SECONDS, SOURCES
+from tests.support.waiting import eventually
+
+# How long a fault waits for the traffic that it is to hit.
+_AMBUSH_SECONDS = 8
+
+
+@dataclass(frozen=True)
+class Kind:
+    """`victims(rig)` names who could be hit now. A deck has `weight` of this kind."""
+
+    name: str
+    weight: int
+    victims: Callable
+    strike: Callable
+    fatal: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Blow:
+    rig: object
+    history: object
+    victim: str
+    dice: object
+
+
+def kill(blow):
+    process = blow.rig.programs[blow.victim]
+    process.check()
+    process.kill()
+    time.sleep(blow.dice.uniform(0, LEASE_SECONDS + 1))
+    process.start()
+    return True
+
+
+def terminate(blow):
+    process = blow.rig.programs[blow.victim]
+    status = process.terminate(group=False)
+    assert status == 0, f"{process.name} exited with status {status} on SIGTERM"
+    process.start()
+    return True
+
+
+def freeze(blow):
+    with _frozen_past_its_lease(blow, blow.victim) as deposed:
+        return deposed
+
+
+def freeze_in_commit(blow):
+    """The COMMIT has passed every check of the worker's, and arrives after its successor."""
+    rig = blow.rig
+    with rig.tap.trap(tap.COMMIT, hold=True) as trap:
+        if not (trap.sprung.wait(_AMBUSH_SECONDS) and _worker_of(rig, trap.pid) == blow.victim):
+            return False
+        with _frozen_past_its_lease(blow, blow.victim) as deposed:
+            time.sleep(1)
+            trap.released.set()
+            return deposed
+
+
+def kill_subtask(blow):
+    """Its COMMIT is still on the way."""
+    with blow.rig.tap.trap(tap.COMMIT, hold=True) as trap:
+        if not (trap.sprung.wait(_AMBUSH_SECONDS) and _worker_of(blow.rig, trap.pid)):
+            return False
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(trap.pid, signal.SIGKILL)
+            time.sleep(blow.dice.uniform(0, 2))
+            return True
+    return False
+
+
+def lose_reply(statement):
+    def strike(blow):
+        with blow.rig.tap.trap(statement) as trap:
+            return trap.sprung.wait(_AMBUSH_SECONDS)
+
+    return strike
+
+
+def restart(blow):
+    rig = blow.rig
+    server = {**rig.databases, "etcd": rig.etcd, "apiserver": rig.apiserver}[blow.victim]
+    server.check()
+    # Mostly a crash; MySQL is sometimes shut down in good order.
+    if blow.victim in rig.databases and blow.dice.random() < 0.3:
+        server.stop()
+    server.kill()
+    server.start()
+    return True
+
+
+def compact(blow):
+    return blow.rig.etcd.compact(blow.history.collect())
+
+
+def cut(blow):
+    """In the middle of a request or a reply."""
+    link = blow.rig.links[blow.victim]
+    before = link.cuts
+    link.cut_after(blow.dice.randrange(200), towards=blow.dice.choice(["client", "server"]))
+    deadline = time.monotonic() + _AMBUSH_SECONDS
+    while link.cuts == before and time.monotonic() < deadline:
+        time.sleep(0.05)
+    link.heal()
+    return link.cuts > before
+
+
+def stall(blow):
+    link = blow.rig.links[blow.victim]
+    before = link.held
+    link.stall()
+    time.sleep(blow.dice.uniform(0.5, 2 * LEASE_SECONDS))
+    link.heal()
+    return link.held > before
+
+
+@contextlib.contextmanager
+def _frozen_past_its_lease(blow, name):
+    """Yields whether it was on duty, and so wakes as a zombie."""
+    rig = blow.rig
+    leased = _on_duty(rig).get(name)
+    if leased is None:
+        yield False
+        return
+    rig.programs[name].freeze()
+    try:
+        eventually(
+            lambda: rig.etcd.read(leased.key).get(leased.key) != leased,
+            ignoring=DOWN,
+            what=f"the lease of the frozen {name} to end",
+        )
+        time.sleep(blow.dice.uniform(0, 1.5))
+        yield True
+    finally:
+        rig.programs[name].thaw()
+
+
+def _worker_of(rig, pid):
+    with contextlib.suppress(ProcessLookupError):
+        group = os.getpgid(pid)
+        return next((name for name, worker in rig.workers.items() if worker.pid == group), None)
+    return None
+
+
+def _on_duty(rig):
+    try:
+        return rig.on_duty()
+    except DOWN:
+        return {}
+
+
+def _active(role=""):
+    return lambda rig: [name for name in _on_duty(rig) if name.startswith(role)]
+
+
+def _named(*names):
+    return lambda rig: names
+
+
+KINDS = (
+    Kind("freeze the operator", 2, _active("operator"), freeze),
+    Kind("kill the operator", 1, _active("operator"), kill, fatal=True),
+    Kind("freeze a worker", 2, _active("worker"), freeze),
+    Kind("freeze a worker in COMMIT", 2, _active("worker"), freeze_in_commit),
+    Kind("kill a worker", 2, _active("worker"), kill, fatal=True),
+    Kind("terminate either", 1, _active(), terminate, fatal=True),
+    Kind("kill a subtask in COMMIT", 2, _named("subtask"), kill_subtask),
+    Kind("lose a COMMIT's reply", 3, _named("commit"), lose_reply(tap.COMMIT)),
+    Kind("lose an ALTER's reply", 1, _named("alter"), lose_reply(tap.ALTER)),
+    Kind("restart etcd", 1, _named("etcd"), restart),
+    Kind("restart the API server", 1, _named("apiserver"), restart),
+    Kind("restart a source", 1, _named(*SOURCES), restart),
+    Kind("restart the target", 1, _named("target"), restart),
+    Kind("compact etcd", 2, _named("etcd"), compact),
+    Kind("cut MySQL", 4, _named(*SOURCES, "target"), cut),
+    Kind("cut etcd", 3, _active(), cut),
+    Kind("cut the API server", 2, _named("apiserver"), cut),
+    Kind("stall MySQL", 2, _named(*SOURCES, "target"), stall),
+    Kind("stall etcd", 2, _active(), stall),
+    Kind("stall the API server", 1, _named("apiserver"), stall),
+)

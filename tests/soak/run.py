@@ -1,0 +1,113 @@
+"""A soak: rounds of faults under writes, DDL and edits, each followed by rest and the checks."""
+
+import contextlib
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from tests.soak import bank, sabotage
+from tests.soak.faults import KINDS
+from tests.soak.history import History
+from tests.soak.rig import Rig
+from tests.soak.storm import Storm
+from tests.soak.task import Task
+from tests.soak.usage import Usage
+from tests.soak.writers import Writers
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    faults: int
+    seed: int
+    deck: tuple = tuple(kind for kind in KINDS for _ in range(kind.weight))
+    # Never killed, so that a leak in them has the whole run to show.
+    spared: frozenset = frozenset({"operator-0", "worker-0"})
+    round_faults: int = 25
+    at_once: int = 3
+    gap_seconds: float = 1.6
+    sabotage: str | None = None
+
+
+class Soak:
+    """`run` raises an `AssertionError` for the first check that fails."""
+
+    def __init__(self, plan, rig, directory):
+        self.plan, self.rig = plan, rig
+        self.task = Task(rig, plan.seed)
+        self.tellers = [bank.Teller(each, name, plan.seed) for name, each in rig.sources.items()]
+        self.reader = bank.Reader(rig.target)
+        self.history = History(rig.etcd)
+        self.writers = Writers(rig.target, rig.tap)
+        self.usage = Usage(rig)
+        self.storm = Storm(rig, self.history, plan)
+        self.rounds = self.updates = 0
+        self.rests = []
+        self._diary = directory / "faults.log"
+
+    def run(self, after_round=lambda: None):
+        self.task.start()
+        self.usage.sample()
+        with _meanwhile(self.reader.work):
+            while left := self.plan.faults - self.storm.struck.total():
+                self._round(min(left, self.plan.round_faults))
+                self.rounds += 1
+                after_round()
+        self.usage.check()
+        assert self.updates, "no config was replaced, so the barrier was not tried"
+        assert self.writers.rows, "the target's binlog showed no rows"
+        assert self.reader.states > 1, "the reader saw no change"
+        assert not (failures := self.history.failures()), f"subtasks failed: {failures}"
+
+    def _round(self, faults):
+        # A reload would mend a wrong row, so it comes only right after a comparison.
+        reloads = self.rounds % 3 == 2
+        if reloads:
+            self.task.reload()
+        seconds = faults * self.plan.gap_seconds * 1.5
+
+        def writing(teller):
+            alterations = bank.alterations(self.rounds, parking=not reloads)
+            return lambda stop: teller.work(alterations, seconds, stop)
+
+        with _meanwhile(self.task.keep_editing, *map(writing, self.tellers)):
+            self.storm.blow(faults, self._note)
+        began = time.monotonic()
+        # First too, since what these find can keep the task from ever settling.
+        self._audit()
+        self.task.settle()
+        self.rests.append(time.monotonic() - began)
+        self._audit()
+        self.usage.sample()
+
+    def _audit(self):
+        self.updates = self.history.audit()
+        self.writers.audit()
+        assert not self.reader.torn, f"a reader saw half a transfer: {self.reader.torn[:3]}"
+        for process in self.rig.programs.values():
+            process.check()
+
+    def _note(self, text):
+        with self._diary.open("a") as diary:
+            print(time.strftime("%T"), text, file=diary)
+
+
+@contextlib.contextmanager
+def soak(plan, directory):
+    env = sabotage.environment(plan.sabotage, directory) if plan.sabotage else {}
+    with contextlib.ExitStack() as stack:
+        yield Soak(plan, Rig(directory, stack, env), directory)
+
+
+@contextlib.contextmanager
+def _meanwhile(*jobs):
+    """Run each `job(stop)` during the block."""
+    stop = threading.Event()
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        running = [pool.submit(job, stop) for job in jobs]
+        try:
+            yield
+        finally:
+            stop.set()
+    for job in running:
+        job.result()

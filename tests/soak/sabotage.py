@@ -1,0 +1,49 @@
+"""Takes a safeguard out of the spawned processes, to show that the checks notice."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+
+def remove_fence():
+    """Epochs still rise, but nobody checks them, and a former owner's sessions live on."""
+    from dm_operator.ledger import fence, session
+
+    _replace(fence, "evict", None)
+    _replace(session.Session, "check_epoch", None)
+    _replace(session.Session, "sit", None)
+
+
+def remove_barrier():
+    """Asked to stop is taken for stopped."""
+    from dm_operator.controller import decide
+
+    _replace(decide, "not_paused", ())
+
+
+class Sabotage(NamedTuple):
+    remove: Callable[[], None]
+    faults: tuple[str, ...]  # the kinds that expose it soonest
+    complaint: str  # of the check that must catch it
+
+
+SABOTAGES = {
+    "fence": Sabotage(
+        remove_fence, ("freeze a worker in COMMIT", "kill a subtask in COMMIT"), "two writers"
+    ),
+    "barrier": Sabotage(remove_barrier, ("freeze a worker", "stall etcd"), "config written while"),
+}
+
+
+def environment(name, directory):
+    """Under which every Python process removes that safeguard as it starts."""
+    remove = SABOTAGES[name].remove.__name__
+    (directory / "sitecustomize.py").write_text(f"from {__name__} import {remove}\n{remove}()\n")
+    paths = [directory, Path(__file__).parents[2], os.environ.get("PYTHONPATH")]
+    return {"PYTHONPATH": os.pathsep.join(str(path) for path in paths if path)}
+
+
+def _replace(owner, name, result):
+    assert hasattr(owner, name), f"{owner} has no {name} to remove"
+    setattr(owner, name, lambda *_, **__: result)
