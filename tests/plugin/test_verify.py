@@ -7,8 +7,8 @@ import math
 import pytest
 
 from dm_operator.api.status import Outcome
-from dm_operator.ledger.records import Phase, Shard, TableRecord
-from dm_operator.mysql.names import TableName, quote
+from dm_operator.ledger.records import Phase, TableRecord
+from dm_operator.mysql.names import Shard, TableName, quote
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.mysql.values.select import RowReader
 from dm_operator.worker.contract import Verified, Verify

@@ -6,18 +6,18 @@ from collections import defaultdict, deque
 from dm_operator.api.task import ShardMode
 from dm_operator.mysql.connection import SqlError
 from dm_operator.mysql.ddl.parse import parse
-from dm_operator.mysql.names import TableName, quote
+from dm_operator.mysql.names import Shard, TableName, quote
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.sharding.decide import Accept, Alter, decide, describe
 from dm_operator.sharding.fit import misfit
 from dm_operator.sharding.inflight import confirm, fail, observe
 from dm_operator.sharding.members import join, leave, propose
-from dm_operator.sharding.record import Record, Shard
+from dm_operator.sharding.record import Record
 
 
 def shard_of(name):
     source, table = name.split(".")
-    return Shard(source, "db", table)
+    return Shard(source, TableName("db", table))
 
 
 class Merge:

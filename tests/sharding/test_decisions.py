@@ -7,13 +7,13 @@ import pytest
 
 from dm_operator.api.task import ShardMode
 from dm_operator.mysql.ddl.parse import parse
-from dm_operator.mysql.names import TableName
+from dm_operator.mysql.names import Shard, TableName
 from dm_operator.mysql.schema import Column, TableSchema
 from dm_operator.problem import Problem
 from dm_operator.sharding.decide import Accept, Alter, Idle, Wait, abandon, decide, describe
 from dm_operator.sharding.inflight import observe, retry
 from dm_operator.sharding.members import join, propose, withdraw
-from dm_operator.sharding.record import Record, Shard
+from dm_operator.sharding.record import Record
 from tests.sharding.merge import shard_of
 
 ONE, TWO, THREE, BOTH = "s1.t1", "s2.t1", "s3.t1", "s1.t1 s2.t1"
@@ -373,7 +373,10 @@ def test_a_record_of_1024_pending_shards_is_small_and_takes_one_alter(comment):
     before = TableSchema(columns=columns)
     after = TableSchema(columns=(replace(columns[0], name="renamed"), *columns[1:]))
     clauses = parse("ALTER TABLE t RENAME COLUMN column_0 TO renamed", schema="d").clauses
-    shards = [Shard(f"source-{n % 8}", f"orders_{n // 32}", f"order_line_{n}") for n in range(1024)]
+    shards = [
+        Shard(f"source-{n % 8}", TableName(f"orders_{n // 32}", f"order_line_{n}"))
+        for n in range(1024)
+    ]
     record = Record.create(TableName("d", "t"), before)
     for n, shard in enumerate(shards):
         record = join(record, shard, replace(before, comment=comment.format(n)))

@@ -96,6 +96,6 @@ def test_shards_that_go_their_own_ways_never_diverge_silently(merge, seed):
     group.settle()
     group.assert_rows_agree()
     held = (*group.status.pending, *group.status.conflicts)
-    assert {f"{s.source}.{s.table}" for one in held for s in one.shards} == group.parked
+    assert {f"{s.source}.{s.table.table}" for one in held for s in one.shards} == group.parked
     if not group.parked and len({group.definition(name) for name in SHARDS}) == 1:
         group.assert_converged()

@@ -5,10 +5,9 @@ import itertools
 from dm_operator.ledger.records import MAIN, Phase
 from dm_operator.ledger.tables import CHECKPOINTS, task_tables
 from dm_operator.mysql.inspect import definition, list_tables
-from dm_operator.mysql.names import TableName, quote
+from dm_operator.mysql.names import Shard, TableName, quote
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.sharding.decide import Accept, Alter, decide, describe
-from dm_operator.sharding.record import Shard
 from dm_operator.sharding.stored import Stored
 from tests.support.waiting import eventually
 
@@ -84,7 +83,7 @@ class Merging:
             tables = task_tables(target, "test", task.name)[source]
             target.execute("COMMIT")
             for (number,), lane in lanes.items():
-                member = lane.waits and record.members.get(Shard(source, *lane.waits.table))
+                member = lane.waits and record.members.get(Shard(source, lane.waits.table))
                 assert number == MAIN or (member and member.pending)
             assert all(its.phase is Phase.LIVE or its.lane for its in tables.values())
         return self.stored() == stored
@@ -126,7 +125,7 @@ class Merging:
     def assert_unparked_shards_agree(self):
         members = self.stored().record.members
         for source, name in self.shards():
-            if source in self.task.runs and not members[Shard(source, *name)].pending:
+            if source in self.task.runs and not members[Shard(source, name)].pending:
                 columns = [column.name for column in self.schema(source, name).columns]
                 found = self._rows("target", self.table, columns)
                 assert set(self._rows(source, name, columns)) <= set(found), (source, name)

@@ -5,7 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from dm_operator.ledger.records import MAIN, Lane, Phase, SubtaskKey, SubtaskRecord, TableRecord
+from dm_operator.ledger.records import (
+    MAIN,
+    Lane,
+    Phase,
+    SubtaskKey,
+    SubtaskRecord,
+    TableRecord,
+    Tables,
+)
 from dm_operator.ledger.session import Session
 from dm_operator.ledger.tables import CHECKPOINTS, SOURCE_TABLES, SUBTASKS
 from dm_operator.mysql.connection import Connection
@@ -35,7 +43,7 @@ class Catalog:
         self.lanes: Mapping[int, Lane] = {
             lane: record for (lane,), record in CHECKPOINTS.under(target, key).items()
         }
-        self.tables: Mapping[TableName, TableRecord] = {
+        self.tables: Tables = {
             TableName(*name): record for name, record in SOURCE_TABLES.under(target, key).items()
         }
         self.shape = 0
@@ -69,8 +77,8 @@ class Catalog:
             session.commit()
             reshaped = self._reshapes(edit)
             self.subtask = subtask
-            self.tables = _edited(self.tables, edit.tables)
-            self.lanes = _edited(self.lanes, edit.lanes)
+            self.tables = edited(self.tables, edit.tables)
+            self.lanes = edited(self.lanes, edit.lanes)
             self.shape += reshaped
 
     def _reshapes(self, edit: Edit) -> bool:
@@ -83,7 +91,14 @@ def _place(record: TableRecord | None) -> tuple[int | None, Phase] | None:
     return None if record is None else (record.lane, record.phase)
 
 
-def _edited(old: Mapping[K, V], changes: Mapping[K, V | None]) -> Mapping[K, V]:
+def edited(old: Mapping[K, V], changes: Mapping[K, V | None]) -> Mapping[K, V]:
+    """None deletes."""
     if not changes:
         return old
-    return {key: value for key, value in {**old, **changes}.items() if value is not None}
+    new = dict(old)
+    for key, value in changes.items():
+        if value is None:
+            new.pop(key, None)
+        else:
+            new[key] = value
+    return new

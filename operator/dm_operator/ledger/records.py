@@ -1,5 +1,6 @@
 """What the ledger stores, one JSON record a row. Its format version is in `ledger.schema`."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -7,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
 
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.task import Exclusion, Reload, StartFrom, TableRule
-from dm_operator.mysql.names import TableName
+from dm_operator.mysql.names import Shard, TableName
 from dm_operator.mysql.position import Position
 
 MAIN = 0
@@ -164,9 +165,7 @@ class TableRecord(Record):
         return TableRecord(phase=Phase.WAITING, target=self.target, left=self.left, refill=refill)
 
 
-class Shard(NamedTuple):
-    source: str
-    table: TableName
+Tables = Mapping[TableName, TableRecord]
 
 
 class TargetRecord(Record):

@@ -1,17 +1,15 @@
 """What a config means for the ledger's tables: pure rules that prechecks and workers share."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 
 from dm_operator.api.routing import Router
 from dm_operator.api.task import Reload
-from dm_operator.ledger.records import Phase, TableRecord
+from dm_operator.ledger.records import Phase, TableRecord, Tables
 from dm_operator.mysql.cascades import Cascades
 from dm_operator.mysql.ddl.online import ghost_of, trash_of
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.schema import ForeignKey, TableSchema
 from dm_operator.problem import Problem
-
-Tables = Mapping[TableName, TableRecord]
 
 
 def selected(listed: Iterable[TableName], router: Router) -> dict[TableName, TableName]:
@@ -35,10 +33,6 @@ def rerouted(tables: Tables, router: Router) -> dict[TableName, TableRecord | No
         else:
             edits[name] = None
     return edits
-
-
-def edited(tables: Tables, edits: Mapping[TableName, TableRecord | None]) -> Tables:
-    return {name: record for name, record in {**tables, **edits}.items() if record}
 
 
 def check_parents_stay(tables: Tables, router: Router, cascades: Cascades) -> None:

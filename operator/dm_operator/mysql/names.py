@@ -17,3 +17,13 @@ class TableName(NamedTuple):
 
     def __str__(self) -> str:
         return self.sql
+
+
+class Shard(NamedTuple):
+    """A table on one of a task's sources."""
+
+    source: str
+    table: TableName
+
+    def __str__(self) -> str:
+        return f"{self.source}:{self.table}"

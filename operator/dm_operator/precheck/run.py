@@ -9,8 +9,9 @@ from dm_operator.api.config import TaskConfig
 from dm_operator.api.routing import Router
 from dm_operator.api.task import Mode
 from dm_operator.ledger import schema, selection
+from dm_operator.ledger.catalog import edited
 from dm_operator.ledger.identity import blaming_start, check_resumable, check_start, start_position
-from dm_operator.ledger.records import Phase
+from dm_operator.ledger.records import Phase, Tables
 from dm_operator.ledger.tables import CHECKPOINTS, SUBTASKS, TARGET_TABLES, TASKS, task_tables
 from dm_operator.mysql import inspect
 from dm_operator.mysql.binlog.stream import current_position
@@ -110,8 +111,8 @@ class _Check:
     def source(self, name: str, source: Connection) -> None:
         facts = servers.check_source(source)
         router = Router(self._config, name)
-        known: selection.Tables = self._tables.get(name, {})
-        known = selection.edited(known, selection.rerouted(known, router))
+        known: Tables = self._tables.get(name, {})
+        known = edited(known, selection.rerouted(known, router))
         if self._reloading:
             emptied = {
                 t for t in selection.written(known) if selection.reloads(self._config.reload, t)
@@ -191,9 +192,7 @@ class _Check:
         if self._facts.lower_case_names:
             _check_case(self._targets)
 
-    def _check_new(
-        self, source: Connection, new: Routes, routes: Routes, known: selection.Tables
-    ) -> None:
+    def _check_new(self, source: Connection, new: Routes, routes: Routes, known: Tables) -> None:
         for name, target in new.items():
             if (
                 name in known

@@ -5,13 +5,14 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from dm_operator.api.task import ShardMode
+from dm_operator.mysql.names import Shard
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.sharding.aspects import aspects_of
 from dm_operator.sharding.fit import agreed, misfit
 from dm_operator.sharding.groups import Group, pending_groups
 from dm_operator.sharding.inflight import unmarked
 from dm_operator.sharding.obstacles import BY_HAND, RELOAD, Clash, Waiting
-from dm_operator.sharding.record import Record, Shard, halves
+from dm_operator.sharding.record import Record, halves
 from dm_operator.sharding.rules import faults, stale_values, unfit
 from dm_operator.sharding.steps import Accept, Alter, Refused, step
 

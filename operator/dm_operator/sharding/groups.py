@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from dm_operator.mysql.names import Shard
 from dm_operator.sharding.aspects import Aspects, aspects_of
 from dm_operator.sharding.moves import Barrier, Move, move_of
 from dm_operator.sharding.obstacles import Clash, Waiting
-from dm_operator.sharding.record import Change, Record, Shard
+from dm_operator.sharding.record import Change, Record
 
 
 @dataclass(eq=False)

@@ -10,9 +10,10 @@ from dataclasses import replace
 from hashlib import sha256
 
 from dm_operator.mysql.ddl.tokens import literal
+from dm_operator.mysql.names import Shard
 from dm_operator.mysql.schema import TableSchema
 from dm_operator.sharding.moves import move_of
-from dm_operator.sharding.record import Aspect, Inflight, Member, Record, Shard, target_text
+from dm_operator.sharding.record import Aspect, Inflight, Member, Record, target_text
 
 _MARKER = re.compile(r" ?\[dm-operator ([0-9]+)\]\Z")
 COMMENT_ROOM = 2048 - len(" [dm-operator 9999999999]")

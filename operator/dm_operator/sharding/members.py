@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dm_operator.mysql.ddl.clauses import Clause, ClauseKind
+from dm_operator.mysql.names import Shard
 from dm_operator.mysql.schema import TableSchema
 from dm_operator.problem import Problem
-from dm_operator.sharding.record import Change, Member, Record, Shard, shard_text
+from dm_operator.sharding.record import Change, Member, Record, shard_text
 
 _STATEMENT_LENGTH = 300
 # The server prints a FLOAT's default to six digits.

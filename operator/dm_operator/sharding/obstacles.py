@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dm_operator.mysql.names import TableName, quote
-from dm_operator.sharding.record import Shard
+from dm_operator.mysql.names import Shard, TableName, quote
 
 _SHOWN = 3
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
-from dm_operator.mysql.names import TableName
+from dm_operator.mysql.names import Shard, TableName
 from dm_operator.mysql.schema import TableSchema, parse_create_table
 from dm_operator.problem import Problem
 
@@ -18,15 +18,6 @@ _ANONYMOUS = TableName("_", "_")
 
 # One independent part of a definition, as (kind, lower-case name). See `aspects`.
 Aspect = tuple[str, str]
-
-
-class Shard(NamedTuple):
-    source: str
-    schema: str
-    table: str
-
-    def __str__(self) -> str:
-        return f"{self.source}:{TableName(self.schema, self.table)}"
 
 
 class Change(NamedTuple):
@@ -101,7 +92,8 @@ class Record:
         changes: dict[Change | None, int] = {None: 0}
         members = [
             [
-                *shard,
+                shard.source,
+                *shard.table,
                 schemas.setdefault(member.schema, len(schemas)),
                 member.accepted,
                 changes.setdefault(member.pending, len(changes)),
@@ -156,7 +148,7 @@ class Record:
         members = {}
         for row in stored["members"]:
             schema, accepted, change, pending_id, inflight, dropped = row[3:]
-            members[Shard(*row[:3])] = Member(
+            members[Shard(row[0], TableName(*row[1:3]))] = Member(
                 schemas[schema], accepted, changes[change], pending_id, inflight, tuple(dropped)
             )
         running = stored["inflight"]

@@ -9,11 +9,8 @@ from collections.abc import Iterable, Mapping
 from functools import cmp_to_key
 
 from dm_operator.ledger.catalog import Catalog, Edit
-from dm_operator.ledger.records import MAIN, Lane, Phase, TableRecord
+from dm_operator.ledger.records import MAIN, Lane, Phase, Tables
 from dm_operator.mysql.cascades import Cascades
-from dm_operator.mysql.names import TableName
-
-Tables = Mapping[TableName, TableRecord]
 
 
 def loading(tables: Tables) -> set[int | None]:

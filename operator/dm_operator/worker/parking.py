@@ -10,11 +10,11 @@ from dm_operator.ledger.catalog import Edit
 from dm_operator.ledger.records import Lane, Phase
 from dm_operator.ledger.session import Session
 from dm_operator.ledger.tables import claims
-from dm_operator.mysql.names import TableName
+from dm_operator.mysql.names import Shard, TableName
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.problem import Problem
 from dm_operator.sharding import inflight, members
-from dm_operator.sharding.record import Record, Shard
+from dm_operator.sharding.record import Record
 from dm_operator.worker.attempt import Attempt
 from dm_operator.worker.ddl.merge import UNREADABLE, Merge, decode
 from dm_operator.worker.targets import claimed
@@ -77,7 +77,7 @@ class Parking:
     def _may_go(self, record: Record, lane: Lane, *, retry: bool) -> bool:
         wait = lane.waits
         assert wait
-        shard = Shard(self._attempt.key.source, *wait.table)
+        shard = Shard(self._attempt.key.source, wait.table)
         member = record.members.get(shard)
         # A table that waits for its snapshot has no binlog to tell us that it was mended.
         return member is None or member.pending is None or (retry and lane.position is None)
@@ -113,12 +113,12 @@ class Parking:
             if merge is None:
                 return
             record = merge.record
-            for shard in record.members.keys() - {Shard(source, *name) for name in names}:
+            for shard in record.members.keys() - {Shard(source, name) for name in names}:
                 record = members.leave(record, shard) if shard.source == source else record
             for name in names:
                 if (its := attempt.catalog.tables[name]).tracked:
                     schema = parse_create_table(its.definition)
-                    record = members.join(record, Shard(source, *name), schema)
+                    record = members.join(record, Shard(source, name), schema)
             merge.settle(inflight.retry(record))
 
     @contextlib.contextmanager

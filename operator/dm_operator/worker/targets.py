@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 from dm_operator.ledger import selection
 from dm_operator.ledger.locks import table_lock
-from dm_operator.ledger.records import Shard, TableRecord, TargetRecord
+from dm_operator.ledger.records import TableRecord, TargetRecord
 from dm_operator.ledger.session import Session
 from dm_operator.ledger.tables import TARGET_TABLES
 from dm_operator.mysql.connection import SqlError
 from dm_operator.mysql.inspect import definition, has_rows
-from dm_operator.mysql.names import TableName, quote
+from dm_operator.mysql.names import Shard, TableName, quote
 from dm_operator.mysql.schema import ForeignKey, TableSchema, parse_create_table
 from dm_operator.problem import Problem
 from dm_operator.worker.attempt import Attempt

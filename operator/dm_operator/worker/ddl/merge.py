@@ -12,11 +12,12 @@ from functools import lru_cache
 from dm_operator.ledger.records import Phase, Selection
 from dm_operator.ledger.tables import CHECKPOINTS, SUBTASKS, task_tables
 from dm_operator.mysql.connection import SqlError
+from dm_operator.mysql.names import Shard
 from dm_operator.mysql.schema import TableSchema, parse_create_table
 from dm_operator.problem import Problem
 from dm_operator.sharding import inflight
 from dm_operator.sharding.decide import Accept, Alter, Idle, decide
-from dm_operator.sharding.record import Member, Record, Shard, shard_text
+from dm_operator.sharding.record import Member, Record, shard_text
 from dm_operator.sharding.stored import Stored, at_rest
 from dm_operator.worker.attempt import Attempt
 from dm_operator.worker.targets import TargetTable
@@ -103,7 +104,7 @@ class Merge:
         """From the definitions that the ledger has, where those are known to be the whole truth."""
         table, task = self._table, self._attempt.key[:2]
         members = {
-            Shard(source, *name): Member(schema=shard_text(parse_create_table(its.definition)))
+            Shard(source, name): Member(schema=shard_text(parse_create_table(its.definition)))
             for source, tables in task_tables(table.session.target, *task).items()
             for name, its in tables.items()
             if its.tracked and its.target == table.name

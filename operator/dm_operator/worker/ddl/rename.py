@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from dm_operator.api.task import EventKind
 from dm_operator.ledger import selection
 from dm_operator.ledger.locks import lock_name
-from dm_operator.ledger.records import Phase, Shard, TableRecord
+from dm_operator.ledger.records import Phase, TableRecord
 from dm_operator.ledger.schema import SCHEMA
 from dm_operator.mysql.ddl.online import trash_of
-from dm_operator.mysql.names import TableName
+from dm_operator.mysql.names import Shard, TableName
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.worker import targets
 from dm_operator.worker.ddl import shards, tables

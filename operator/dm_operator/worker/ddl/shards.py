@@ -7,11 +7,11 @@ from dataclasses import replace
 from dm_operator.api.task import ShardMode
 from dm_operator.ledger.records import Wait
 from dm_operator.mysql.ddl.statements import AlterTable
-from dm_operator.mysql.names import TableName
+from dm_operator.mysql.names import Shard, TableName
 from dm_operator.mysql.schema import TableSchema, parse_create_table
 from dm_operator.problem import Problem
 from dm_operator.sharding import members
-from dm_operator.sharding.record import Shard, shard_text
+from dm_operator.sharding.record import shard_text
 from dm_operator.worker.attempt import Attempt
 from dm_operator.worker.ddl.merge import UNREADABLE, Merge
 from dm_operator.worker.ddl.step import Step
@@ -39,7 +39,7 @@ def _merge(attempt: Attempt, table: TargetTable, wait: Wait) -> Iterator[tuple[M
             raise
         # The operator reports it. The source's other tables have no reason to stop.
         raise Parked(wait) from None
-    yield merge, Shard(attempt.key.source, *wait.table)
+    yield merge, Shard(attempt.key.source, wait.table)
 
 
 def join(attempt: Attempt, table: TargetTable, name: TableName, definition: str) -> None:
@@ -67,7 +67,7 @@ def rename(attempt: Attempt, table: TargetTable, moves: dict[TableName, TableNam
         return
     wait = Wait(table=next(iter(moves)), target=table.name, change="rename")
     with _merge(attempt, table, wait) as (merge, shard):
-        names = {Shard(shard.source, *a): Shard(shard.source, *b) for a, b in moves.items()}
+        names = {Shard(shard.source, a): Shard(shard.source, b) for a, b in moves.items()}
         moved = {names.get(s, s): member for s, member in merge.record.members.items()}
         merge.settle(replace(merge.record, members=moved))
 

@@ -5,8 +5,9 @@ from dm_operator.api.config import TaskConfig
 from dm_operator.api.routing import Router
 from dm_operator.api.task import Reload
 from dm_operator.ledger import fence, selection
+from dm_operator.ledger.catalog import edited
 from dm_operator.ledger.locks import lock_name
-from dm_operator.ledger.records import SubtaskKey, TargetRecord, TaskRecord
+from dm_operator.ledger.records import SubtaskKey, Tables, TargetRecord, TaskRecord
 from dm_operator.ledger.session import Session
 from dm_operator.ledger.tables import (
     CHECKPOINTS,
@@ -71,11 +72,11 @@ def _next_record(stored: TaskRecord | None, config: TaskConfig, last: int | None
 def _update_tables(target: Connection, config: TaskConfig, reload: Reload | None) -> None:
     task, cascades = (config.namespace, config.name), Cascades(references(target))
     tables = task_tables(target, *task)
-    routed: dict[str, selection.Tables] = {}
+    routed: dict[str, Tables] = {}
     for source in tables.keys() & config.source_names:
         router, records = Router(config, source), tables[source]
         selection.check_parents_stay(records, router, cascades)
-        routed[source] = selection.edited(records, selection.rerouted(records, router))
+        routed[source] = edited(records, selection.rerouted(records, router))
     in_use = {table for records in routed.values() for table in selection.written(records)}
     emptied = {table for table in in_use if selection.reloads(reload, table)}
     if reload:
@@ -92,7 +93,7 @@ def _update_tables(target: Connection, config: TaskConfig, reload: Reload | None
     TARGET_TABLES.write(target, changed)
 
 
-def _reload_source(target: Connection, key: SubtaskKey, tables: selection.Tables) -> None:
+def _reload_source(target: Connection, key: SubtaskKey, tables: Tables) -> None:
     if not any(record.tracked for record in tables.values()):
         # Nothing depends on the old position, which may be purged or on another server.
         CHECKPOINTS.delete(target, key)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from dm_operator.api.routing import Router, for_source
 from dm_operator.api.task import Mode
 from dm_operator.ledger import selection
-from dm_operator.ledger.catalog import Edit
+from dm_operator.ledger.catalog import Edit, edited
 from dm_operator.ledger.identity import check_resumable, check_start
 from dm_operator.ledger.records import MAIN, Lane, Phase, Selection, TableRecord, TaskRecord
 from dm_operator.ledger.session import Session
@@ -54,7 +54,7 @@ def settle_tables(attempt: Attempt, session: Session, source: Connection, task: 
     lanes = {} if MAIN in catalog.lanes else {MAIN: Lane()}
     tables |= {
         name: record.but(reloaded=True)
-        for name, record in selection.edited(catalog.tables, tables).items()
+        for name, record in edited(catalog.tables, tables).items()
         if record.phase is Phase.WAITING and selection.reloads(reload, record.target)
     }
     if tables or lanes or catalog.subtask.but(**subtask) != catalog.subtask:

@@ -5,11 +5,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.task import Mode
-from dm_operator.ledger.records import MAIN, Phase, Shard, TableRecord
+from dm_operator.ledger.records import MAIN, Phase, TableRecord
 from dm_operator.ledger.tables import CHECKPOINTS, SOURCE_TABLES, task_tables
 from dm_operator.mysql.binlog.decoder import Change, RowDecoder
 from dm_operator.mysql.binlog.events import Rows, TableMap
 from dm_operator.mysql.binlog.stream import BinlogStream, current_position
+from dm_operator.mysql.names import Shard
 from dm_operator.mysql.position import Position
 from dm_operator.problem import Problem
 from dm_operator.worker.verify.plan import Side

@@ -7,8 +7,8 @@ from typing import Self
 from dm_operator.api.routing import Router
 from dm_operator.api.status import Difference
 from dm_operator.api.task import EventKind
-from dm_operator.ledger.records import Shard, TableRecord
-from dm_operator.mysql.names import TableName, quote
+from dm_operator.ledger.records import TableRecord
+from dm_operator.mysql.names import Shard, TableName, quote
 from dm_operator.mysql.schema import Column, IndexKind, TableSchema, parse_create_table
 from dm_operator.problem import Problem
 from dm_operator.worker.verify.values import Field, Form

@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection, Mapping
 from dm_operator.api.routing import Router
 from dm_operator.api.status import Difference, DifferingRow, TableFinding
 from dm_operator.api.task import OnDuplicate
-from dm_operator.ledger.records import Shard, TableRecord
+from dm_operator.ledger.records import TableRecord
 from dm_operator.mysql.ddl.online import ghost_of, trash_of
 from dm_operator.mysql.inspect import definition, list_tables, server_facts
-from dm_operator.mysql.names import TableName
+from dm_operator.mysql.names import Shard, TableName
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.problem import Problem
 from dm_operator.worker.contract import Verified, Verify
