@@ -27,6 +27,7 @@ CASES = [
         "ALTER TABLE {t} ADD c INT /*!80023 INVISIBLE */ /*!50100, ADD d INT*/ /*!99999, DROP a*/",
         r"ALTER TABLE {t} ADD c CHAR(40) DEFAULT 'x'', RENAME TO \' /*' COMMENT " + '"REFERENCES"',
         "ALTER TABLE {t} ADD c INT DEFAULT (1--1), ADD d BINARY(1) DEFAULT x'ff'",
+        "ALTER TABLE {t} ADD c INT DEFAULT (1--/**/1), ADD d INT DEFAULT (1---/**/1)",
         "ALTER TABLE {t} CONVERT TO CHARACTER SET latin1 COLLATE latin1_bin",
         "ALTER TABLE {t} ENGINE=InnoDB COMMENT 'a, b' ROW_FORMAT=COMPACT, DEFAULT CHARSET latin1",
         "ALTER TABLE {t} TABLESPACE innodb_file_per_table, ADD tablespace INT, ADD algorithm INT",
@@ -63,6 +64,12 @@ CASES += [
     (None, "CREATE TABLE IF NOT EXISTS {t} " + RANGED.replace("(30)", "MAXVALUE")),
     (None, "CREATE TABLE {t} (a INT(4) ZEROFILL, g POINT NOT NULL SRID 0, SPATIAL KEY (g))"),
     (None, "CREATE TABLE {t} (a INT) /*!50100 TABLESPACE innodb_file_per_table */ COMMENT='x'"),
+    (None, "CREATE TABLE {t} (tablespace INT) PARTITION BY KEY ALGORITHM=1 (tablespace)"),
+    (
+        None,
+        "CREATE TABLE {t} (encryption INT) PARTITION BY LIST COLUMNS (encryption)"
+        " (PARTITION tablespace VALUES IN (1) TABLESPACE innodb_file_per_table)",
+    ),
     (None, "CREATE TABLE {t} LIKE p"),
     (None, "CREATE TABLE {t} (LIKE {d}.p)"),
     (None, "CREATE TABLE {t} " + CHILD),

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
+from itertools import pairwise
 from typing import NamedTuple
 
 from dm_operator.problem import Problem
@@ -90,7 +91,11 @@ def _token(sql: str, at: int, sql_mode: int, spaced: bool) -> Token:
 
 
 def text_of(tokens: Iterable[Token]) -> str:
-    return "".join(" " * token.spaced + token.text for token in tokens).lstrip(" ")
+    """Minus signs are kept apart: before the space that a comment leaves, two would open one."""
+    return "".join(
+        " " * (token.spaced or last.key == token.key == "-") + token.text
+        for last, token in pairwise((END, *tokens))
+    ).lstrip(" ")
 
 
 def string_value(token: Token) -> str:
