@@ -4,7 +4,7 @@ from tests.support.audit import audit
 from tests.support.cluster import Migration, running_cluster
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def cluster(scratch):
     with running_cluster(scratch / "cluster") as cluster:
         yield cluster
