@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo sandbox test test-pods lint format lock clean
+.PHONY: demo sandbox test test-pods fuzz lint format lock clean
 
 demo: $(INSTALLED)
 	@$(BIN)/dm-operator demo
@@ -18,6 +18,10 @@ test: lint
 test-pods: $(INSTALLED)
 	$(BIN)/python -m tests.pods $(PYTEST_ARGS)
 
+fuzz: $(INSTALLED)
+	$(BIN)/pip install --quiet --disable-pip-version-check -c requirements.txt -e '.[fuzz]'
+	$(BIN)/python -m tests.fuzz $(FUZZ_ARGS)
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -30,11 +34,12 @@ format: $(INSTALLED)
 
 # After a change to the dependencies. LOCK_ARGS=--upgrade also moves the existing pins.
 lock: $(INSTALLED)
-	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --universal --python-version=3.11 \
-		--custom-compile-command="make lock" --output-file=requirements.txt $(LOCK_ARGS)
+	$(BIN)/uv pip compile --quiet pyproject.toml --extra=sandbox --extra=dev --universal \
+		--python-version=3.11 --custom-compile-command="make lock" \
+		--output-file=requirements.txt $(LOCK_ARGS)
 
 clean:
-	rm -rf .venv dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	rm -rf .venv dist .fuzz .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 
 $(INSTALLED): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \

@@ -33,17 +33,24 @@ DELETE FROM t
 def record(source):
     """The events of one binlog file, and the schema of its table."""
     with source.connect() as conn:
-        for statement in ("CREATE DATABASE damage", "USE damage", "FLUSH BINARY LOGS"):
-            conn.execute(statement)
-        file = conn.rows("SHOW BINARY LOGS")[-1][0]
-        for statement in SCRIPT.strip().splitlines():
-            conn.execute(statement)
-        conn.execute("FLUSH BINARY LOGS")
+        conn.execute("CREATE DATABASE damage")
+        conn.execute("USE damage")
+        events = logged(source, conn, SCRIPT.strip().splitlines())
         schema = schema_of(conn, TABLE)
+        conn.execute("DROP DATABASE damage")
+    return events, schema
+
+
+def logged(source, conn, statements):
+    """The events of a binlog file that holds these statements."""
+    conn.execute("FLUSH BINARY LOGS")
+    file = conn.rows("SHOW BINARY LOGS")[-1][0]
+    for statement in (*statements, "FLUSH BINARY LOGS"):
+        conn.execute(statement)
     data, at, events = (source.data / file).read_bytes(), 4, []
     while at < len(data):
         events.append(data[at : (at := at + struct.unpack_from("<I", data, at + 9)[0])])
-    return events, schema
+    return events
 
 
 def replay(events, schema, seen):
