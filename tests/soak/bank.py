@@ -47,15 +47,16 @@ def contents(server, tables):
 
 
 def alterations(serial, *, parking):
-    """A round's ALTERs for each table. Column names are new, and the last round's column goes."""
-    old, new = f"c{serial - 1}", f"c{serial}"
-    first = f"draft{serial}" if parking else new
-    drop = [f"DROP COLUMN {old}"] if serial else []
+    """A round's ALTERs for each table. Each round adds a column, and drops the last round's."""
+    new, drop = f"c{serial}", [f"DROP COLUMN c{serial - 1}"] if serial else []
+    there = [f"RENAME COLUMN amount TO price{serial}"] if parking else []
+    back = [f"RENAME COLUMN price{serial} TO amount"] if parking else []
     orders = [
-        f"ADD COLUMN {first} INT NOT NULL DEFAULT {serial}",
-        *([f"RENAME COLUMN {first} TO {new}"] if parking else []),
+        f"ADD COLUMN {new} INT NOT NULL DEFAULT {serial}",
+        *there,
         *drop,
         f"MODIFY {new} BIGINT NOT NULL DEFAULT {serial}",
+        *back,
         f"ADD INDEX by_{new} ({new})",
     ]
     accounts = [f"ADD COLUMN {new} INT DEFAULT 7", *drop]

@@ -35,20 +35,20 @@ class Blow:
 
 
 def kill(blow):
-    process = blow.rig.programs[blow.victim]
-    process.check()
-    process.kill()
-    time.sleep(blow.dice.uniform(0, LEASE_SECONDS + 1))
-    process.start()
-    return True
+    """It is back before its lease ends, or after."""
+    with _replaced(blow) as process:
+        if process:
+            process.kill()
+            time.sleep(blow.dice.uniform(0, LEASE_SECONDS + 1))
+    return bool(process)
 
 
 def terminate(blow):
-    process = blow.rig.programs[blow.victim]
-    status = process.terminate(group=False)
-    assert status == 0, f"{process.name} exited with status {status} on SIGTERM"
-    process.start()
-    return True
+    with _replaced(blow) as process:
+        if process:
+            status = process.terminate(group=False)
+            assert status == 0, f"{process.name} exited with status {status} on SIGTERM"
+    return bool(process)
 
 
 def freeze(blow):
@@ -135,15 +135,31 @@ def _frozen_past_its_lease(blow, name):
         return
     rig.programs[name].freeze()
     try:
-        eventually(
-            lambda: rig.etcd.read(leased.key).get(leased.key) != leased,
-            ignoring=DOWN,
-            what=f"the lease of the frozen {name} to end",
-        )
+        _outlast(rig, leased)
         time.sleep(blow.dice.uniform(0, 1.5))
         yield True
     finally:
         rig.programs[name].thaw()
+
+
+@contextlib.contextmanager
+def _replaced(blow):
+    """Yields the victim if it is on duty, and starts it again afterwards."""
+    process, leased = blow.rig.programs[blow.victim], _on_duty(blow.rig).get(blow.victim)
+    process.check()
+    yield leased and process
+    if leased:
+        process.start()
+        # Until then it would still seem to be on duty.
+        _outlast(blow.rig, leased)
+
+
+def _outlast(rig, leased):
+    eventually(
+        lambda: rig.etcd.read(leased.key).get(leased.key) != leased,
+        ignoring=DOWN,
+        what=f"the lease of {leased.key} to end",
+    )
 
 
 def _worker_of(rig, pid):

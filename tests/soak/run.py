@@ -86,6 +86,8 @@ class Soak:
         assert not self.reader.torn, f"a reader saw half a transfer: {self.reader.torn[:3]}"
         for process in self.rig.programs.values():
             process.check()
+            _, found, rest = process.log().partition("Traceback")
+            assert not found, f"{process.name} logged a traceback{rest[:3000]}"
 
     def _note(self, text):
         with self._diary.open("a") as diary:
