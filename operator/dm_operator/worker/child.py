@@ -14,6 +14,7 @@ import pickle
 import queue
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -51,6 +52,8 @@ def main(connection: socket.socket, plane: DataPlane, log_level: int) -> None:
     # Rows and records are many small objects in no cycle, and collecting them early only costs.
     gc.freeze()
     gc.set_threshold(50_000)
+    # After each reply the writer waits this long for the decoder's turn to end; the target idles.
+    sys.setswitchinterval(0.0002)
     # A signal to the whole process group is the supervisor's to act on.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)

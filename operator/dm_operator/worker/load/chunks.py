@@ -15,11 +15,12 @@ from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.inspect import definition, table_size
 from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.schema import parse_create_table
+from dm_operator.mysql.values.literals import Row
 from dm_operator.mysql.values.select import RowReader
 from dm_operator.worker.attempt import Attempt
 from dm_operator.worker.load import ranges
 from dm_operator.worker.load.snapshot import Outdated, Snapshot
-from dm_operator.worker.sync.binding import Binding, Row
+from dm_operator.worker.sync.binding import Binding
 from dm_operator.worker.sync.feed import bind
 from dm_operator.worker.sync.writer import STATEMENT_BYTES, Writer
 

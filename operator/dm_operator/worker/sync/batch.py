@@ -2,8 +2,9 @@
 
 A keyed table's changes fold into their net effect: delete the rows that were there, then insert
 the rows that end up there. Unlike an upsert, that survives swapped unique values, and a collision
-with any other row is still an error. A before image repeats the stored bytes, so folding by exact
-bytes is right under every collation.
+with any other row is still an error. Only a table with a single unique key takes its updates as
+the cheaper upsert. A before image repeats the stored bytes, so folding by exact bytes is right
+under every collation.
 """
 
 from collections.abc import Iterable
@@ -11,7 +12,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dm_operator.mysql.names import TableName
-from dm_operator.worker.sync.binding import Binding, PartialRow, Row
+from dm_operator.mysql.values.literals import Row
+from dm_operator.worker.sync.binding import Binding, PartialRow
 
 Pair = tuple[Any, Any]
 """A row before and after; None where there is none."""
@@ -22,6 +24,17 @@ class Net:
     binding: Binding
     gone: dict[object, Row] = field(default_factory=dict)
     rows: dict[object, Row] = field(default_factory=dict)
+
+    def split(self, at_least: int) -> tuple["Net | None", "Net"]:
+        """The updates that an upsert can make, if there are that many, and the rest."""
+        binding, gone = self.binding, self.gone
+        changed = {key: row for key, row in self.rows.items() if gone.get(key, row) != row}
+        if not binding.upserts or len(changed) < at_least:
+            return None, self
+        rest = (
+            {k: row for k, row in part.items() if k not in changed} for part in (gone, self.rows)
+        )
+        return Net(binding, {key: gone[key] for key in changed}, changed), Net(binding, *rest)
 
 
 Nets = dict[Binding, Net]

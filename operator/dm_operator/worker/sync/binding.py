@@ -5,11 +5,11 @@ from operator import itemgetter
 
 from dm_operator.mysql.compatibility import holds
 from dm_operator.mysql.names import TableName, quote
-from dm_operator.mysql.schema import Column, IndexKind, TableSchema
+from dm_operator.mysql.schema import Column, IndexKind, IndexPart, TableSchema
 from dm_operator.mysql.values.compare import exact_match
+from dm_operator.mysql.values.literals import Row
 from dm_operator.problem import Problem
 
-Row = tuple[bytes, ...]
 PartialRow = Sequence[bytes | None]
 
 
@@ -38,8 +38,12 @@ class Binding:
         # A scan would wait for other shards' rows, and the optimizer scans small tables.
         self._keyed = self._table + b" FORCE INDEX (PRIMARY)" * primary
         self.target_has_more = len(target_schema.writable) > len(self._written)
+        self.upserts = bool(self.key) and _collides_only_by_key(target_schema)
 
     def outgrown_by(self, target_schema: TableSchema) -> bool:
+        """Whether the target table has changed so that replacing rows is no longer safe."""
+        if self.upserts and _unique(target_schema) != _unique(self._target_schema):
+            return True
         return any(not self._target_schema.column(c.name) for c in target_schema.writable)
 
     def insert_head(self, verb: bytes = b"INSERT") -> bytes:
@@ -50,6 +54,11 @@ class Binding:
         """Unlike INSERT IGNORE, this hides no error but a duplicate."""
         name = self._names[self._written[0]]
         return b" ON DUPLICATE KEY UPDATE %b = %b" % (name, name)
+
+    def overwrite_existing(self) -> bytes:
+        # VALUES() is deprecated, but TiDB has no row alias.
+        names = (self._names[i] for i in self._written)
+        return b" ON DUPLICATE KEY UPDATE " + b",".join(b"%b=VALUES(%b)" % (n, n) for n in names)
 
     def values(self, rows: Collection[Row]) -> list[bytes]:
         """Each row's values, without the parentheses."""
@@ -156,3 +165,13 @@ def _identity(columns: Sequence[Column], target: TableSchema) -> tuple[tuple[int
         if index.unique and all(name in usable for name in names):
             return tuple(usable[name] for name in names), index.kind is IndexKind.PRIMARY
     return (), False
+
+
+def _unique(target: TableSchema) -> list[tuple[IndexPart, ...]]:
+    return [index.parts for index in target.indexes if index.unique]
+
+
+def _collides_only_by_key(target: TableSchema) -> bool:
+    """Otherwise an upsert could overwrite a row that is not its own."""
+    keys = _unique(target)
+    return len(keys) == 1 and not any(part.prefix for part in keys[0])

@@ -10,18 +10,21 @@ from dm_operator.mysql.connection import SqlError
 from dm_operator.mysql.inspect import definition
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.schema import parse_create_table
+from dm_operator.mysql.values.literals import Row
 from dm_operator.problem import Problem
 from dm_operator.worker.sync.batch import Batch, Change, Net
-from dm_operator.worker.sync.binding import Binding, PartialRow, Row
+from dm_operator.worker.sync.binding import Binding, PartialRow
 
 STATEMENT_BYTES = 1 << 20
 # Beyond a few thousand ranges the optimizer gives up on the index.
 _KEYS_A_STATEMENT = 1000
+# With fewer, an upsert saves less than its round trips cost.
+UPSERT_ROWS = 32
 _DUPLICATE = (1062, 1586, 1761, 1762)
 
 
 class Outgrown(Exception):
-    """A target table has gained a column since it was bound, which a fold would reset."""
+    """A target table has gained a column or a unique key since it was bound."""
 
 
 class Writer:
@@ -38,13 +41,8 @@ class Writer:
         for step in batch.steps:
             if isinstance(step, Change):
                 missing[step.binding.target] += self._change(step)
-                continue
-            for net in step.values():
-                missing[net.binding.target] += self._delete(net)
-            if replacing := [net.binding for net in step.values() if net.gone and net.rows]:
-                self._check_columns(replacing)
-            for net in step.values():
-                self.insert(net.binding, net.rows.values())
+            else:
+                missing[next(iter(step)).target] += self._replace(list(step.values()))
         return +missing
 
     def insert(
@@ -53,10 +51,48 @@ class Writer:
         """`on_duplicate` is given by the load alone."""
         head = binding.insert_head(b"REPLACE" if on_duplicate is OnDuplicate.REPLACE else b"INSERT")
         tail = binding.keep_existing() if on_duplicate is OnDuplicate.IGNORE else b""
+        self._send(binding, head, rows, tail, loading=on_duplicate is not None)
+
+    def _send(
+        self,
+        binding: Binding,
+        head: bytes,
+        rows: Collection[Row],
+        tail: bytes,
+        *,
+        loading: bool = False,
+    ) -> int:
+        affected = 0
         with self._mode_for(binding, rows):
             for values in _bounded(binding.values(rows)):
                 sql = b"".join((head, b"(", b"),(".join(values), b")", tail))
-                self._run(binding, sql, loading=on_duplicate is not None)
+                affected += self._run(binding, sql, loading=loading)
+        return affected
+
+    def _replace(self, nets: list[Net]) -> int:
+        """Return how many of the former rows were missing."""
+        parts = [net.split(UPSERT_ROWS) for net in nets]
+        plain = [rest for _, rest in parts]
+        missing = sum(map(self._delete, plain))
+        for updates, _ in parts:
+            if updates and not self._upsert(updates):
+                missing += self._delete(updates)
+                plain.append(updates)
+        if replacing := [net.binding for net in nets if net.gone and net.rows]:
+            self._check_table(replacing)
+        for net in plain:
+            self.insert(net.binding, net.rows.values())
+        return missing
+
+    def _upsert(self, net: Net) -> bool:
+        """Overwrite all the rows, or none."""
+        binding, rows = net.binding, net.rows.values()
+        self._run(binding, b"SAVEPOINT upsert")
+        affected = self._send(binding, binding.insert_head(), rows, binding.overwrite_existing())
+        # A changed row counts two. One may mean missing or unchanged, and only a delete can tell.
+        if affected != 2 * len(rows):
+            self._run(binding, b"ROLLBACK TO SAVEPOINT upsert")
+        return affected == 2 * len(rows)
 
     def _delete(self, net: Net) -> int:
         gone, found = list(net.gone.values()), 0
@@ -65,8 +101,8 @@ class Writer:
             found += self._run(net.binding, net.binding.delete_keys(some))
         return len(gone) - found
 
-    def _check_columns(self, bindings: list[Binding]) -> None:
-        """After the deletes, whose lock keeps the table as it is until the commit."""
+    def _check_table(self, bindings: list[Binding]) -> None:
+        """After the first write, whose lock keeps the table as it is until the commit."""
         schema = parse_create_table(definition(self._session.target, bindings[0].target) or "")
         if any(binding.outgrown_by(schema) for binding in bindings):
             raise Outgrown
