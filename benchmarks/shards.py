@@ -1,17 +1,18 @@
 """A schema change across 100 shards, and across 1,024."""
 
-import json
 import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.rig import cpu_seconds, family, product, until
+from benchmarks.rig import PATIENCE, cpu_seconds, family, product, until
 
 SOURCES = ("one", "two")
 SIZES = (100, 1024)
 RUNS = 3
+# Each with the column that it leaves.
 CHANGES = {
-    "ADD COLUMN": lambda run: f"ADD c{run} INT",
-    "RENAME COLUMN, which parks every shard": lambda run: f"RENAME COLUMN c{run} TO d{run}",
+    "`ADD COLUMN`": ("ADD c{run} INT", "c{run}"),
+    "`RENAME COLUMN`, which parks every shard": ("RENAME COLUMN c{run} TO d{run}", "d{run}"),
 }
 
 
@@ -19,55 +20,79 @@ class Group:
     def __init__(self, migration, size):
         self.migration = migration
         self.size = size
+        self.value = self.largest_record = 0
         self.each("CREATE TABLE {t} (id INT PRIMARY KEY, v INT)", "INSERT INTO {t} VALUES ({n}, 0)")
         rule = migration.rule("t*", to={"table": "merged"})
         migration.apply(*migration.connections(), migration.task(sources=SOURCES, tables=[rule]))
         until(lambda: [migration.subtask(s).get("unit") for s in SOURCES] == ["Sync"] * 2)
-        self.value = self.largest_record = 0
 
     def each(self, *statements):
-        for first, source in enumerate(SOURCES):
+        def on(first, source):
             with self.migration.sources[source].connect() as up:
                 for n in range(first, self.size, len(SOURCES)):
                     for statement in statements:
                         up.execute(statement.format(t=f"{self.migration.name}.t{n}", n=n))
 
-    def change(self, clause):
-        """Seconds, and the workers' CPU seconds, to get through a backlog of it."""
-        migration = self.migration
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(on, range(len(SOURCES)), SOURCES))
+
+    def change(self, clause, column):
+        """Seconds, the workers' CPU seconds, and MB written to etcd, for a backlog of it."""
+        migration, etcd = self.migration, self.migration.cluster.etcd
         migration.edit(paused=True)
         migration.wait("Ready")
         self.value += 1
-        self.each(f"ALTER TABLE {{t}} {clause}", f"UPDATE {{t}} SET v = {self.value}")
-        pids = set().union(*map(family, migration.cluster.workers.values()))
-        began, cpu = time.monotonic(), cpu_seconds(pids)
+        update = f"UPDATE {{t}} SET v = {self.value}, {column} = {{n}} + {self.value}"
+        self.each(f"ALTER TABLE {{t}} {clause}", update)
+
+        revision, cpu, began = etcd.revision(), self._cpu(), time.monotonic()
         migration.edit(paused=False)
-        arrived = f"SELECT COUNT(*) FROM merged WHERE v = {self.value}"
+        self._await_updates()
+        took, cpu = time.monotonic() - began, self._cpu() - cpu
 
-        def count():
-            records = migration.cluster.etcd.read(migration.prefix() + "shard/").values()
-            sizes = (len(json.dumps(record.json, separators=(",", ":"))) for record in records)
-            self.largest_record = max(self.largest_record, *sizes)
-            return migration.sql(migration.target, arrived)
+        rows = migration.sql(migration.target, f"SELECT id, {column} FROM merged ORDER BY id")
+        assert list(rows) == [(n, n + self.value) for n in range(self.size)], "the rows differ"
+        sizes = [len(w.value) for w in etcd.history(migration.prefix() + "shard/", after=revision)]
+        self.largest_record = max(self.largest_record, *sizes)
+        return took, cpu, sum(sizes) / 1e6
 
-        until(count, equals=[(self.size,)])
-        return time.monotonic() - began, cpu_seconds(pids) - cpu
+    def _cpu(self):
+        return cpu_seconds(set().union(*map(family, self.migration.cluster.workers.values())))
+
+    def _await_updates(self):
+        """More often than `until` would look, since a small group takes about a second."""
+        arrived = f"SELECT COUNT(*) FROM {self.migration.name}.merged WHERE v = {self.value}"
+        deadline = time.monotonic() + PATIENCE
+        with self.migration.target.connect() as down:
+            while down.value(arrived) < self.size:
+                assert time.monotonic() < deadline, "the updates did not arrive"
+                time.sleep(0.03)
+
+
+def measure(migration, size):
+    """The table's rows, as (label, unit, figure)."""
+    group, rows = Group(migration, size), []
+    for name, texts in CHANGES.items():
+        runs = [group.change(*(text.format(run=run) for text in texts)) for run in range(RUNS)]
+        took, cpu, written = map(statistics.median, zip(*runs, strict=True))
+        rows += [
+            (name, "s", took),
+            ("The workers' CPU for it", "s", cpu),
+            ("Records written to etcd for it", "MB", written),
+        ]
+    migration.close()
+    return [
+        *rows,
+        ("The largest record (etcd allows 1,536 KiB)", "KiB", group.largest_record / 1024),
+    ]
 
 
 def main():
-    medians = {}
     with product(*SOURCES) as migration_named:
-        for size in SIZES:
-            group = Group(migration_named(f"bench{size}"), size)
-            for name, clause in CHANGES.items():
-                runs = [group.change(clause(run)) for run in range(RUNS)]
-                wall, cpu = medians[name, size] = [*map(statistics.median, zip(*runs, strict=True))]
-                print(f"{size} shards, {name}: {wall:.1f} s, {cpu:.1f} CPU s", flush=True)
-            print(f"{size} shards: largest record seen {group.largest_record / 1024:.0f} KiB")
-            group.migration.close()
-    for name in CHANGES:
-        small, large = (medians[name, size] for size in SIZES)
-        print(f"{name}: time x{large[0] / small[0]:.1f}, CPU x{large[1] / small[1]:.1f}")
+        columns = [measure(migration_named(f"bench{size}"), size) for size in SIZES]
+    print(f"| | {SIZES[0]:,} shards | {SIZES[1]:,} shards | Ratio |\n|---|---|---|---|")
+    for (label, unit, small), (_, _, large) in zip(*columns, strict=True):
+        print(f"| {label} | {small:.2f} {unit} | {large:.2f} {unit} | {large / small:.1f} |")
 
 
 if __name__ == "__main__":

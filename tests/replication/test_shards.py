@@ -27,6 +27,19 @@ def write_etcd(task, change):
     etcd.call(etcd.client.transact([], [change]))
 
 
+def die_once_the_record_has(merging, accepted):
+    """Between the swap that gives a shard such an id, and the checkpoint. Returns the deaths."""
+    deaths = []
+
+    def on_swap():
+        if not deaths and any(accepted(m.accepted) for m in merging.stored().record.members.states):
+            deaths.append(Problem("Killed", "by the test", transient=True))
+            raise deaths[0]
+
+    merging.task.on_swap = on_swap
+    return deaths
+
+
 def reload_of(task, table="merged"):
     return {"serial": 1, "tables": [{"schema": task.db, "table": table}]}
 
@@ -80,7 +93,6 @@ def crash_at_every_step(make_merge, *statements):
     for n in task.dying_at_each_step():
         for shards, statement in statements:
             merging.run(shards, statement.replace("{n}", str(n)))
-        task.synced()
         merging.settle().assert_converged()
     assert sum(len(run.retried) for run in task.runs.values()) > 10
 
@@ -174,17 +186,24 @@ def test_a_renamed_shard_stays_a_member(merging):
 
 
 def test_an_online_schema_change_of_each_shard(merging):
+    merging.task.restart(retry=True)
+    deaths = die_once_the_record_has(merging, lambda change: change == "1+1")
     for shard in ALL.split():
         merging.run(
             shard,
             "CREATE TABLE _{t}_gho LIKE {t}",
+            "ALTER TABLE _{t}_gho ADD c INT",
             "ALTER TABLE _{t}_gho CHANGE a z INT",
             "ALTER TABLE _{t}_gho AUTO_INCREMENT = 50",
-            "INSERT INTO _{t}_gho SELECT * FROM {t}",
+            "INSERT INTO _{t}_gho SELECT *, NULL FROM {t}",
             "RENAME TABLE {t} TO _{t}_del, _{t}_gho TO {t}",
             "UPDATE {t} SET z = 12",
         )
     merging.settle().assert_converged()
+    assert deaths
+    assert [state.accepted for state in merging.stored().record.members.states] == ["1+2"]
+    merging.alter(ALL, "DROP c").assert_converged()
+    assert [state.accepted for state in merging.stored().record.members.states] == ["2"]
 
 
 def test_a_source_that_is_added_is_backfilled_and_one_that_is_removed_is_not_waited_for(make_merge):
@@ -334,8 +353,11 @@ def test_a_shard_that_comes_back_under_another_name_is_not_copied_twice(make_mer
 
 
 def test_shards_that_swap_names_both_stay_members(merging):
+    merging.task.restart(retry=True)
     merging.alter("s1.t1 s2.t1", "DROP b")
+    deaths = die_once_the_record_has(merging, lambda change: ":" in change)
     merging.run("s2.t1", "RENAME TABLE t1 TO x, t2 TO t1, x TO t2").settle()
+    assert deaths
     assert "b" in merging.columns()
     merging.alter("s2.t1", "DROP b").assert_converged()
 

@@ -1,18 +1,12 @@
 """TiDB DM's defects, and the other ways in which a merged table could go silently wrong."""
 
-import json
-from dataclasses import replace
-
 import pytest
 
 from dm_operator.api.task import ShardMode
-from dm_operator.mysql.ddl.parse import parse
-from dm_operator.mysql.names import Shard, TableName
-from dm_operator.mysql.schema import Column, TableSchema
 from dm_operator.problem import Problem
-from dm_operator.sharding.decide import Accept, Alter, Idle, Wait, abandon, decide, describe
+from dm_operator.sharding.decide import Idle, Wait, decide, describe
 from dm_operator.sharding.inflight import observe, retry
-from dm_operator.sharding.members import join, propose, withdraw
+from dm_operator.sharding.members import arrive, join, leave, propose
 from dm_operator.sharding.record import Record
 from tests.sharding.merge import shard_of
 
@@ -61,6 +55,8 @@ def test_defect_1_marks_outlast_a_drop_that_the_target_has_not_run(merge):
     ("damage", "reason"),
     [
         ({"members": [[1]]}, "CorruptRecord"),
+        ({"members": {"shards": "AAAA", "numbers": "AAAA"}}, "CorruptRecord"),
+        ({"states": []}, "CorruptRecord"),
         ({"schemas": []}, "CorruptRecord"),
         ({"target": "CREATE"}, "CorruptRecord"),
         ({"version": 2}, "UnsupportedVersion"),
@@ -302,7 +298,7 @@ def test_shards_that_arrive_around_a_rename(merge):
     group.run("s4.t1", "CREATE TABLE {t} (id INT PRIMARY KEY, sku VARCHAR(20), qty INT)")
     group.settle()
     assert "already renamed that column to `amount`" in group.conflicts
-    group.swap(withdraw(group.record, shard_of("s4.t1")))
+    group.swap(leave(group.record, shard_of("s4.t1")))
     assert group.coordinate() == Idle()
 
 
@@ -350,45 +346,26 @@ def test_a_refused_alter_can_be_skipped(refusing):
     assert (refusing.parked, refusing.record.failures) == (set(), {})
 
 
-def test_a_refused_tightening_can_be_abandoned(refusing):
+def test_a_tightening_that_is_refused_after_a_shard_has_left_is_visible(refusing):
     refusing.run(THREE, "DROP TABLE {t}")
     refusing.settle()
     assert "Duplicate entry '7'" in refusing.conflicts
-    refusing.swap(abandon(refusing.record))
-    assert refusing.coordinate() == Idle()
+    assert refusing.parked == set()
 
 
-def test_a_change_can_be_withdrawn_unless_its_alter_may_be_running(merge):
-    group, shard = merge(), shard_of(ONE)
+def test_a_change_cannot_be_replaced_while_its_alter_may_be_running(merge):
+    group = merge()
     pend(group, ONE, "ADD a INT")
-    assert decide(withdraw(group.record, shard), OPTIMISTIC) == Idle()
+    altering, change = decide(group.record, OPTIMISTIC).record, group.binlogs[ONE][0][1:4]
     with pytest.raises(Problem, match="is being altered") as raised:
-        withdraw(decide(group.record, OPTIMISTIC).record, shard)
+        propose(altering, shard_of(ONE), *change, skipped=True)
     assert raised.value.transient
 
 
-@pytest.mark.parametrize("comment", ["", "shard {}"])
-def test_a_record_of_1024_pending_shards_is_small_and_takes_one_alter(comment):
-    columns = tuple(Column(name=f"column_{n}", type="int") for n in range(15))
-    before = TableSchema(columns=columns)
-    after = TableSchema(columns=(replace(columns[0], name="renamed"), *columns[1:]))
-    clauses = parse("ALTER TABLE t RENAME COLUMN column_0 TO renamed", schema="d").clauses
-    shards = [
-        Shard(f"source-{n % 8}", TableName(f"orders_{n // 32}", f"order_line_{n}"))
-        for n in range(1024)
-    ]
-    record = Record.create(TableName("d", "t"), before)
-    for n, shard in enumerate(shards):
-        record = join(record, shard, replace(before, comment=comment.format(n)))
-    admitted = decide(record, OPTIMISTIC)
-    assert isinstance(admitted, Accept)
-    record = admitted.record
-    for n, shard in enumerate(shards):
-        if n == 500:
-            assert "and 521 more" in describe(record, OPTIMISTIC).pending[0].message
-        own = replace(after, comment=comment.format(n))
-        record = propose(record, shard, f"{'f' * 36}:{10**9 + n}", own, clauses)
-    altering = decide(record, OPTIMISTIC)
-    assert isinstance(altering, Alter)
-    assert all(member.inflight for member in altering.record.members.values())
-    assert len(json.dumps(altering.record.to_json())) < 500_000
+def test_a_table_that_is_new_to_the_ledger_numbers_its_changes_afresh(merge):
+    group, shard = merge(), shard_of(ONE)
+    group.alter(ONE, "DROP qty")
+    member = group.record.members[shard]
+    again = arrive(group.record, shard, group.definition(ONE))
+    assert not again.accepted(shard, member.accepted)
+    assert again.members[shard].dropped == ("qty",)

@@ -47,7 +47,10 @@ class Catalog:
             TableName(*name): record for name, record in SOURCE_TABLES.under(target, key).items()
         }
         self.shape = 0
-        """Rises when a table changes its lane or phase, or a lane comes or goes."""
+        """Rises when a table changes its lane or phase, or a lane comes or goes.
+
+        Not when a shard is parked, which gives nobody work to look for.
+        """
         self._last_lane = max(self.lanes, default=MAIN)
 
     def new_lane(self) -> int:
@@ -82,6 +85,8 @@ class Catalog:
             self.shape += reshaped
 
     def _reshapes(self, edit: Edit) -> bool:
+        if edit.lanes and all(lane and lane.waits for lane in edit.lanes.values()):
+            return False
         return any((lane in self.lanes) != bool(new) for lane, new in edit.lanes.items()) or any(
             _place(self.tables.get(name)) != _place(new) for name, new in edit.tables.items()
         )

@@ -140,6 +140,8 @@ class TableRecord(Record):
     lane: int | None = None
     """None while it is queued for a backfill."""
     definition: str = ""
+    changes: int = 0
+    """How many statements have altered it. A merged table's record knows them by number."""
     copying: Copy | None = None
     omitted: tuple[str, ...] = ()
     """Columns that a filtered statement added: the target need not have them."""

@@ -12,7 +12,7 @@ from dm_operator.sharding.fit import agreed, misfit
 from dm_operator.sharding.groups import Group, pending_groups
 from dm_operator.sharding.inflight import unmarked
 from dm_operator.sharding.obstacles import BY_HAND, RELOAD, Clash, Waiting
-from dm_operator.sharding.record import Record, halves
+from dm_operator.sharding.record import Member, Record, halves
 from dm_operator.sharding.rules import faults, stale_values, unfit
 from dm_operator.sharding.steps import Accept, Alter, Refused, step
 
@@ -78,24 +78,18 @@ def describe(record: Record, mode: ShardMode, unregistered: Collection[str] = ()
             pending.append(outcome)
         elif isinstance(outcome, Refused | Clash):
             conflicts.append(outcome.clash if isinstance(outcome, Refused) else outcome)
-        elif group.shards:
+        elif group.members:
             pending.append(group.waiting())
     dropped = defaultdict(list)
-    for shard, member in record.members.items():
+    for member in record.members.states:
         for column in member.dropped:
-            dropped[column].append(shard)
+            dropped[column].append(member)
     return Description(
         pending=tuple(pending),
         conflicts=tuple(conflicts),
-        partly_dropped={column: tuple(sorted(dropped[column])) for column in sorted(dropped)},
+        partly_dropped={name: record.members.having(dropped[name]) for name in sorted(dropped)},
         altering=record.inflight.clauses if record.inflight else None,
     )
-
-
-def abandon(record: Record) -> Record:
-    """Stop trying to tighten the target to what the shards already agree on."""
-    schemas = [aspects_of(text) for text in Group(record).outside()]
-    return replace(record, due=record.due - set(agreed(record.due, schemas)), failures={})
 
 
 def _survey(
@@ -110,7 +104,7 @@ def _survey(
     elif not unregistered and agreed(record.due, schemas):
         yield nobody, step(nobody, tighten=True)
     groups = pending_groups(record, pessimistic=pessimistic)
-    stuck: dict[Group, list[Shard]] = {}
+    stuck: dict[Group, list[Member]] = {}
     for group in groups:
         if renaming := _renaming_for(group, groups):
             yield group, group.waiting(renaming)
@@ -125,7 +119,7 @@ def _survey(
 
 
 def _at_barriers(
-    stuck: Mapping[Group, list[Shard]], pessimistic: bool, unregistered: Collection[str]
+    stuck: Mapping[Group, list[Member]], pessimistic: bool, unregistered: Collection[str]
 ) -> Iterator[tuple[Group, Clash | Waiting]]:
     opponents = _deadlocks(stuck)
     for group, missing in stuck.items():
@@ -139,30 +133,30 @@ def _at_barriers(
 
 def _unfit_members(record: Record) -> Iterator[tuple[Group, Clash]]:
     """Only someone else's ALTER of the target can cause these."""
-    alike: dict[str, tuple[str, list[Shard]]] = {}
-    for shard, member in record.members.items():
+    alike: dict[str, tuple[str, list[Member]]] = {}
+    for member in record.members.states:
         if member.schema and not member.pending:
-            alike.setdefault(halves(member.schema)[0], (member.schema, []))[1].append(shard)
-    for text, shards in alike.values():
+            alike.setdefault(halves(member.schema)[0], (member.schema, []))[1].append(member)
+    for text, members in alike.values():
         if name := misfit(record.target_schema, parse_create_table(text)):
-            group = Group(record, shards=shards)
+            group = Group(record, members=members)
             yield group, unfit(group, record.target_schema, name)
 
 
-def _renaming_for(group: Group, groups: list[Group]) -> list[Shard]:
+def _renaming_for(group: Group, groups: list[Group]) -> list[Member]:
     """A shard that arrives with a column's new name waits for the rename, not to add a twin."""
     move, target = group.moves[0], group.record.target_schema
     if move.start is not None:
         return []
     return [
-        shard
+        member
         for other in groups
         if other.barrier
         and any(
             move.after.column(new) and not move.after.column(old) and not target.column(new)
             for old, new in other.barrier.renamed
         )
-        for shard in other.shards
+        for member in other.members
     ]
 
 
@@ -172,11 +166,11 @@ def _readded(group: Group) -> str | None:
     return next((column.name for column in added if column.name.lower() in move.replaced), None)
 
 
-def _deadlocks(stuck: Mapping[Group, list[Shard]]) -> dict[Group, Group]:
+def _deadlocks(stuck: Mapping[Group, list[Member]]) -> dict[Group, Group]:
     """The groups that can never pass, each with one that it waits for."""
-    parked = {shard: group for group in stuck for shard in group.shards}
+    parked = {member: group for group in stuck for member in group.members}
     awaits = {
-        group: list(dict.fromkeys(parked[shard] for shard in missing if shard in parked))
+        group: list(dict.fromkeys(parked[member] for member in missing if member in parked))
         for group, missing in stuck.items()
     }
     while free := {group for group, others in awaits.items() if not others}:
@@ -195,5 +189,5 @@ def _disagreement(group: Group, other: Group) -> Clash:
         f"give the shards one definition and {RELOAD}",
         BY_HAND,
         columns=sorted(columns),
-        others=other.shards,
+        others=other.members,
     )

@@ -8,7 +8,7 @@ from dm_operator.mysql.names import Shard
 from dm_operator.sharding.aspects import Aspects, aspects_of
 from dm_operator.sharding.moves import Barrier, Move, move_of
 from dm_operator.sharding.obstacles import Clash, Waiting
-from dm_operator.sharding.record import Change, Record
+from dm_operator.sharding.record import Change, Member, Record
 
 
 @dataclass(eq=False)
@@ -18,65 +18,68 @@ class Group:
     record: Record
     barrier: Barrier | None = None
     moves: list[Move] = field(default_factory=list)
-    shards: list[Shard] = field(default_factory=list)
+    members: list[Member] = field(default_factory=list)
+    """The states of its shards. No other shard is in one of them."""
+
+    @property
+    def shards(self) -> tuple[Shard, ...]:
+        return self.record.members.having(self.members)
 
     @property
     def statement(self) -> str:
         return self.moves[0].change.statement if self.moves else ""
 
-    def waiting(self, waits_for: Iterable[Shard] = (), sources: Iterable[str] = ()) -> Waiting:
+    def waiting(self, waits_for: Iterable[Member] = (), sources: Iterable[str] = ()) -> Waiting:
         return Waiting(
             table=self.record.table,
-            shards=tuple(self.shards),
+            shards=self.shards,
             statement=self.statement,
-            waits_for=tuple(waits_for),
+            waits_for=self.record.members.having(waits_for),
             sources=tuple(sorted(sources)),
         )
 
     def clash(
-        self, cause: str, *remedies: str, columns: Iterable[str] = (), others: Iterable[Shard] = ()
+        self, cause: str, *remedies: str, columns: Iterable[str] = (), others: Iterable[Member] = ()
     ) -> Clash:
         return Clash(
             table=self.record.table,
-            shards=tuple(self.shards),
+            shards=self.shards,
             statement=self.statement,
             cause=cause,
             remedies=remedies,
             columns=tuple(columns),
-            others=tuple(others),
+            others=self.record.members.having(others),
         )
 
-    def outside(self) -> dict[str, list[Shard]]:
+    def outside(self) -> dict[str, list[Member]]:
         """The other admitted members, by schema."""
-        inside, found = set(self.shards), defaultdict(list)
-        for shard, member in self.record.members.items():
-            if member.schema and shard not in inside:
-                found[member.schema].append(shard)
+        inside, found = set(self.members), defaultdict(list)
+        for member in self.record.members.states:
+            if member.schema and member not in inside:
+                found[member.schema].append(member)
         return found
 
-    def others(self, test: Callable[[Aspects], object]) -> list[Shard]:
+    def others(self, test: Callable[[Aspects], object]) -> list[Member]:
         """Those of them whose schema passes `test`."""
         outside = self.outside()
-        return sorted(
-            shard for text in outside if test(aspects_of(text)) for shard in outside[text]
-        )
+        return [member for text in outside if test(aspects_of(text)) for member in outside[text]]
 
-    def holders(self, column: str) -> list[Shard]:
+    def holders(self, column: str) -> list[Member]:
         return self.others(lambda schema: ("name", column.lower()) in schema)
 
 
 def pending_groups(record: Record, *, pessimistic: bool) -> list[Group]:
     """Arrivals come first, so that no barrier passes without a shard that is already known."""
     examples: dict[tuple[str | None, Change], Move] = {}
-    by_move: dict[Move, list[Shard]] = defaultdict(list)
-    for shard, member in record.members.items():
+    by_move: dict[Move, list[Member]] = defaultdict(list)
+    for member in record.members.states:
         if member.pending:
             move = move_of(member.schema, member.pending)
-            by_move[examples.setdefault(move.essence, move)].append(shard)
+            by_move[examples.setdefault(move.essence, move)].append(member)
     groups: dict[Barrier | Move, Group] = {}
     for move in sorted(by_move, key=lambda move: move.start is not None):
         barrier = move.barrier(record.target_schema, everything=pessimistic)
         group = groups.setdefault(barrier or move, Group(record, barrier))
         group.moves.append(move)
-        group.shards += by_move[move]
+        group.members += by_move[move]
     return list(groups.values())

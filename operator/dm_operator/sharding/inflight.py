@@ -10,7 +10,6 @@ from dataclasses import replace
 from hashlib import sha256
 
 from dm_operator.mysql.ddl.tokens import literal
-from dm_operator.mysql.names import Shard
 from dm_operator.mysql.schema import TableSchema
 from dm_operator.sharding.moves import move_of
 from dm_operator.sharding.record import Aspect, Inflight, Member, Record, target_text
@@ -30,7 +29,7 @@ def alter_key(clauses: str) -> str:
 
 def begin(
     record: Record,
-    shards: Collection[Shard],
+    members: Collection[Member],
     *,
     clauses: Sequence[str],
     comment: str,
@@ -46,10 +45,10 @@ def begin(
         sql = f"{', '.join(clauses)}, COMMENT={literal(marked)} {partitioning}".rstrip(" ")
     else:  # These show in the definition, and ADD PARTITION takes no other clause.
         sql = partitioning or f"COMMENT={literal(comment)}"
-    flagged = {shard: record.members[shard]._replace(inflight=True) for shard in shards}
+    flagged = set(members)
     return replace(
         record,
-        members={**record.members, **flagged},
+        members=record.members.mapped(lambda m: m._replace(inflight=m in flagged)),
         operations=number,
         inflight=Inflight(number=number, clauses=sql, key=key, due=due),
     )
@@ -77,8 +76,8 @@ def confirm(record: Record, actual: TableSchema) -> Record:
     record = replace(record, target=target_text(actual))
     if not record.inflight:
         return record
-    shards = [shard for shard, member in record.members.items() if member.inflight]
-    return accept(replace(record, inflight=None), shards, record.inflight.due)
+    members = [member for member in record.members.states if member.inflight]
+    return accept(replace(record, inflight=None), members, record.inflight.due)
 
 
 def fail(record: Record, error: str) -> Record:
@@ -97,31 +96,32 @@ def retry(record: Record) -> Record:
 def _grounded(record: Record) -> Record:
     if not record.inflight:
         return record
-    members = {shard: member._replace(inflight=False) for shard, member in record.members.items()}
+    members = record.members.mapped(lambda member: member._replace(inflight=False))
     return replace(record, members=members, inflight=None)
 
 
-def accept(record: Record, shards: Collection[Shard], due: frozenset[Aspect]) -> Record:
-    """Make the shards' pending changes their schemas. The target must be ready for them.
+def accept(record: Record, members: Collection[Member], due: frozenset[Aspect]) -> Record:
+    """Make the members' pending changes their schemas. The target must be ready for them.
 
     A shard's mark on a column that it dropped lasts exactly as long as the target's column.
     """
-    members = dict(record.members)
-    moves = {s: move_of(m.schema, m.pending) for s in shards if (m := members[s]).pending}
+    moves = {member: move_of(member.schema, member.pending) for member in members if member.pending}
     # Shards that move together agree on these.
     run = next((move for move in moves.values() if not move.change.skipped), None)
     names, replaced = (dict(run.change.renamed), run.replaced) if run else ({}, frozenset())
     target = record.target_schema
-    for shard, member in record.members.items():
-        move = moves.get(shard)
+
+    def afterwards(member: Member) -> Member:
+        move = moves.get(member)
         if not move and not member.dropped:
-            continue
+            return member
         marks = {*member.dropped, *(move.change.dropped if move else ())}
         marks = {names.get(name, name) for name in marks - replaced}
         if move:
             member = Member(schema=move.change.after, accepted=member.pending_id)
             marks = {name for name in marks if not move.after.column(name)}
-        members[shard] = member._replace(dropped=tuple(sorted(filter(target.column, marks))))
+        return member._replace(dropped=tuple(sorted(filter(target.column, marks))))
+
     renamed = {old: names.get(new, new) for old, new in record.renamed.items()} | names
     renamed = {old: new for old, new in renamed.items() if not target.column(old)}
-    return replace(record, members=members, due=due, renamed=renamed)
+    return replace(record, members=record.members.mapped(afterwards), due=due, renamed=renamed)

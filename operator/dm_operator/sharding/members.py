@@ -1,7 +1,7 @@
 """What a shard can tell the record. Each call is idempotent, so a worker may repeat it at will."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from dm_operator.mysql.ddl.clauses import Clause, ClauseKind
@@ -9,6 +9,7 @@ from dm_operator.mysql.names import Shard
 from dm_operator.mysql.schema import TableSchema
 from dm_operator.problem import Problem
 from dm_operator.sharding.record import Change, Member, Record, shard_text
+from dm_operator.sharding.roster import Roster
 
 _STATEMENT_LENGTH = 300
 # The server prints a FLOAT's default to six digits.
@@ -22,9 +23,28 @@ def join(record: Record, shard: Shard, schema: TableSchema) -> Record:
     return _with_pending(record, shard, Change(shard_text(schema)), "")
 
 
-def leave(record: Record, shard: Shard) -> Record:
-    """Its rows stay on the target."""
-    return replace(record, members={s: m for s, m in record.members.items() if s != shard})
+def arrive(record: Record, shard: Shard, schema: TableSchema) -> Record:
+    """As `join`, for a table that is new to the ledger, and so numbers its changes afresh."""
+    member = record.members.get(shard)
+    if member and member.schema == shard_text(schema):
+        return replace(record, members=record.members.put(shard, member._replace(accepted="")))
+    return join(leave(record, shard) if record.admitted(shard) else record, shard, schema)
+
+
+def leave(record: Record, *shards: Shard) -> Record:
+    """Their rows stay on the target."""
+    return replace(record, members=record.members.without(set(shards)))
+
+
+def rename(record: Record, names: Mapping[Shard, Shard], change_id: str) -> Record:
+    """Where a shard takes the name of another, only `change_id` can show that this was done."""
+    members = record.members
+    moved = {new: members[old] for old, new in names.items() if old in members}
+    if not names.keys().isdisjoint(names.values()):
+        if any(record.accepted(new, change_id) for new in names.values()):
+            return record
+        moved = {new: member._replace(accepted=change_id) for new, member in moved.items()}
+    return replace(record, members=Roster.of({**members.without(names), **moved}))
 
 
 def propose(
@@ -39,6 +59,7 @@ def propose(
 ) -> Record:
     """The shard has committed every row before this DDL, and waits for `record.accepted`.
 
+    `change_id` tells it from the shard's other changes, and is best the same for all shards.
     `strict` is whether the source ran it in a strict sql_mode, and so cut no value to fit.
     `skipped` is for a DDL that the user filters out: the target is never altered for it, and it is
     accepted as soon as the target can take the shard's rows. It replaces what was pending.
@@ -76,18 +97,11 @@ def propose(
     return _with_pending(record, shard, change, change_id)
 
 
-def withdraw(record: Record, shard: Shard) -> Record:
-    """Forget the shard's pending change, or its pending arrival."""
-    if not record.admitted(shard):
-        return leave(record, shard)
-    return _with_pending(record, shard, None, "")
-
-
 def _lower(name: str | None) -> str:
     return (name or "").lower()
 
 
-def _with_pending(record: Record, shard: Shard, change: Change | None, change_id: str) -> Record:
+def _with_pending(record: Record, shard: Shard, change: Change, change_id: str) -> Record:
     member = record.members.get(shard, Member())
     if (member.pending, member.pending_id) == (change, change_id):
         return record
@@ -99,4 +113,4 @@ def _with_pending(record: Record, shard: Shard, change: Change | None, change_id
             transient=True,
         )
     member = member._replace(pending=change, pending_id=change_id)
-    return replace(record, members={**record.members, shard: member})
+    return replace(record, members=record.members.put(shard, member))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 from dm_operator.mysql.names import Shard, TableName
 from dm_operator.mysql.schema import TableSchema, parse_create_table
 from dm_operator.problem import Problem
+from dm_operator.sharding.roster import Roster
 
 VERSION = 1
 _ANONYMOUS = TableName("_", "_")
@@ -34,7 +35,10 @@ class Change(NamedTuple):
 
 
 class Member(NamedTuple):
-    """`schema` is None until the arrival is accepted. `dropped` columns are still on the target."""
+    """A shard's state. It has nothing of one shard alone, so that shards in step share it.
+
+    `schema` is None until the arrival is accepted. `dropped` columns are still on the target.
+    """
 
     schema: str | None = None
     accepted: str = ""
@@ -65,7 +69,7 @@ class Record:
 
     table: TableName
     target: str
-    members: Mapping[Shard, Member] = field(default_factory=dict)
+    members: Roster[Member] = field(default_factory=Roster)
     due: frozenset[Aspect] = frozenset()
     renamed: Mapping[str, str] = field(default_factory=dict)
     operations: int = 0
@@ -90,16 +94,14 @@ class Record:
     def to_json(self) -> dict[str, Any]:
         schemas: dict[str | None, int] = {None: 0}
         changes: dict[Change | None, int] = {None: 0}
-        members = [
+        states = [
             [
-                shard.source,
-                *shard.table,
                 schemas.setdefault(member.schema, len(schemas)),
                 member.accepted,
                 changes.setdefault(member.pending, len(changes)),
                 *member[3:],
             ]
-            for shard, member in self.members.items()
+            for member in self.members.states
         ]
         stored = [[schemas.setdefault(c.after, len(schemas)), *c[1:]] for c in changes if c]
         bodies: dict[str, int] = {}
@@ -113,7 +115,8 @@ class Record:
             "bodies": list(bodies),
             "schemas": texts,
             "changes": stored,
-            "members": members,
+            "states": states,
+            "members": self.members.to_json(),
             "due": sorted(self.due),
             "renamed": dict(self.renamed),
             "operations": self.operations,
@@ -145,17 +148,15 @@ class Record:
         for text in (stored["target"], *stored["bodies"]):
             parse_create_table(text)
         changes = [None] + [Change(schemas[c[0]], *_tuples(c[1:])) for c in stored["changes"]]
-        members = {}
-        for row in stored["members"]:
-            schema, accepted, change, pending_id, inflight, dropped = row[3:]
-            members[Shard(row[0], TableName(*row[1:3]))] = Member(
-                schemas[schema], accepted, changes[change], pending_id, inflight, tuple(dropped)
-            )
+        states = [
+            Member(schemas[schema], accepted, changes[change], pending_id, inflight, tuple(dropped))
+            for schema, accepted, change, pending_id, inflight, dropped in stored["states"]
+        ]
         running = stored["inflight"]
         return cls(
             table=TableName(*stored["table"]),
             target=stored["target"],
-            members=members,
+            members=Roster.from_json(stored["members"], states),
             due=frozenset(_tuples(stored["due"])),
             renamed=dict(stored["renamed"]),
             operations=int(stored["operations"]),

@@ -31,12 +31,12 @@ def _arrival(group: Group, move: Move, pessimistic: bool) -> Iterator[Clash]:
         if move.after.column(old) and not move.after.column(new):
             cause = f"the other shards have already renamed that column to {quote(new)}"
             yield group.clash(cause, _REDEFINE, columns=[old], others=group.holders(new))
-    for text, shards in group.outside().items():
+    for text, members in group.outside().items():
         theirs = aspects_of(text)
         if theirs[KEY] != mine[KEY]:
             columns = sorted({name for name, _ in theirs[KEY] ^ mine[KEY]})
             cause = "other shards have another primary key"
-            yield group.clash(cause, MATCH, _REDEFINE, columns=columns, others=shards)
+            yield group.clash(cause, MATCH, _REDEFINE, columns=columns, others=members)
         if pessimistic:
             differing = delta(theirs, mine)
             kinds = set(COLUMN_KINDS) - {"comment", "default"}
@@ -44,7 +44,7 @@ def _arrival(group: Group, move: Move, pessimistic: bool) -> Iterator[Clash]:
             if columns or ORDER in differing:
                 cause = "shardMode Pessimistic needs the same columns as other shards have"
                 remedies = (MATCH, "set shardMode to Optimistic", _REDEFINE)
-                yield group.clash(cause, *remedies, columns=columns, others=shards)
+                yield group.clash(cause, *remedies, columns=columns, others=members)
 
 
 def _addition(group: Group, move: Move, new: Column, existing: Column | None) -> Iterator[Clash]:
@@ -61,7 +61,7 @@ def _addition(group: Group, move: Move, new: Column, existing: Column | None) ->
     if not existing:
         return
     derived = existing.generated and new.generated
-    if not derived and any(name in group.record.members[s].dropped for s in group.shards):
+    if not derived and any(name in member.dropped for member in group.members):
         yield stale_values(group, new.name)
     if not comparable(existing, new):
         yield clash(f"other shards made it {spelled(existing)}", MATCH, _REDEFINE)
@@ -97,10 +97,10 @@ def _defaults(group: Group, move: Move, target: TableSchema) -> Iterator[Clash]:
         if not (old and current and move.delta.get(aspect)) or new.default == current.default:
             continue
         known = (None, old.default, new.default, current.default)
-        for text, shards in group.outside().items():
+        for text, members in group.outside().items():
             if (theirs := aspects_of(text).get(aspect)) not in known:
                 cause = f"other shards changed its default to {theirs}"
-                yield group.clash(cause, MATCH, BY_HAND, columns=[new.name], others=shards)
+                yield group.clash(cause, MATCH, BY_HAND, columns=[new.name], others=members)
 
 
 def spelled(column: Column) -> str:

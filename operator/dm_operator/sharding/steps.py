@@ -47,12 +47,12 @@ def step(group: Group, *, tighten: bool) -> Accept | Alter | Refused | Clash:
     if moves and moves[0].change.skipped:
         if name := misfit(actual, moves[0].after):
             return unfit(group, actual, name)
-        return Accept(accept(record, group.shards, record.due - set(moves[0].delta)))
+        return Accept(accept(record, group.members, record.due - set(moves[0].delta)))
     if clash := _taken_name(group):
         return clash
     start = replace(actual, comment=unmarked(actual.comment))
     start = moves[0].relabel(start) if moves else start
-    changes = (record.members[shard].pending for shard in group.shards)
+    changes = (member.pending for member in group.members)
     texts = dict.fromkeys([*group.outside(), *(change.after for change in changes if change)])
     bodies = {halves(text)[0]: text for text in texts}
     wanted = loosened(start, moves, [parse_create_table(text) for text in bodies.values()])
@@ -60,7 +60,7 @@ def step(group: Group, *, tighten: bool) -> Accept | Alter | Refused | Clash:
     if tighten:
         own = {aspect for move in moves for aspect in move.delta}
         values = agreed(due & own if moves else due, [aspects_of(text) for text in texts])
-        dropped = {name for member in record.members.values() for name in member.dropped}
+        dropped = {name for member in record.members.states for name in member.dropped}
         dropped |= {name for move in moves for name in move.change.dropped}
         wanted, due = tightened(wanted, values, dropped), due - set(values)
     for move in moves:
@@ -108,7 +108,7 @@ def _towards(
     clauses, spelled = alter.clauses(actual, wanted, names, replaced)
     partitioning = move.change.partitioning if move and move.repartitions(actual) else ""
     if not clauses and not partitioning and wanted.comment == actual.comment:
-        return Accept(accept(record, group.shards, due))
+        return Accept(accept(record, group.members, due))
     if damaged := [column.name for column in spelled if column.lossy]:
         cause = 'MySQL prints a "?" in its definition, which may stand for another character'
         return group.clash(cause, BY_HAND, columns=damaged)
@@ -122,7 +122,7 @@ def _towards(
         due |= {COMMENT}
     begun = begin(
         record,
-        group.shards,
+        group.members,
         clauses=clauses,
         comment=wanted.comment,
         partitioning=partitioning,

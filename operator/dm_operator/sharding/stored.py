@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass
 
 from dm_operator.problem import Problem
-from dm_operator.sharding.record import Record
+from dm_operator.sharding.record import Member, Record
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,8 +37,8 @@ class Stored:
 def at_rest(record: Record) -> str | None:
     """A digest of the members, if the record says nothing that their definitions do not."""
     members = record.members
-    if record.inflight or record.due or any(m.pending or m.dropped for m in members.values()):
+    if record.inflight or record.due or any(m.pending or m.dropped for m in members.states):
         return None
-    schemas: dict[str | None, int] = {}
-    numbered = [(s, schemas.setdefault(members[s].schema, len(schemas))) for s in sorted(members)]
-    return hashlib.sha256(json.dumps([numbered, [*schemas]]).encode()).hexdigest()[:32]
+    plain = members.mapped(lambda member: Member(member.schema))
+    text = json.dumps([plain.shards, plain.numbers, [member.schema for member in plain.states]])
+    return hashlib.sha256(text.encode()).hexdigest()[:32]

@@ -15,7 +15,8 @@ from dm_operator.mysql.cascades import Cascades
 
 def loading(tables: Tables) -> set[int | None]:
     """The lanes that have a table to copy; None stands for the queue."""
-    return {r.lane for r in tables.values() if r.phase in (Phase.WAITING, Phase.COPYING)}
+    unfinished = (Phase.WAITING, Phase.COPYING)
+    return {record.lane for record in tables.values() if record.phase in unfinished}
 
 
 def earliest_first(ids: Iterable[int], lanes: Mapping[int, Lane]) -> list[int]:

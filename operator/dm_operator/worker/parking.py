@@ -112,9 +112,8 @@ class Parking:
         with self._merge(target) as merge:
             if merge is None:
                 return
-            record = merge.record
-            for shard in record.members.keys() - {Shard(source, name) for name in names}:
-                record = members.leave(record, shard) if shard.source == source else record
+            mine = {shard for shard in merge.record.members if shard.source == source}
+            record = members.leave(merge.record, *mine - {Shard(source, name) for name in names})
             for name in names:
                 if (its := attempt.catalog.tables[name]).tracked:
                     schema = parse_create_table(its.definition)

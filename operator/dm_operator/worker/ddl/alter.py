@@ -90,7 +90,8 @@ def alter_tracked(step: Step, name: TableName, *, online: bool = False) -> None:
             with table.changing():
                 _run(step, statement, table, idle=before == after)
         targets.check_cascades(step.attempt, table, name, statement.foreign_keys)
-    step.scope.edits[name] = altered
+    # A cut-over is one change, however many statements ran on the copy.
+    step.scope.edits[name] = altered if online else altered.but(changes=record.changes + 1)
     if why:
         step.scope.forget_cascades()
         step.scope.recopy(name, why)

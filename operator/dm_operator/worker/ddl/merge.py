@@ -17,7 +17,9 @@ from dm_operator.mysql.schema import TableSchema, parse_create_table
 from dm_operator.problem import Problem
 from dm_operator.sharding import inflight
 from dm_operator.sharding.decide import Accept, Alter, Idle, decide
+from dm_operator.sharding.members import leave
 from dm_operator.sharding.record import Member, Record, shard_text
+from dm_operator.sharding.roster import Roster
 from dm_operator.sharding.stored import Stored, at_rest
 from dm_operator.worker.attempt import Attempt
 from dm_operator.worker.targets import TargetTable
@@ -41,9 +43,8 @@ class Merge:
         self._token = token or secrets.token_hex(8)
         record = self._stored.record if self._stored else self._rebuilt()
         sources = set(attempt.config.source_names)
-        if any(shard.source not in sources for shard in record.members):
-            kept = {shard: m for shard, m in record.members.items() if shard.source in sources}
-            record = replace(record, members=kept)
+        if removed := [shard for shard in record.members if shard.source not in sources]:
+            record = leave(record, *removed)
         self.record = inflight.observe(record, self._actual())
 
     def settle(self, record: Record) -> None:
@@ -110,7 +111,7 @@ class Merge:
             if its.tracked and its.target == table.name
             if source in self._attempt.config.source_names
         }
-        record = replace(Record.create(table.name, self._actual()), members=members)
+        record = replace(Record.create(table.name, self._actual()), members=Roster.of(members))
         if table.claim.merge_token and at_rest(record) != table.claim.merge_at_rest:
             raise Problem(
                 "ShardStateLost",

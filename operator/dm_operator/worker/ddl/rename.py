@@ -107,10 +107,11 @@ def _cut_over(step: Step, name: TableName, record: TableRecord, ghost_name: Tabl
         with nested.explaining(name):
             alter_tracked(nested, name, online=True)
     tables.forget_ghost(step, ghost_name)
-    altered = step.scope.tracked(name)
-    expected = parse_create_table(ghost.definition).columns
-    if altered and parse_create_table(altered.definition).columns != expected:
-        step.scope.recopy(name, "a table of another shape was renamed to take its place")
+    if altered := step.scope.tracked(name):
+        step.scope.edits[name] = altered.but(changes=record.changes + 1)
+        expected = parse_create_table(ghost.definition).columns
+        if parse_create_table(altered.definition).columns != expected:
+            step.scope.recopy(name, "a table of another shape was renamed to take its place")
 
 
 def _can_carry(step: Step, record: TableRecord, old: TableName, new: TableName) -> bool:
@@ -172,7 +173,7 @@ def _carry(step: Step, carried: Moves, records: dict[TableName, TableRecord]) ->
                 table.save(table.claim.but(origin=origin, released=False, definition=definition))
         for table in held.values():
             if members := {old: new for old, new in carried.items() if routes[new] == table.name}:
-                shards.rename(attempt, table, members)
+                shards.rename(step, table, members)
         for vacated in renames.keys() - renames.values():
             held[vacated].save(None)
     for old in carried:

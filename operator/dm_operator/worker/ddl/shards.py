@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import replace
 
 from dm_operator.api.task import ShardMode
 from dm_operator.ledger.records import Wait
@@ -47,10 +46,7 @@ def join(attempt: Attempt, table: TargetTable, name: TableName, definition: str)
         return
     wait, schema = Wait(table=name, target=table.name, change=""), parse_create_table(definition)
     with _merge(attempt, table, wait) as (merge, shard):
-        record = merge.record
-        if record.admitted(shard) and record.members[shard].schema != shard_text(schema):
-            record = members.leave(record, shard)
-        merge.settle(members.join(record, shard, schema))
+        merge.settle(members.arrive(merge.record, shard, schema))
         if not merge.record.admitted(shard):
             raise Parked(wait)
 
@@ -62,14 +58,13 @@ def leave(attempt: Attempt, table: TargetTable, name: TableName) -> None:
             merge.settle(members.leave(merge.record, shard))
 
 
-def rename(attempt: Attempt, table: TargetTable, moves: dict[TableName, TableName]) -> None:
-    if not coordinated(attempt, table):
+def rename(step: Step, table: TargetTable, moves: dict[TableName, TableName]) -> None:
+    if not coordinated(step.attempt, table):
         return
     wait = Wait(table=next(iter(moves)), target=table.name, change="rename")
-    with _merge(attempt, table, wait) as (merge, shard):
+    with _merge(step.attempt, table, wait) as (merge, shard):
         names = {Shard(shard.source, a): Shard(shard.source, b) for a, b in moves.items()}
-        moved = {names.get(s, s): member for s, member in merge.record.members.items()}
-        merge.settle(replace(merge.record, members=moved))
+        merge.settle(members.rename(merge.record, names, step.change))
 
 
 def alter(
@@ -81,8 +76,11 @@ def alter(
     after: TableSchema,
     skipped: bool,
 ) -> None:
-    statement = step.statement.parsed
+    statement, record = step.statement.parsed, step.scope.tracked(name)
     assert isinstance(statement, AlterTable)
+    assert record
+    # Not by its place in the binlog, which would give each shard a state of its own.
+    change = f"{record.changes + 1}{step.part}"
     wait = Wait(table=name, target=table.name, change=step.change)
     with _merge(step.attempt, table, wait) as (merge, shard):
         if not merge.record.admitted(shard):
@@ -90,9 +88,9 @@ def alter(
         if not merge.record.admitted(shard):
             raise Parked(wait.but(change=""))
         member = merge.record.members[shard]
-        if step.precedes(member.accepted):
+        if _precedes(change, member.accepted):
             return
-        if member.schema != shard_text(before):
+        if member.schema != shard_text(after if member.accepted == change else before):
             raise Problem(
                 "ShardStateLost",
                 f"the record of {table.name} has another definition for {name} than its "
@@ -103,12 +101,18 @@ def alter(
             members.propose(
                 merge.record,
                 shard,
-                step.change,
+                change,
                 after,
                 statement.clauses,
                 strict=strict,
                 skipped=skipped,
             )
         )
-        if not merge.record.accepted(shard, step.change):
+        if not merge.record.accepted(shard, change):
             raise Parked(wait)
+
+
+def _precedes(change: str, other: str) -> bool:
+    """Whether it is an earlier part of the same cut-over."""
+    (mine, _, part), (theirs, _, later) = change.partition("+"), other.partition("+")
+    return mine == theirs and int(part or 0) < int(later or 0)

@@ -27,6 +27,8 @@ class Step:
     steps: Steps
     statement: SourceStatement
     change: str
+    part: str = ""
+    """What tells a nested step from the others of its statement."""
 
     @property
     def attempt(self) -> Attempt:
@@ -38,12 +40,8 @@ class Step:
 
     def nested(self, statement: SourceStatement, number: int) -> "Step":
         """For an earlier statement that takes effect with this one."""
-        return replace(self, statement=statement, change=f"{self.change}+{number}")
-
-    def precedes(self, change: str) -> bool:
-        """Whether this step is `change`, or comes before it within one source statement."""
-        (mine, _, number), (theirs, _, other) = (c.partition("+") for c in (self.change, change))
-        return mine == theirs and int(number or 0) <= int(other or 0)
+        part = f"+{number}"
+        return replace(self, statement=statement, change=self.change + part, part=part)
 
     def ignored(self, name: TableName, *kinds: EventKind) -> bool:
         router = self.attempt.router
