@@ -2,13 +2,13 @@
 
 import pytest
 
-from dm_operator.worker.sync import writer
+from dm_operator.worker.sync import statements
 from tests.support.edges import run_edges, table_names
 
 
 @pytest.fixture(autouse=True)
 def _however_few(monkeypatch):
-    monkeypatch.setattr(writer, "UPSERT_ROWS", 1)
+    monkeypatch.setattr(statements, "UPSERT_ROWS", 1)
 
 
 def upserts(task):

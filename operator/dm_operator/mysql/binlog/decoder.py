@@ -36,7 +36,6 @@ _HELPERS = {
     "double": literals.double,
     "document": binary_json.literal,
     "patched": binary_json.patched,
-    "decimal_reader": packed.decimal_reader,
 }
 
 
@@ -151,8 +150,8 @@ def _code(stored: Stored, column: Column) -> tuple[str, str, str | int]:
     if kind in (Type.FLOAT, Type.DOUBLE):
         return "", f"double(unpack_{'f' if kind is Type.FLOAT else 'd'}(b, p)[0])", size
     if kind is Type.DECIMAL:
-        width, _ = packed.decimal_reader(size, stored.scale)
-        return "", f"decimal_reader({size}, {stored.scale})[1](b[p : p + {width}])", width
+        width, find, value = packed.decimal_code(size, stored.scale)
+        return f"v = {_big_endian(0, width)}; {find}", value, width
     if kind is Type.DATE:
         return "", f"""b"'%b'" % date({_integer(3)})""", 3
     if kind in TEMPORAL:
@@ -191,4 +190,5 @@ def _integer(size: int, *, signed: bool = False) -> str:
 
 
 def _big_endian(start: int, size: int) -> str:
-    return f"from_bytes(b[p + {start} : p + {start + size}])"
+    first = f"p + {start}" if start else "p"
+    return f"from_bytes(b[{first} : p + {start + size}])"

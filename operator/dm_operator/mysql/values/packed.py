@@ -12,9 +12,11 @@ _MINUTES = {h << 6 | m: b" %02d:%02d" % (h, m) for h in range(24) for m in range
 _SECONDS = tuple(b":%02d" % second for second in range(60))
 
 
-@cache
-def decimal_reader(precision: int, scale: int) -> tuple[int, Callable[[bytes], bytes]]:
-    """The size of a DECIMAL(precision, scale), and a function from those bytes to its digits."""
+def decimal_code(precision: int, scale: int) -> tuple[int, str, str]:
+    """The size of a DECIMAL(precision, scale), and code that gives its digits.
+
+    That is statements, then an expression. They start from `v`, its bytes as a big-endian number.
+    """
     if not 0 <= scale <= precision <= 81 or not precision:
         raise ValueError("a decimal has an impossible precision")
     whole = precision - scale
@@ -27,14 +29,17 @@ def decimal_reader(precision: int, scale: int) -> tuple[int, Callable[[bytes], b
     number = " + ".join(terms)
     form, values = (f"%d.%0{scale}d", f"divmod({number}, {10**scale})") if scale else ("%d", number)
     # The top bit is set in a positive number, and a negative one has every bit inverted.
-    lines = [
-        "def digits(data):",
-        f" v = from_bytes(data) ^ {1 << bits - 1}",
-        f" if v < {1 << bits - 1}: return b'{form}' % ({values})",
-        f" v ^= {(1 << bits) - 1}",
-        f" return b'-{form}' % ({values})",
-    ]
-    return bits // 8, compiled("digits", lines, {"from_bytes": int.from_bytes})
+    sign = 1 << bits - 1
+    find = f"plus = v >= {sign}; v ^= {sign} if plus else {sign - 1}; "
+    return bits // 8, find, f"(b'{form}' if plus else b'-{form}') % ({values})"
+
+
+@cache
+def decimal_reader(precision: int, scale: int) -> tuple[int, Callable[[bytes], bytes]]:
+    """The size of a DECIMAL(precision, scale), and a function from those bytes to its digits."""
+    size, find, digits = decimal_code(precision, scale)
+    lines = ["def digits(data):", f" v = int.from_bytes(data); {find}return {digits}"]
+    return size, compiled("digits", lines, {})
 
 
 def date(value: int) -> bytes:

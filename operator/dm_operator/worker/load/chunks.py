@@ -22,7 +22,8 @@ from dm_operator.worker.load import ranges
 from dm_operator.worker.load.snapshot import Outdated, Snapshot
 from dm_operator.worker.sync.binding import Binding
 from dm_operator.worker.sync.feed import bind
-from dm_operator.worker.sync.writer import STATEMENT_BYTES, Writer
+from dm_operator.worker.sync.statements import STATEMENT_BYTES, Values
+from dm_operator.worker.sync.writer import Writer
 
 CHUNK_ROWS = 10_000
 _CHUNK_BYTES = 16 << 20
@@ -130,7 +131,7 @@ class _Load:
             rows = table.reader.read(source, table.select(table.reader.select_list, span))
             try:
                 for number, some in enumerate(_statements(rows), 1):
-                    writer.insert(binding, some, self._attempt.config.load.on_duplicate)
+                    writer.insert(Values.of(binding, some), self._attempt.config.load.on_duplicate)
                     count += len(some)
                     if number == _PROOF_STATEMENTS:
                         self._prove(source)

@@ -21,20 +21,8 @@ Pair = tuple[Any, Any]
 
 @dataclass(slots=True)
 class Net:
-    binding: Binding
     gone: dict[object, Row] = field(default_factory=dict)
     rows: dict[object, Row] = field(default_factory=dict)
-
-    def split(self, at_least: int) -> tuple["Net | None", "Net"]:
-        """The updates that an upsert can make, if there are that many, and the rest."""
-        binding, gone = self.binding, self.gone
-        changed = {key: row for key, row in self.rows.items() if gone.get(key, row) != row}
-        if not binding.upserts or len(changed) < at_least:
-            return None, self
-        rest = (
-            {k: row for k, row in part.items() if k not in changed} for part in (gone, self.rows)
-        )
-        return Net(binding, {key: gone[key] for key in changed}, changed), Net(binding, *rest)
 
 
 Nets = dict[Binding, Net]
@@ -62,7 +50,7 @@ class Batch:
     def fold(self, binding: Binding, pairs: Iterable[Pair]) -> None:
         """For whole rows of a keyed table whose order against other tables does not matter."""
         nets = self._folding.get(binding.target)
-        net = nets.setdefault(binding, Net(binding)) if nets else self._start(binding)
+        net = nets.setdefault(binding, Net()) if nets else self._start(binding)
         key_of = binding.key_of
         for before, after in pairs:
             if before is not None:
@@ -90,6 +78,6 @@ class Batch:
         self._folding.pop(binding.target, None)
 
     def _start(self, binding: Binding) -> Net:
-        nets = self._folding[binding.target] = {binding: Net(binding)}
+        nets = self._folding[binding.target] = {binding: Net()}
         self.steps.append(nets)
         return nets[binding]

@@ -10,6 +10,7 @@ from dm_operator.ledger.session import Session
 from dm_operator.mysql.names import TableName
 from dm_operator.worker.attempt import Attempt
 from dm_operator.worker.sync.batch import Batch
+from dm_operator.worker.sync.statements import Step, render
 from dm_operator.worker.sync.writer import Writer
 
 
@@ -33,8 +34,9 @@ class Committer:
 
     def send(self, batch: Batch, checkpoint: Edit | None, then: Callable[[], None]) -> None:
         """Without a checkpoint, the transaction stays open for the next batch."""
+        steps = render(batch)
         self.drain()
-        self._sending = self._thread.submit(self._write, batch, checkpoint, then)
+        self._sending = self._thread.submit(self._write, steps, batch.changes, checkpoint, then)
 
     def drain(self) -> None:
         sending, self._sending = self._sending, None
@@ -51,9 +53,11 @@ class Committer:
     def close(self) -> None:
         self._thread.shutdown()
 
-    def _write(self, batch: Batch, checkpoint: Edit | None, then: Callable[[], None]) -> None:
+    def _write(
+        self, steps: list[Step], changes: int, checkpoint: Edit | None, then: Callable[[], None]
+    ) -> None:
         def write() -> Counter[TableName]:
-            missing = self._missing + self._writer.apply(batch)
+            missing = self._missing + self._writer.apply(steps)
             if checkpoint:
                 edit = replace(checkpoint, missing_rows=missing.total())
                 self._attempt.catalog.commit(self._session, edit)
@@ -61,7 +65,7 @@ class Committer:
 
         # A deadlock undoes the whole transaction, and only a lone batch is at hand to repeat.
         self._missing = write() if self._session.open else self._session.retrying(write)
-        self._changes += batch.changes
+        self._changes += changes
         if checkpoint:
             self._committed()
         then()

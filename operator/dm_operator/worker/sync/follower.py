@@ -299,7 +299,9 @@ class Follower:
 
     def _send(self) -> None:
         """Hand over the batch with its checkpoint. Only between transactions."""
-        self._committer.drain()
+        if not self._changed:
+            # Only then does the stored lane matter, which the batch being written will move.
+            self._committer.drain()
         catalog, timestamp, read = self._attempt.catalog, self._timestamp, self._read
         stored, position, changed = catalog.lanes[self.lane], self.position, self._changed
         self._saved_at = time.monotonic()
