@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo sandbox test test-pods fuzz lint format lock clean
+.PHONY: demo sandbox test test-pods bench soak fuzz lint format lock clean
 
 demo: $(INSTALLED)
 	@$(BIN)/dm-operator demo
@@ -17,6 +17,13 @@ test: lint
 # The charts as real pods. It needs root, and names the Debian packages that it lacks.
 test-pods: $(INSTALLED)
 	$(BIN)/python -m tests.pods $(PYTEST_ARGS)
+
+# BENCH_ARGS names some of the benchmarks.
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks $(BENCH_ARGS)
+
+soak: $(INSTALLED)
+	$(BIN)/python -m tests.soak $(SOAK_ARGS)
 
 fuzz: $(INSTALLED)
 	$(BIN)/pip install --quiet --disable-pip-version-check -c requirements.txt -e '.[fuzz]'

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from pathlib import Path
 
 from dm_operator.sandbox.janitor import scratch_directory
@@ -12,29 +13,31 @@ from tests.support.waiting import eventually
 
 PATIENCE = 3600
 ROOMY = {"innodb_buffer_pool_size": "2G", "innodb_redo_log_capacity": "2G"}
+DURABLE = {"innodb_flush_log_at_trx_commit": 1, "sync_binlog": 1, "innodb_doublewrite": "ON"}
 
 
 @contextlib.contextmanager
-def servers(*sources, options=ROOMY):
-    """Yields the scratch directory, the sources by name, and a target."""
+def servers(*sources, options=ROOMY, target=None):
+    """Yields the scratch directory, the sources by name, and a target with more options."""
     with scratch_directory() as directory, contextlib.ExitStack() as stack:
 
-        def start(name, role):
-            server = MySQLServer(directory / name, name=name, role=role, options=options)
+        def start(name, role, more=None):
+            given = options | (more or {})
+            server = MySQLServer(directory / name, name=name, role=role, options=given)
             return stack.enter_context(server)
 
         yield (
             directory,
             {name: start(name, "source") for name in sources},
-            start("target", "target"),
+            start("target", "target", target),
         )
 
 
 @contextlib.contextmanager
-def product(*sources, options=ROOMY):
+def product(*sources, **settings):
     """Yields a function that makes a `Migration` of the given name."""
     with (
-        servers(*sources, options=options) as (directory, upstream, target),
+        servers(*sources, **settings) as (directory, upstream, target),
         running_cluster(directory / "cluster") as cluster,
     ):
         cluster.heal()
@@ -64,6 +67,18 @@ def megabytes(pids):
 def cpu_seconds(pids):
     fields = (_read(pid, "stat").rpartition(")")[2].split() for pid in pids)
     return sum(int(f[11]) + int(f[12]) for f in fields if f) / os.sysconf("SC_CLK_TCK")
+
+
+def settle(*servers):
+    """Wait out their purging and flushing, which would otherwise fall into another's turn."""
+    pids = [server.pid for server in servers]
+
+    def quiet():
+        spent = cpu_seconds(pids)
+        time.sleep(0.5)
+        return cpu_seconds(pids) - spent < 0.05
+
+    until(quiet)
 
 
 def count_up(connection, table, rows, values, *, first=1):
