@@ -11,6 +11,7 @@ SETTINGS = "sql_mode = '', sql_quote_show_create = 1, sql_select_limit = 1844674
 """What a session needs for these answers to be whole, and quoted as expected."""
 
 NO_SUCH_TABLE = (1049, 1146)
+_NO_SUCH_VARIABLE = 1193
 _COUNTER = re.compile(r"^(\) ENGINE=\w+) AUTO_INCREMENT=\d+", re.M)
 
 
@@ -55,12 +56,15 @@ def variables(connection: Connection, *names: str) -> dict[str, str]:
 
 
 def server_facts(connection: Connection) -> ServerFacts:
-    found = variables(connection, "version", "server_uuid", "lower_case_table_names")
-    return ServerFacts(
-        version=found["version"],
-        uuid=found.get("server_uuid", ""),
-        lower_case_names=int(found["lower_case_table_names"]),
-    )
+    """Asked by name, since SHOW VARIABLES goes through them all, and every attempt asks."""
+    ask = "SELECT @@version, @@lower_case_table_names, "
+    try:
+        [(version, lower_case, uuid)] = connection.rows(ask + "@@server_uuid")
+    except SqlError as error:
+        if error.code != _NO_SUCH_VARIABLE:
+            raise
+        [(version, lower_case, uuid)] = connection.rows(ask + "''")
+    return ServerFacts(version=version, uuid=uuid, lower_case_names=int(lower_case))
 
 
 def list_tables(connection: Connection) -> list[TableName]:
