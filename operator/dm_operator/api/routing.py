@@ -40,28 +40,26 @@ class _Matcher:
 
 
 class Router:
-    """One source's view of the rules. Raises `Problem` if any rule, for any source, is invalid."""
+    """One source's view of the rules. Raises `Problem` if one of them is invalid.
 
-    def __init__(self, config: TaskConfig, source_name: str) -> None:
+    Without a source it has every rule, which is good only for checking them.
+    """
+
+    def __init__(self, config: TaskConfig, source_name: str | None) -> None:
         names = frozenset(config.source_names)
         self._source_count = len(names)
         self._rules: list[tuple[_Matcher, TableRule]] = []
         self._exclude: list[_Matcher] = []
         self._filters: list[tuple[_Matcher, frozenset[EventKind], list[re.Pattern[str]]]] = []
-        for field, rule in _numbered(config.tables, "spec.tables", names):
+        for field, rule in _numbered(config.tables, "spec.tables", names, source_name):
             _check_destination(rule.to, field)
-            matcher = _Matcher(rule.from_, f"{field}.from")
-            if _is_for(rule, source_name):
-                self._rules.append((matcher, rule))
-        for field, exclusion in _numbered(config.exclude, "spec.exclude", names):
-            matcher = _Matcher(exclusion, field)
-            if _is_for(exclusion, source_name):
-                self._exclude.append(matcher)
-        for field, filter_ in _numbered(config.filters, "spec.filters", names):
+            self._rules.append((_Matcher(rule.from_, f"{field}.from"), rule))
+        for field, exclusion in _numbered(config.exclude, "spec.exclude", names, source_name):
+            self._exclude.append(_Matcher(exclusion, field))
+        for field, filter_ in _numbered(config.filters, "spec.filters", names, source_name):
             matcher = _Matcher(filter_.match, f"{field}.match")
             sql = [_regex(text, f"{field}.ignoreSQL") for text in filter_.ignore_sql]
-            if _is_for(filter_, source_name):
-                self._filters.append((matcher, frozenset(filter_.ignore_events), sql))
+            self._filters.append((matcher, frozenset(filter_.ignore_events), sql))
 
     @property
     def choices(self) -> tuple[Choice, ...]:
@@ -117,7 +115,7 @@ class Router:
 
 def check_rules(config: TaskConfig) -> None:
     """Raise `Problem` for what a schema can't see: bad regexes and references between lists."""
-    Router(config, "")
+    Router(config, None)
 
 
 def for_source(rules: Iterable[R], source: str) -> tuple[R, ...]:
@@ -129,7 +127,9 @@ def _is_for(rule: TableRule | Exclusion | Filter, source: str) -> bool:
     return rule.sources is None or source in rule.sources
 
 
-def _numbered(rules: Iterable[R], field: str, sources: frozenset[str]) -> Iterable[tuple[str, R]]:
+def _numbered(
+    rules: Iterable[R], field: str, sources: frozenset[str], only: str | None
+) -> Iterable[tuple[str, R]]:
     for index, rule in enumerate(rules):
         if unknown := [name for name in rule.sources or () if name not in sources]:
             raise Problem(
@@ -137,7 +137,8 @@ def _numbered(rules: Iterable[R], field: str, sources: frozenset[str]) -> Iterab
                 f"{field}[{index}].sources names {', '.join(unknown)}, which spec.sources does "
                 "not list. Add it there, or take it out of the rule.",
             )
-        yield f"{field}[{index}]", rule
+        if only is None or _is_for(rule, only):
+            yield f"{field}[{index}]", rule
 
 
 def _check_destination(to: Destination, field: str) -> None:
