@@ -49,7 +49,8 @@ class Merge:
 
     def settle(self, record: Record) -> None:
         """Store `record`, and take every step that it allows."""
-        waiting_for = self._unregistered()
+        # Finding out means reading every source's ledger, and only a change can wait for one.
+        waiting_for = () if at_rest(record) else self._unregistered()
         while True:
             decision = decide(record, self._attempt.config.shard_mode, waiting_for)
             if isinstance(decision, Accept):
