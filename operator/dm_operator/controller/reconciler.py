@@ -1,5 +1,6 @@
 """Observe, decide and act until there is nothing to do but wait; then say so in status."""
 
+import asyncio
 import time
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
@@ -41,6 +42,9 @@ from dm_operator.kube.client import Kube, KubeError, path
 from dm_operator.problem import Problem
 
 PROGRESS_SECONDS = 2.0  # between writes of status that only report progress
+# Most updates are quicker than this, and cost one write of status instead of one for each step.
+STEPS_SECONDS = 0.5
+_GATHER_SECONDS = 0.0003  # for each source
 CHECK_SECONDS = 300.0
 FAILING_SECONDS = 3.0  # an engine may fail for this long before status says so
 
@@ -60,12 +64,20 @@ class _Notes:
     status_written: float = float("-inf")
     failing_since: float | None = None
     updating_since: float | None = None
+    withheld_since: float | None = None
 
     def published(self, status: TaskStatus) -> None:
         now = self.status_written = time.monotonic()
         if self.updating_since and status.holds(ConditionType.READY):
             UPDATE_SECONDS.observe(now - self.updating_since)
         self.updating_since = (self.updating_since or now) if status.update else None
+
+    def withhold(self, seen: Situation) -> float:
+        """For how many more seconds status can stay as it is."""
+        now = time.monotonic()
+        self.updating_since = (self.updating_since or now) if seen.update else None
+        self.withheld_since = self.withheld_since or now
+        return self.withheld_since + STEPS_SECONDS - now
 
 
 class Reconciler:
@@ -185,13 +197,19 @@ class Reconciler:
             before=task.status,
             problem=unusable or refused,
             checking=checks.running_since is not None,
+            updating=notes.updating_since is not None,
         )
         self._note_uses(task, uses(sources, state, seen.verdict))
+        if seen.can_wait and not task.questions and (wait := notes.withhold(seen)) > 0:
+            # Each source's report wakes us to look at them all, so let a few gather.
+            await asyncio.sleep(_GATHER_SECONDS * len(state.subtasks))
+            return _soonest(wait, _seconds(step))
         now = time.time()
         status = await questions.attend(engine, task, seen, task_status(seen, now), now)
         later = await self._publish(task, status, seen.verdict)
         tidy = await questions.tidy(self._writer, task, now)
-        return min((s for s in (later, tidy, _seconds(step)) if s is not None), default=None)
+        notes.withheld_since = None
+        return _soonest(later, tidy, _seconds(step))
 
     def _sources(self, task: Task) -> dict[str, Source | None]:
         known = self._cache.sources.objects
@@ -256,9 +274,10 @@ class Reconciler:
 
     async def _publish(self, task: Task, status: TaskStatus, verdict: Verdict) -> float | None:
         """Return the seconds to wait, if it is too soon for mere progress."""
-        if status == task.status:
-            return None
         notes = self._notes_on(task)
+        if status == task.status:
+            notes.updating_since = notes.updating_since if status.update else None
+            return None
         wait = notes.status_written + PROGRESS_SECONDS - time.monotonic()
         if wait > 0 and without_progress(status) == without_progress(task.status):
             return wait
@@ -329,6 +348,10 @@ class Reconciler:
 
     def _waker(self, task: TaskRef) -> Callable[[], None]:
         return lambda: self._wake(TASKS, task.namespace, task.name)
+
+
+def _soonest(*seconds: float | None) -> float | None:
+    return min((each for each in seconds if each is not None), default=None)
 
 
 def _seconds(wait: Wait | None) -> float | None:

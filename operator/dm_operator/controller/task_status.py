@@ -33,6 +33,7 @@ class Situation:
     before: TaskStatus
     problem: Problem | None = None  # why the goal can't be applied
     checking: bool = False
+    updating: bool = False  # as of the last look, which `before` may not show yet
 
     @cached_property
     def stored(self) -> bool:
@@ -72,9 +73,27 @@ class Situation:
     def verdict(self) -> Verdict:
         return _goal_verdict(self) or _conflict_verdict(self) or _subtask_verdict(self)
 
+    @cached_property
+    def update(self) -> UpdateStatus | None:
+        return _update(self)
+
+    @property
+    def was_updating(self) -> bool:
+        return self.updating or self.before.update is not None
+
+    @property
+    def can_wait(self) -> bool:
+        """Whether this is only work under way, and the status in place misleads nobody."""
+        if self.verdict.kind is not ConditionType.RECONCILING or self.verdict.trouble:
+            return False
+        return self.before.observed_generation != self.goal.generation or all(
+            condition.status != "True" or condition.type == ConditionType.RECONCILING
+            for condition in self.before.conditions
+        )
+
 
 def task_status(seen: Situation, now: float) -> TaskStatus:
-    update, subtasks = _update(seen), seen.subtasks
+    update, subtasks = seen.update, seen.subtasks
     entries = tuple(_entry(name, subtask) for name, subtask in subtasks.items())
     lags = [entry.lag_seconds for entry in entries if entry.lag_seconds is not None]
     facts = [*seen.verdict.facts(), _loaded(seen), _caught_up(seen), _finished(seen), seen.conflict]
@@ -164,7 +183,7 @@ def _goal_verdict(seen: Situation) -> Verdict | None:
 
 def _conflict_verdict(seen: Situation) -> Verdict | None:
     """An update gets to take effect first, since it may be the way out."""
-    if not seen.conflict.holds or (seen.before.update and seen.unsettled):
+    if not seen.conflict.holds or (seen.was_updating and seen.unsettled):
         return None
     return Verdict.of(Problem(seen.conflict.reason, seen.conflict.message))
 
@@ -208,7 +227,7 @@ def _update(seen: Situation) -> UpdateStatus | None:
     if state.config is None or state.problem:
         return None
     if seen.stored:
-        resuming = seen.before.update and seen.unsettled and not seen.verdict.trouble
+        resuming = seen.was_updating and seen.unsettled and not seen.verdict.trouble
         if resuming or state.hindrance:
             return UpdateStatus(step=UpdateStep.RESUMING, waiting_for=tuple(seen.unsettled))
         return None

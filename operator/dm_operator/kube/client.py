@@ -168,16 +168,16 @@ class Kube:
         headers: dict[str, str],
         seconds: float,
     ) -> Any:
-        request = await self._api.param_serialize(
+        # Without the body, which is plain JSON already and would only be copied value by value.
+        _, address, signed, _, _ = await self._api.param_serialize(
             method,
             url,
             query_params=list(query.items()) if query else None,
             header_params=headers,
-            body=body,
             auth_settings=["BearerToken"],
         )
         timeout = aiohttp.ClientTimeout(total=seconds)
-        return await self._api.call_api(*request, _request_timeout=timeout)
+        return await self._api.call_api(method, address, signed, body, _request_timeout=timeout)
 
 
 @contextlib.contextmanager

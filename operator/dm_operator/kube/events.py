@@ -15,6 +15,8 @@ QUIET_SECONDS = 300.0
 _MESSAGE_LIMIT = 1024
 _BURST = 25  # of one reason on one task within QUIET_SECONDS, however the messages differ
 _BACKLOG = 256
+# So that the API server is not busy with them while an update has the sources stopped.
+_DELAY_SECONDS = 0.25
 
 
 class Events:
@@ -79,6 +81,7 @@ class Events:
         return True
 
     async def _send(self, namespace: str, event: dict[str, Any]) -> None:
+        await asyncio.sleep(_DELAY_SECONDS)
         try:
             async with self._turn:
                 await self._client.request("POST", path("events", namespace), event)
