@@ -75,6 +75,9 @@ class Run:
     def task_exists(self, namespace, name):
         return name in self.task.neighbours
 
+    def recorded_serial(self):
+        return self.task.recorded_serial
+
     def progress(self, progress):
         self.last = progress
         self.history.append(progress)
@@ -203,7 +206,6 @@ class Task:
             source_name=name,
             source=self.endpoints[name],
             target=self.endpoints["target"],
-            recorded_serial=self.recorded_serial,
         )
 
     def start(self, *names, retry=False):

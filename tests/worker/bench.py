@@ -18,11 +18,12 @@ class Worker:
     def __init__(self, processes, etcd, directory, name, *, url=None, lease=60, env=None):
         self.name, self.etcd, self.http = name, etcd, f"{LOOPBACK}:{reserve_port()}"
         arguments = [name, url or etcd.url, str(lease), self.http]
-        root = str(Path(__file__).parents[2])
+        root = Path(__file__).parents[2]
+        modules = f"{root / 'operator'}:{root}"
         self.process = processes.run(
             name,
             [sys.executable, "-m", "tests.worker.scripted", *arguments],
-            env={"SCRIPT_DIRECTORY": str(directory), "PYTHONPATH": root, **(env or {})},
+            env={"SCRIPT_DIRECTORY": str(directory), "PYTHONPATH": modules, **(env or {})},
         )
 
     def registration(self):

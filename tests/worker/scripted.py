@@ -57,7 +57,7 @@ def replicate(job, host):
         "start",
         generation=job.config.generation,
         password=job.source.password,
-        serial=job.recorded_serial,
+        serial=host.recorded_serial(),
     )
     with ThreadPoolExecutor(4) as pool:
         tables = [TableName("a/b", "ü")] * _script(*where).get("count", 0)

@@ -1,14 +1,19 @@
 """Turns a server's Secret references into an endpoint. Nothing here is cached or logged."""
 
 import base64
+from typing import Any, Protocol
 
 from dm_operator.api.source import Server
-from dm_operator.kube.client import Kube, path
+from dm_operator.kube.client import path
 from dm_operator.mysql.connection import Endpoint, Tls
 from dm_operator.problem import Problem
 
 
-async def resolve(client: Kube, namespace: str, server: Server) -> Endpoint:
+class Getter(Protocol):
+    async def get(self, url: str) -> dict[str, Any] | None: ...
+
+
+async def resolve(client: Getter, namespace: str, server: Server) -> Endpoint:
     """Raises a transient `Problem`; a `KubeError` if the fault is the API server's."""
     password = ""
     if reference := server.password_secret_ref:
@@ -25,7 +30,7 @@ async def resolve(client: Kube, namespace: str, server: Server) -> Endpoint:
     )
 
 
-async def read_tls(client: Kube, namespace: str, name: str) -> Tls:
+async def read_tls(client: Getter, namespace: str, name: str) -> Tls:
     found = await _read(client, namespace, name, "ca.crt", "tls.crt", "tls.key")
     if not found:
         raise _missing_key(namespace, name, "key 'ca.crt', 'tls.crt' or 'tls.key'")
@@ -35,7 +40,7 @@ async def read_tls(client: Kube, namespace: str, name: str) -> Tls:
     return Tls(ca=found.get("ca.crt"), certificate=found.get("tls.crt"), key=found.get("tls.key"))
 
 
-async def _read(client: Kube, namespace: str, name: str, *keys: str) -> dict[str, str]:
+async def _read(client: Getter, namespace: str, name: str, *keys: str) -> dict[str, str]:
     secret = await client.get(path("secrets", namespace, name))
     if secret is None:
         raise Problem(

@@ -7,7 +7,7 @@ named lock, its seat, by which a new owner finds it, ends it, and sees that it h
 
 import contextlib
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Sequence
 
 from dm_operator.ledger import schema
 from dm_operator.ledger.locks import lock_name
@@ -23,11 +23,16 @@ ALL_SEATS = range(WRITING_SEATS.stop)
 
 ANSWER_SECONDS = 5
 _EVICTION_SECONDS = 20
+_SUBTASKS_A_STATEMENT = 16
 _KEY = "namespace = %s AND name = %s AND source = %s"
 
 
 def seat_lock(key: SubtaskKey, seat: int) -> str:
-    return f"{lock_name('seat', *key)}:{seat}"
+    return f"{_seats_of(key)}{seat}"
+
+
+def _seats_of(key: SubtaskKey) -> str:
+    return lock_name("seat", *key) + ":"
 
 
 def fenced_out() -> Problem:
@@ -48,16 +53,22 @@ def require_lease(owns: Callable[[], bool]) -> None:
         )
 
 
-def evict(target: Connection, key: SubtaskKey, seats: Iterable[int]) -> None:
+def _holders(target: Connection, keys: Sequence[SubtaskKey], seats: range) -> Iterator[int]:
+    """Asked as one column, since the driver takes far longer over a column than the server."""
+    for start in range(0, len(keys), _SUBTASKS_A_STATEMENT):
+        prefixes = map(_seats_of, keys[start : start + _SUBTASKS_A_STATEMENT])
+        asked = ",".join(f"IS_USED_LOCK('{prefix}{seat}')" for prefix in prefixes for seat in seats)
+        yield from map(int, target.value(f"SELECT CONCAT_WS(' ', {asked}) AS holders").split())
+
+
+def evict(target: Connection, keys: Sequence[SubtaskKey], seats: range) -> None:
     """End the other sessions in these seats, and wait until they have rolled back."""
-    names = [seat_lock(key, seat) for seat in seats]
-    holders = "SELECT " + ", ".join(["IS_USED_LOCK(%s)"] * len(names))
     deadline = time.monotonic() + _EVICTION_SECONDS
-    while sessions := set(target.rows(holders, names)[0]) - {None, target.id}:
+    while sessions := set(_holders(target, keys, seats)) - {target.id}:
         for session in sessions:
             # It may have just ended, or belong to an account that the task used before.
             with contextlib.suppress(SqlError):
-                target.execute(f"KILL {int(session)}")
+                target.execute(f"KILL {session}")
         if time.monotonic() > deadline:
             raise Problem(
                 "FormerWriterActive",
@@ -68,15 +79,17 @@ def evict(target: Connection, key: SubtaskKey, seats: Iterable[int]) -> None:
         time.sleep(0.01)
 
 
-def raise_epoch(target: Connection, key: SubtaskKey, seats: Iterable[int] = WRITING_SEATS) -> None:
-    evict(target, key, seats)
+def raise_epochs(
+    target: Connection, keys: Sequence[SubtaskKey], seats: range = WRITING_SEATS
+) -> None:
+    evict(target, keys, seats)
     target.execute(
-        f"INSERT INTO {schema.SCHEMA}.epochs VALUES (%s, %s, %s, 1) "
+        f"INSERT INTO {schema.SCHEMA}.epochs VALUES {', '.join(['%s'] * len(keys))} "
         "ON DUPLICATE KEY UPDATE epoch = epoch + 1",
-        key,
+        [(*key, 1) for key in sorted(keys)],
     )
     # A session that sat down in between saw the old epoch.
-    evict(target, key, seats)
+    evict(target, keys, seats)
 
 
 def read_epoch(target: Connection, key: SubtaskKey) -> int | None:
@@ -94,4 +107,4 @@ def fence(
     with Connection(target, "target", timeout=ANSWER_SECONDS) as connection:
         schema.ensure(connection)
         require_lease(owns)
-        raise_epoch(connection, SubtaskKey(namespace, name, source), ALL_SEATS)
+        raise_epochs(connection, [SubtaskKey(namespace, name, source)], ALL_SEATS)

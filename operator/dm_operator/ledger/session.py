@@ -54,7 +54,7 @@ class Session:
     def take_over(self) -> int:
         """Fence every earlier owner, and return the new epoch."""
         fence.require_lease(self._owns)
-        fence.raise_epoch(self.target, self.key)
+        fence.raise_epochs(self.target, [self.key])
         self.sit(fence.MAIN_SEAT)
         self.epoch = fence.read_epoch(self.target, self.key)
         assert self.epoch is not None

@@ -41,7 +41,7 @@ class Fencer(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class DataPlane:
-    """Module-level functions, since they reach the child by name."""
+    """They reach the child pickled, so each child has its own."""
 
     replicate: Callable[[Job, Host], bool]
     fence: Fencer
@@ -170,6 +170,9 @@ class _Host:
 
     def task_exists(self, namespace: str, name: str) -> bool:
         return bool(self._link.ask(pipe.TaskExists(namespace=namespace, name=name)))
+
+    def recorded_serial(self) -> int | None:
+        return cast(int | None, self._link.ask(pipe.RecordedSerial()))
 
     def read_merge(self, table: TableName) -> tuple[bytes | None, int]:
         return cast(tuple[bytes | None, int], self._link.ask(pipe.ReadMerge(table=table)))

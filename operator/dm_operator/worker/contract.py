@@ -27,8 +27,6 @@ class Job:
     source_name: str
     source: Endpoint | Problem
     target: Endpoint
-    # The highest `Progress.reload_serial` of any of the task's sources; None if none has started.
-    recorded_serial: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +86,9 @@ class Host(Protocol):
         """Whether the worker's lease surely still holds. Asked before every commit."""
 
     def task_exists(self, namespace: str, name: str) -> bool: ...
+
+    def recorded_serial(self) -> int | None:
+        """The highest `Progress.reload_serial` of the task's sources; None if none has started."""
 
     def read_merge(self, table: TableName) -> tuple[bytes | None, int]:
         """A merged table's record in etcd, and its revision: 0 if there is none."""

@@ -1,6 +1,7 @@
 """One subtask's Secrets: read afresh each time, and remembered against an API server outage."""
 
 import asyncio
+from typing import Any
 
 from dm_operator.api.source import Server
 from dm_operator.kube.client import Kube, KubeError
@@ -12,8 +13,26 @@ from dm_operator.problem import Problem
 _PATIENCE_SECONDS = 3.0
 
 
-class Endpoints:
+class SharedReads:
+    """A task's subtasks start together, and share a request for a Secret while it is under way."""
+
     def __init__(self, kube: Kube) -> None:
+        self._kube = kube
+        self._reading: dict[str, asyncio.Task[dict[str, Any] | None]] = {}
+
+    async def get(self, url: str) -> dict[str, Any] | None:
+        if url not in self._reading:
+            self._reading[url] = asyncio.create_task(self._kube.get(url))
+            self._reading[url].add_done_callback(lambda _: self._forget(url))
+        return await asyncio.shield(self._reading[url])
+
+    def _forget(self, url: str) -> None:
+        if not (read := self._reading.pop(url)).cancelled():
+            read.exception()  # its askers may all have gone
+
+
+class Endpoints:
+    def __init__(self, kube: SharedReads) -> None:
         self._kube = kube
         self._last: dict[str, tuple[Server, Endpoint]] = {}
 

@@ -3,13 +3,14 @@
 import contextlib
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from dm_operator.ledger.fence import ANSWER_SECONDS
 from dm_operator.mysql.connection import Connection, Endpoint, SqlError
 from dm_operator.mysql.inspect import SETTINGS, server_facts
 from dm_operator.problem import Problem
 from dm_operator.worker.contract import Host, Job
+from dm_operator.worker.spares import Spares
 
 SILENCE_SECONDS = 60
 SUSPECT_SECONDS = 5
@@ -36,12 +37,15 @@ def open_source(endpoint: Endpoint) -> Connection:
 
 
 class Links:
-    def __init__(self, job: Job, host: Host) -> None:
+    def __init__(self, job: Job, host: Host, spares: Spares | None = None) -> None:
         self._job = job
         self._stop = host.stop
         self._halted = threading.Event()
         self._ended = threading.Event()
         self._open: set[Connection] = set()
+        self._spares = spares
+        self._lasting: set[Connection] = set()  # a stop does not cut them while they are idle
+        self._used_once: list[Connection] = []
         self.failure: BaseException | None = None
         """The first error of any thread. Later ones follow from it."""
         self.cut_a_write = False
@@ -61,10 +65,27 @@ class Links:
         self._cut("source")
 
     def source(self) -> contextlib.AbstractContextManager[Connection]:
-        self.check()
-        if isinstance(self._job.source, Problem):
-            raise self._job.source
-        return self._tracked(open_source(self._job.source))
+        return self._tracked(self._open_source())
+
+    def first_source(self) -> contextlib.AbstractContextManager[Connection]:
+        """For queries that leave nothing in the session. The next `source` goes on with it."""
+        return self._tracked(self._open_source(), then=self._used_once.append)
+
+    def asking_source(self, uuid: str) -> contextlib.AbstractContextManager[Connection]:
+        """For brief queries. The last attempt's serves, if it is to the server of this uuid."""
+        spare = self._spare(
+            self._job.source, "source", lambda it: it.value("SELECT @@server_uuid") == uuid
+        )
+        connection = spare or self._open_source()
+        self._lasting.add(connection)
+        return self._tracked(connection, then=self._keep)
+
+    def main_target(self) -> contextlib.AbstractContextManager[Connection]:
+        """The last attempt's serves, as a new session."""
+        spare = self._spare(
+            self._job.target, "target", lambda it: it.value("SELECT CONNECTION_ID()") == it.id
+        )
+        return self._tracked(spare or Connection(self._job.target, "target"), then=self._keep)
 
     def target(self) -> contextlib.AbstractContextManager[Connection]:
         self.check()
@@ -78,20 +99,56 @@ class Links:
             yield
         finally:
             self._ended.set()
+            for connection in self._used_once:
+                connection.close()
+
+    def _open_source(self) -> Connection:
+        self.check()
+        if isinstance(self._job.source, Problem):
+            raise self._job.source
+        with contextlib.suppress(IndexError):
+            return self._used_once.pop()
+        return open_source(self._job.source)
+
+    def _spare(
+        self, endpoint: Endpoint | Problem, role: str, fits: Callable[[Connection], bool]
+    ) -> Connection | None:
+        self.check()
+        if self._spares is None or isinstance(endpoint, Problem):
+            return None
+        if spare := self._spares.take(endpoint, role):
+            with contextlib.suppress(SqlError), self._tracked(spare, then=lambda _: None):
+                if fits(spare):
+                    return spare
+            spare.close()
+        return None
+
+    def _keep(self, connection: Connection) -> None:
+        if self._spares and self._stop.is_set():
+            with contextlib.suppress(SqlError):
+                if connection.role == "target":
+                    connection.reset()  # which rolls back, and gives up its seats
+                self._spares.keep(connection)
+                return
+        connection.close()
 
     @contextlib.contextmanager
-    def _tracked(self, connection: Connection) -> Iterator[Connection]:
+    def _tracked(
+        self, connection: Connection, then: Callable[[Connection], None] = Connection.close
+    ) -> Iterator[Connection]:
         self._open.add(connection)
         try:
             self.check()
             yield connection
         finally:
+            then(connection)
             self._open.discard(connection)
-            connection.close()
+            self._lasting.discard(connection)
 
-    def _cut(self, role: str) -> None:
+    def _cut(self, role: str, *, all_of_them: bool = False) -> None:
         for connection in list(self._open):
-            if connection.role == role:
+            idle = connection in self._lasting and not connection.busy_since
+            if connection.role == role and (all_of_them or not (idle and self._stop.is_set())):
                 connection.cut()
 
     def _cut_on_stop(self) -> None:
@@ -101,6 +158,7 @@ class Links:
         self._cut("source")
         if not self._ended.wait(_GRACE_SECONDS):
             self.cut_a_write = True
+            self._cut("source", all_of_them=True)
             self._cut("target")
 
     def _cut_on_silence(self) -> None:

@@ -3,10 +3,13 @@
 The pipe is a private socket pair, so both ends are trusted.
 """
 
+import copyreg
 import pickle
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from dm_operator.api.config import TaskConfig
 from dm_operator.mysql.connection import Endpoint
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
@@ -41,6 +44,11 @@ class TaskExists:
     name: str
 
 
+@dataclass(frozen=True)
+class RecordedSerial:
+    pass
+
+
 @dataclass(frozen=True, kw_only=True)
 class ReadMerge:
     table: TableName
@@ -73,9 +81,17 @@ class Done:
 
 
 Request = Job | Fence | Verify
-Query = TaskExists | ReadMerge | SwapMerge
+Query = TaskExists | RecordedSerial | ReadMerge | SwapMerge
 Down = Request | Stop | Deadline | Answer
 Up = Progress | Verified | Notice | Query | Log | Done
+
+
+def _as_json(config: TaskConfig) -> tuple[Callable[[str], TaskConfig], tuple[str]]:
+    return TaskConfig.model_validate_json, (config.model_dump_json(by_alias=True),)
+
+
+# Every subtask gets the config of all, whose many models are slow to pickle one by one.
+copyreg.pickle(TaskConfig, _as_json)
 
 
 def frame(message: Down | Up) -> bytes:

@@ -131,7 +131,7 @@ class Child:
             match message := pickle.loads(await reader.readexactly(length)):
                 case pipe.Done():
                     return message.result
-                case pipe.TaskExists() | pipe.ReadMerge() | pipe.SwapMerge():
+                case _ if isinstance(message, pipe.Query):
                     self._send(pipe.Answer(value=await self._outcome(message)))
                 case _:
                     self._listener(message)

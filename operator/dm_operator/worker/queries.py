@@ -22,6 +22,8 @@ class Queries:
     async def answer(self, query: pipe.Query) -> object:
         if isinstance(query, pipe.TaskExists):
             return await self._kube.get(path(TASKS, query.namespace, query.name)) is not None
+        if isinstance(query, pipe.RecordedSerial):
+            return await self._recorded_serial()
         key = keys.merge(self._uid, query.table)
         if isinstance(query, pipe.ReadMerge):
             entry = await self._etcd.get(key)
@@ -31,7 +33,7 @@ class Queries:
         )
         return outcome.revision if outcome.succeeded else None
 
-    async def recorded_serial(self) -> int | None:
+    async def _recorded_serial(self) -> int | None:
         """The highest reload serial in any of the task's progress records."""
         serials = []
         for entry in (await self._etcd.list(keys.progress(self._uid))).entries:

@@ -17,13 +17,24 @@ from dm_operator.worker.contract import Host, Job
 from dm_operator.worker.links import Halted, Links
 from dm_operator.worker.meter import Meter
 from dm_operator.worker.schedule import Schedule
+from dm_operator.worker.spares import Spares
 from dm_operator.worker.start.adopt import adopt
 from dm_operator.worker.start.tables import settle_tables
 
 
-def replicate(job: Job, host: Host) -> bool:
+class Replicator:
+    """`replicate` for the attempts of one process, which hand their connections on."""
+
+    def __init__(self) -> None:
+        self._spares = Spares()
+
+    def __call__(self, job: Job, host: Host) -> bool:
+        return replicate(job, host, self._spares)
+
+
+def replicate(job: Job, host: Host, spares: Spares | None = None) -> bool:
     """Return True when a Full task has finished, and False once stopped. Raises `Problem`."""
-    links = Links(job, host)
+    links = Links(job, host, spares)
     try:
         with links.guarded():
             _run(job, host, links)
@@ -43,11 +54,11 @@ def replicate(job: Job, host: Host) -> bool:
 def _run(job: Job, host: Host, links: Links) -> None:
     config = job.config
     key = SubtaskKey(config.namespace, config.name, job.source_name)
-    with links.target() as target:
+    with links.main_target() as target:
         session = Session(target, key, owns=host.owns, waiting=links.check)
         schema.ensure(target)
         fence.require_lease(host.owns)
-        fence.evict(target, key, fence.ALL_SEATS)
+        fence.evict(target, [key], fence.ALL_SEATS)
         session.sit(fence.STARTING_SEAT)
         task = adopt(session, job, host)
         epoch = session.take_over()
@@ -57,7 +68,7 @@ def _run(job: Job, host: Host, links: Links) -> None:
             meter.prove(*Unit)
             meter.publish()
             return
-        with links.source() as source:
+        with links.first_source() as source:
             facts = server_facts(source)
             now = float(source.value("SELECT UNIX_TIMESTAMP(NOW(6))"))
             attempt = Attempt(

@@ -17,8 +17,8 @@ from dm_operator.store.mirror import Mirror
 log = logging.getLogger(__name__)
 
 PROGRESS_SECONDS = 1.0
-# Most stops are quicker than this, and cost one write instead of two.
-PAUSING_SECONDS = 0.5
+# Most stops and starts are quicker than this, and cost one write instead of two.
+PASSING_SECONDS = 0.5
 # A full etcd renews leases but takes no writes, which would leave old reports standing.
 MUTE_SECONDS = 10.0
 
@@ -48,7 +48,7 @@ class Reporter:
         self._stored: records.Report | None = None
         self._progress: records.Progress | None = None
         self._progress_due = 0.0
-        self._pausing_due: float | None = None
+        self._passing: tuple[records.Report, float] | None = None  # and when it is due
 
     def wake(self) -> None:
         self._changed.set()
@@ -81,10 +81,12 @@ class Reporter:
         """Write what is due, and return how soon to look again unprompted."""
         report, progress = self._truth()
         now = time.monotonic()
-        pausing = report is not None and report.stage is Stage.PAUSING
-        self._pausing_due = (self._pausing_due or now + PAUSING_SECONDS) if pausing else None
-        if self._pausing_due and now < self._pausing_due:
-            return self._pausing_due - now
+        if report is None or not _passing(report, self._stored):
+            self._passing = None
+        elif self._passing is None or self._passing[0].stage is not report.stage:
+            self._passing = report, now + PASSING_SECONDS
+        if self._passing and now < self._passing[1]:
+            return self._passing[1] - now
         when, writes = list(self._owning), []
         if report and report != self._stored:
             when.append(at_revision(keys.expect(self._uid), report.answers))
@@ -101,6 +103,14 @@ class Reporter:
                 await self._mirror.reach(outcome.revision)
         # A known lag goes stale by itself if the replicator falls silent.
         return PROGRESS_SECONDS if progress and progress.lag_seconds is not None else None
+
+
+def _passing(new: records.Report, stored: records.Report | None) -> bool:
+    """Whether it is likely to be outdated soon, and the stored one misleads nobody meanwhile."""
+    if stored and (stored.answers, stored.ownership) == (new.answers, new.ownership):
+        # Under a new config. The resume that follows asks for another answer anyway.
+        return new.stage is Stage.PAUSED and stored.config_revision != new.config_revision
+    return new.stage in (Stage.PAUSING, Stage.PENDING) and not new.reason
 
 
 def _flips(old: records.Progress | None, new: records.Progress) -> bool:

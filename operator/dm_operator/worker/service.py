@@ -13,6 +13,7 @@ from dm_operator.store.client import Etcd
 from dm_operator.store.mirror import Mirror
 from dm_operator.store.options import EtcdOptions
 from dm_operator.worker.child import DataPlane
+from dm_operator.worker.endpoints import SharedReads
 from dm_operator.worker.metrics import WorkerMetrics
 from dm_operator.worker.process import Launcher
 from dm_operator.worker.subtask import Services
@@ -33,7 +34,14 @@ async def work(
         mirror = Mirror(etcd, progress=False)
         events = Events(kube, component="dm-worker", instance=name)
         launcher = Launcher(plane)
-        services = Services(etcd=etcd, mirror=mirror, kube=kube, events=events, launcher=launcher)
+        services = Services(
+            etcd=etcd,
+            mirror=mirror,
+            kube=kube,
+            secrets=SharedReads(kube),
+            events=events,
+            launcher=launcher,
+        )
         supervisor = Supervisor(services, name=name, lease_seconds=lease_seconds)
         REGISTRY.register(WorkerMetrics(supervisor))
 

@@ -21,7 +21,7 @@ from dm_operator.store.state import TaskState
 from dm_operator.worker import pipe
 from dm_operator.worker.child import internal_error
 from dm_operator.worker.contract import Job, Notice, Progress, Verified
-from dm_operator.worker.endpoints import Endpoints
+from dm_operator.worker.endpoints import Endpoints, SharedReads
 from dm_operator.worker.life import Life, Step, Verdict, next_alarm, next_step, order_for, verdict
 from dm_operator.worker.membership import Membership
 from dm_operator.worker.process import Child, Launcher
@@ -53,6 +53,7 @@ class Services:
     etcd: Etcd
     mirror: Mirror
     kube: Kube
+    secrets: SharedReads
     events: Events
     launcher: Launcher
 
@@ -69,6 +70,7 @@ class Subtask:
         self.applied_rows = 0
         self.errors: Counter[str] = Counter()
         self._order = order_for(state, source)
+        self._orders: object = None  # the records that `_order` was last read from
         self._life = Life(predecessor_until=membership.predecessor_until)
         self._heard: tuple[Progress, int, float] | None = None  # its config revision, and when
         self._attempt_rows = 0
@@ -76,7 +78,7 @@ class Subtask:
         self._owned = True
         self._ending = False
         self._changed = asyncio.Event()
-        self._endpoints = Endpoints(services.kube)
+        self._endpoints = Endpoints(services.secrets)
         owning = [membership.holds, at_revision(keys.owner(state.uid, source), self.ownership)]
         self._queries = Queries(services.etcd, services.kube, uid=state.uid, owning=owning)
         self._child = Child(
@@ -111,9 +113,13 @@ class Subtask:
         self.observe(state)
 
     def observe(self, state: TaskState) -> None:
-        stored, order = state.reports.get(self.source), order_for(state, self.source)
+        stored = state.reports.get(self.source)
         self._reporter.observe(stored.value if stored else None)
         self._replier.observe(state)
+        # Each report of every other source comes by here too.
+        if self._orders == (state.expect, state.config) and not self._order.fault:
+            return
+        self._orders, order = (state.expect, state.config), order_for(state, self.source)
         self.config = state.config.value if state.config else self.config
         old, self._order = self._order, order
         if (order.answers, order.config_revision) != (old.answers, old.config_revision) or (
@@ -217,13 +223,7 @@ class Subtask:
                 if config.mode is not Mode.FULL:
                     raise
                 source = Problem(problem.reason, problem.message, problem.transient)
-            job = Job(
-                config=config,
-                source_name=self.source,
-                source=source,
-                target=target,
-                recorded_serial=await self._queries.recorded_serial(),
-            )
+            job = Job(config=config, source_name=self.source, source=source, target=target)
             try:
                 return await self._child.call(job)
             except Exception:
@@ -300,7 +300,8 @@ class Subtask:
             self._attempt_rows = message.applied_rows
             if message.working and self._life.working_since is None:
                 self._log(logging.INFO, "running")
-            self._become(self._life.working(now) if message.working else self._life)
+            self._life = self._life.working(now) if message.working else self._life
+            self._reporter.wake()
             if at := message.caught_up_at:
                 self._replier.caught_up(at, config_revision=self._life.config_revision)
         elif isinstance(message, Verified):

@@ -29,18 +29,18 @@ def adopt(session: Session, job: Job, host: Host) -> TaskRecord:
     task = (config.namespace, config.name)
     with session.locked(lock_name("task", *task)):
         stored = TASKS.get(target, task)
-        if stored and (stored.config.uid, stored.config.digest()) == (config.uid, config.digest()):
+        if stored and _same(stored.config, config):
             return stored
         if stored and (problem := refusal(stored.config, config)):
             raise problem
-        last = stored.reload_serial if stored else job.recorded_serial
+        last = stored.reload_serial if stored else host.recorded_serial()
         record = _next_record(stored, config, last)
         reload = record.reload if last is not None and record.reload_serial > last else None
 
         # A source may have answered Paused while the target was out of reach, and so unfenced.
         fence.require_lease(host.owns)
-        for source in stored.config.source_names if stored else ():
-            fence.raise_epoch(target, SubtaskKey(*task, source))
+        if stored:
+            fence.raise_epochs(target, [SubtaskKey(*task, s) for s in stored.config.source_names])
 
         session.begin()
         _update_tables(target, config, reload)
@@ -52,6 +52,10 @@ def adopt(session: Session, job: Job, host: Host) -> TaskRecord:
         message = f"reload {record.reload_serial} empties its tables and copies them again"
         host.notice(Notice(reason="Reloading", message=message))
     return record
+
+
+def _same(stored: TaskConfig, config: TaskConfig) -> bool:
+    return stored == config or (stored.uid, stored.digest()) == (config.uid, config.digest())
 
 
 def _next_record(stored: TaskRecord | None, config: TaskConfig, last: int | None) -> TaskRecord:

@@ -31,6 +31,7 @@ BATCH_BYTES = 8 << 20
 CHECKPOINT_SECONDS = 10
 _CONFIRM_SECONDS = 1
 _IDLE_SECONDS = 0.05
+_OPENING_SECONDS = 0.003
 _GATHER_SECONDS = 0.001
 _BATCH_SECONDS = 0.05
 
@@ -97,7 +98,7 @@ class Follower:
         links, enter = self._attempt.links, self._resources.enter_context
         stored = self._attempt.catalog.lanes[self.lane]
         assert stored.position
-        self._source = enter(links.source())
+        self._source = enter(links.asking_source(self._attempt.source_facts.uuid))
         self._stream = BinlogStream(enter(links.source()), stored.position)
         self._committer = Committer(self._attempt, self._session)
         self._resources.callback(self._committer.close)
@@ -156,7 +157,8 @@ class Follower:
                 self._send()
                 return None
             self._rest()
-        return self._stream.read(_IDLE_SECONDS)
+        # An idle subtask counts as running only after the first probe, which waits for the dump.
+        return self._stream.read(_IDLE_SECONDS if self._stream.accepted else _OPENING_SECONDS)
 
     def _rest(self) -> None:
         now = time.monotonic()

@@ -1,0 +1,35 @@
+"""Connections that outlast a stop by a moment, since an update's resume follows at once.
+
+Opening them again, with TLS and a login each, would be much of what an update costs.
+"""
+
+import threading
+
+from dm_operator.mysql.connection import Connection, Endpoint
+
+KEEP_SECONDS = 3.0
+
+
+class Spares:
+    """Whoever pops a connection from the dict owns it, so there is no lock."""
+
+    def __init__(self) -> None:
+        self._kept: dict[Connection, threading.Timer] = {}
+
+    def keep(self, connection: Connection) -> None:
+        timer = self._kept[connection] = threading.Timer(KEEP_SECONDS, self._drop, [connection])
+        timer.daemon = True
+        timer.start()
+
+    def take(self, endpoint: Endpoint, role: str) -> Connection | None:
+        """It may have been cut or lost meanwhile."""
+        for connection in list(self._kept):
+            fits = (connection.endpoint, connection.role) == (endpoint, role)
+            if fits and (timer := self._kept.pop(connection, None)):
+                timer.cancel()
+                return connection
+        return None
+
+    def _drop(self, connection: Connection) -> None:
+        if self._kept.pop(connection, None):
+            connection.close()
