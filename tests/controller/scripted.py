@@ -37,10 +37,10 @@ class ScriptedWorkers:
             for uid in self.mirror.uids():
                 for source in self.mirror.task(uid).owners.keys() - self.silent:
                     with contextlib.suppress(EtcdError):
-                        await self._obey(self.mirror.task(uid), source)
+                        await self.obey(self.mirror.task(uid), source)
             await asyncio.sleep(0.02)
 
-    async def _obey(self, state, source):
+    async def obey(self, state, source):
         owner = state.live_owner(source)
         if not (owner and state.expect and owner.value.worker in self.leases):
             return

@@ -1,0 +1,89 @@
+"""A control plane to be timed, and a watch to time it with.
+
+Unlike the end-to-end tests', it has no proxy before the API server and no debug logging.
+"""
+
+import asyncio
+import contextlib
+import time
+from typing import NamedTuple
+
+from dm_operator.api.crds import manifests
+from dm_operator.sandbox.apiserver import ApiServer
+from dm_operator.sandbox.etcd import Etcd
+from dm_operator.sandbox.process import Process
+from tests.support.cluster import condition
+from tests.support.processes import Processes
+
+PATIENCE = 600
+
+
+class Plane(NamedTuple):
+    apiserver: ApiServer
+    etcd: Etcd
+    processes: Processes
+    operator: Process
+
+
+@contextlib.contextmanager
+def control_plane(directory):
+    with (
+        Etcd(directory / "kube-etcd") as storage,
+        ApiServer(directory / "kube", etcd=storage) as apiserver,
+        Etcd(directory / "etcd") as etcd,
+        Processes(directory / "logs", apiserver) as processes,
+    ):
+        apiserver.install_crds(manifests())
+        yield Plane(apiserver, etcd, processes, processes.operator(etcd))
+
+
+async def changes(kube, url):
+    """Every object of a collection, and then each new version, for ever."""
+    listing = await kube.request("GET", url)
+    for item in listing["items"]:
+        yield item
+    after = listing["metadata"]["resourceVersion"]
+    while True:
+        async for kind, item in kube.watch(url, after):
+            after = item["metadata"]["resourceVersion"]
+            if kind != "BOOKMARK":
+                yield item
+
+
+class Readiness:
+    """When a watch first showed each generation of each object to be Ready."""
+
+    def __init__(self):
+        self._since = {}
+        self._news = asyncio.Event()
+
+    async def follow(self, kube, url):
+        async for item in changes(kube, url):
+            ready = condition(item.get("status", {}), "Ready")
+            if ready.get("status") == "True":
+                version = item["metadata"]["name"], ready["observedGeneration"]
+                self._since.setdefault(version, time.time())
+                self._news.set()
+
+    async def of(self, written):
+        """Wait for the generation that the API server gave in answer to a write."""
+        version = written["metadata"]["name"], written["metadata"]["generation"]
+        async with asyncio.timeout(PATIENCE):
+            while version not in self._since:
+                self._news.clear()
+                await self._news.wait()
+        return self._since[version]
+
+
+@contextlib.asynccontextmanager
+async def watching(kube, url):
+    readiness = Readiness()
+    async with asyncio.TaskGroup() as group:
+        following = group.create_task(readiness.follow(kube, url))
+        yield readiness
+        following.cancel()
+
+
+def print_table(rows):
+    for row in [("Work", "Figure", "Peer", "Ratio", "Bar"), ("---",) * 5, *rows]:
+        print(f"| {' | '.join(row)} |", flush=True)

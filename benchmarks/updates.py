@@ -1,0 +1,246 @@
+"""From an edit to Ready, with a real operator, two real workers and real MySQL servers.
+
+Every task merges one table of each source into one target table. An edit changes
+`sync.batchSize`, so it stops every source, writes the config and resumes them. It is timed from
+before the PATCH is sent until the editor's watch shows Ready for that generation. Edits are 0.3 s
+apart, and a task's first one is not timed.
+
+Under load: 8 sources, each a server of its own that commits 25 one-row transactions a second. A
+run is a new task, 100 round trips of the peer, 20 edits and 100 more round trips, all under that
+load, and gives the p50 of each. The peer is a process that watches a resource with no schema and
+patches its status to Ready; the same editor times it in the same way, back to back. Rows stood
+still for the longest time that any row, committed during an edit, took to be written to the target.
+
+By size: tasks of 10 and of 100 sources, spread over the same 8 servers, with no load. A run is the
+p50 of 3 edits.
+
+Each figure is the median of three runs. Afterwards the target must equal the sources, and etcd's
+history must show one config for each edit, written after every source had answered Paused.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import multiprocessing
+import time
+from statistics import median
+
+from benchmarks.plane import changes, control_plane, print_table, watching
+from benchmarks.rig import servers, until
+from dm_operator.kube.client import Kube, path
+from dm_operator.store import keys
+from tests.support.audit import audit
+from tests.support.cluster import Migration
+
+RUNS = 3
+SERVERS = 8
+RATE = 25
+EDITS = 20
+ROUND_TRIPS = 100
+SIZES = (10, 100)
+EDITS_BY_SIZE = 3
+GAP_SECONDS = 0.3
+
+COLUMNS = (
+    "id BIGINT PRIMARY KEY, customer INT, note VARCHAR(40), amount DECIMAL(12, 2), "
+    "written DATETIME(6), KEY (customer)"
+)
+PROBES = "/apis/bench.dm-operator.dev/v1/probes"
+PROBE_CRD = {
+    "metadata": {"name": "probes.bench.dm-operator.dev"},
+    "spec": {
+        "group": "bench.dm-operator.dev",
+        "scope": "Cluster",
+        "names": {"plural": "probes", "kind": "Probe"},
+        "versions": [
+            {
+                "name": "v1",
+                "served": True,
+                "storage": True,
+                "subresources": {"status": {}},
+                "schema": {
+                    "openAPIV3Schema": {
+                        "type": "object",
+                        "x-kubernetes-preserve-unknown-fields": True,
+                    }
+                },
+            }
+        ],
+    },
+}
+_serials = itertools.count(1000)
+
+
+def bare_controller(kubeconfig):
+    async def run():
+        async with await Kube.connect(kubeconfig) as kube:
+            async for probe in changes(kube, PROBES):
+                seen = {"observedGeneration": probe["metadata"]["generation"]}
+                status = {"conditions": [{"type": "Ready", "status": "True", **seen}]}
+                if probe.get("status") != status:
+                    await kube.request("PATCH", f"{PROBES}/probe/status", {"status": status})
+
+    asyncio.run(run())
+
+
+def insert(table, row):
+    return f"INSERT INTO {table} VALUES ({row}, {row % 97}, 'row {row}', {row % 9999}.25, NOW(6))"
+
+
+def write_steadily(tables):
+    """`tables` are pairs of a server and a table, which take turns."""
+    connections = [(server.connect(), table) for server, table in tables]
+    began = time.monotonic()
+    for n, (connection, table) in enumerate(itertools.cycle(connections)):
+        time.sleep(max(0, began + n / (RATE * len(tables)) - time.monotonic()))
+        connection.execute(insert(table, 10**6 + n))
+
+
+@contextlib.contextmanager
+def aside(function, *arguments):
+    """In a process of its own, so that it never holds the editor's interpreter."""
+    process = multiprocessing.get_context("fork").Process(target=function, args=arguments)
+    process.start()
+    try:
+        yield
+        assert process.is_alive(), f"{function.__name__} failed"
+    finally:
+        process.kill()
+        process.join()
+
+
+def timed_patches(plane, url, name, count, gap):
+    """When each patch began, and when it was seen Ready."""
+
+    async def run():
+        spans = []
+        async with (
+            await Kube.connect(plane.apiserver.kubeconfig) as kube,
+            watching(kube, url) as ready,
+        ):
+            for _ in range(1 + count):
+                patch, began = {"spec": {"sync": {"batchSize": next(_serials)}}}, time.time()
+                written = await kube.request("PATCH", f"{url}/{name}", patch)
+                spans.append((began, await ready.of(written)))
+                await asyncio.sleep(gap)
+        return spans[1:]
+
+    return asyncio.run(run())
+
+
+def p50(spans):
+    return median(ended - began for began, ended in spans)
+
+
+class Task:
+    def __init__(self, plane, name, upstream, target, size):
+        self.plane = plane
+        self.migration = migration = Migration(plane, name, upstream, target)
+        hosts = dict(zip((f"s{n}" for n in range(size)), itertools.cycle(upstream), strict=False))
+        self.tables = [(upstream[host], f"{name}.{source}") for source, host in hosts.items()]
+        for row, (server, table) in enumerate(self.tables):
+            migration.sql(server, f"CREATE TABLE {table} ({COLUMNS})")
+            migration.sql(server, insert(table, row))
+        arrived = "arrived DATETIME(6) DEFAULT CURRENT_TIMESTAMP(6) INVISIBLE"
+        migration.sql(target, f"CREATE DATABASE {name}", use=False)
+        migration.sql(target, f"CREATE TABLE merged ({COLUMNS}, {arrived})")
+        migration.apply(
+            *map(migration.secret, [*upstream, "target"]),
+            *(migration.source(host) | {"metadata": {"name": s}} for s, host in hosts.items()),
+            migration.task(
+                sources=hosts,
+                tables=[migration.rule(s, to={"table": "merged"}, sources=[s]) for s in hosts],
+            ),
+        )
+        until(lambda: migration.wait("Ready", "Loaded", "CaughtUp"))
+        self.edits = 0
+
+    def edit(self, count):
+        self.edits += 1 + count
+        url = path("dmtasks", self.migration.name)
+        return timed_patches(self.plane, url, "task", count, GAP_SECONDS)
+
+    def stood_still(self, began, ended):
+        [(microseconds,)] = self.migration.sql(
+            self.migration.target,
+            "SELECT MAX(TIMESTAMPDIFF(MICROSECOND, written, arrived)) FROM merged "
+            "WHERE UNIX_TIMESTAMP(written) BETWEEN %s AND %s",
+            (began, ended),
+        )
+        return microseconds / 1e6
+
+    def check(self):
+        migration = self.migration
+        for row, (server, table) in enumerate(self.tables):
+            migration.sql(server, insert(table, 1000 + row))
+        wanted = set().union(*itertools.starmap(migration.rows, self.tables))
+        until(lambda: len(migration.rows(migration.target, "merged")) >= len(wanted))
+        assert migration.rows(migration.target, "merged") == wanted
+        assert audit(self.plane.etcd, migration.get()["metadata"]["uid"]) == self.edits
+
+
+def under_load(task):
+    """Seconds: an edit, the peer's round trip, and rows standing still."""
+    with aside(write_steadily, task.tables):
+        trips = timed_patches(task.plane, PROBES, "probe", ROUND_TRIPS, 0)
+        edits = task.edit(EDITS)
+        trips += timed_patches(task.plane, PROBES, "probe", ROUND_TRIPS, 0)
+    task.check()
+    still = median(itertools.starmap(task.stood_still, edits))
+    task.migration.close()
+    return p50(edits), p50(trips), still
+
+
+def at_rest(task):
+    seconds = median(p50(task.edit(EDITS_BY_SIZE)) for _ in range(RUNS))
+    task.check()
+    task.migration.close()
+    return seconds
+
+
+@contextlib.contextmanager
+def tasks():
+    """Yields a function that starts a `Task` of a name and a size."""
+    names = [f"mysql-{n}" for n in range(SERVERS)]
+    with (
+        servers(*names, options=None) as (directory, upstream, target),
+        control_plane(directory / "cluster") as plane,
+    ):
+        for name in ("worker-0", "worker-1"):
+            plane.processes.worker(name, plane.etcd)
+        plane.apiserver.install_crds([PROBE_CRD])
+        probe = {"apiVersion": "bench.dm-operator.dev/v1", "kind": "Probe"}
+        plane.apiserver.request("POST", PROBES, probe | {"metadata": {"name": "probe"}})
+        until(lambda: len(plane.etcd.read(keys.WORKERS)), equals=2)
+        with aside(bare_controller, plane.apiserver.kubeconfig):
+            yield lambda name, size: Task(plane, name, upstream, target, size)
+
+
+def main():
+    with tasks() as start:
+        runs = [under_load(start(f"load{run}", SERVERS)) for run in range(RUNS)]
+        small, large = (at_rest(start(f"size{size}", size)) for size in SIZES)
+    edit, trip, still = map(median, zip(*runs, strict=True))
+    print_table(
+        [
+            (
+                f"Edit → Ready, {SERVERS} sources under load, p50",
+                f"{edit * 1000:.0f} ms",
+                f"watch and patch: {trip * 1000:.1f} ms",
+                f"{edit / trip:.1f}×",
+                "≤ 25×",
+            ),
+            ("Rows stood still in such an edit, p50", f"{still * 1000:.0f} ms", "", "", ""),
+            (
+                f"Edit → Ready, {SIZES[1]} sources",
+                f"{large * 1000:.0f} ms",
+                f"{SIZES[0]} sources: {small * 1000:.0f} ms",
+                f"{large / small:.1f}×",
+                "≤ 10×",
+            ),
+        ]
+    )
+
+
+if __name__ == "__main__":
+    main()
