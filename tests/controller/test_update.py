@@ -260,6 +260,19 @@ async def test_a_source_edit_that_cannot_work_shows_on_both_and_stops_nothing(cl
     await cluster.ready("a", "dmsources")
 
 
+async def test_a_source_that_a_stalled_edit_would_drop_is_still_in_use(cluster):
+    await cluster.run_task()
+    await cluster.edit(**cluster.copying("b"), exclude=[{"schema": "~("}])
+    await cluster.because("Stalled", "InvalidSpec")
+
+    await cluster.edit("a", "dmsources", port=reserve_port())
+
+    assert "task t" in await cluster.because("Stalled", "InvalidSpec", "a", "dmsources")
+    await cluster.edit(exclude=None)
+    await cluster.ready("a", "dmsources")
+    assert cluster.generations() == [1, 3]
+
+
 async def test_a_fence_that_a_worker_deferred_is_set_before_any_source_resumes(cluster):
     await cluster.run_task()
     cluster.workers.script["b"] = {"fenced": False}

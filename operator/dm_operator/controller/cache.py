@@ -99,7 +99,7 @@ class Cache:
         return not self.namespaces or namespace in self.namespaces
 
     def users(self, source: Name) -> list[str]:
-        """The tasks whose spec lists this source."""
+        """The tasks that list this source, or may still be running it."""
         return sorted(self._users.get(source, ()))
 
     async def relist(self) -> set[str]:
@@ -118,7 +118,7 @@ class Cache:
             del self.names[before.uid]
         if after:
             self.names[after.uid] = after.namespace, after.name
-        was, now = (set(t.source_paused if t and not t.deleting else ()) for t in (before, after))
+        was, now = (set(t.used_sources if t and not t.deleting else ()) for t in (before, after))
         for name in was ^ now:
             source = task.namespace, name
             users = self._users.pop(source, set()) ^ {task.name}

@@ -1,5 +1,7 @@
 """DMTasks and DMSources as the controller holds them: parsed once, and small."""
 
+import contextlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
@@ -54,6 +56,7 @@ class Task(Resource):
     # Read on their own, so that they work even with a spec that this release can't parse.
     paused: bool
     source_paused: Mapping[str, bool]
+    used_sources: frozenset[str]  # those that it lists, and those that it may still be running
     deletes_checkpoints: bool
     on_tidb_dm: bool
     engine_state: str | None  # kept out of `status`, since it is written by itself
@@ -61,16 +64,19 @@ class Task(Resource):
     @classmethod
     def of(cls, body: Body) -> Self:
         spec, metadata = body["spec"], body["metadata"]
+        status = _read(TaskStatus, body).model_copy(update={"engine_state": None})
+        source_paused = {s["name"]: bool(s.get("paused")) for s in spec.get("sources", ())}
         return cls(
             **_metadata(body),
             spec=_parse(TaskSpec, spec),
-            status=_read(TaskStatus, body).model_copy(update={"engine_state": None}),
+            status=status,
             engine_state=body.get("status", {}).get("engineState"),
             finalizers=tuple(metadata.get("finalizers") or ()),
             deleting=bool(metadata.get("deletionTimestamp")),
             questions=questions_in(metadata.get("annotations") or {}),
             paused=bool(spec.get("paused")),
-            source_paused={s["name"]: bool(s.get("paused")) for s in spec.get("sources", ())},
+            source_paused=source_paused,
+            used_sources=frozenset({*source_paused, *_running_sources(status)}),
             deletes_checkpoints=spec.get("deletionPolicy") == DeletionPolicy.DELETE,
             on_tidb_dm="tidbDM" in spec.get("engine", ()),
         )
@@ -127,6 +133,13 @@ def _config_of(task: Task, sources: Mapping[str, Source | None]) -> TaskConfig:
     )
     check_rules(config)
     return config
+
+
+def _running_sources(status: TaskStatus) -> list[str]:
+    names = [source.name for source in status.sources]
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        names += [source["name"] for source in json.loads(status.running_config or "")["sources"]]
+    return names
 
 
 def _metadata(body: Body) -> dict[str, Any]:

@@ -199,7 +199,7 @@ class Reconciler:
             checking=checks.running_since is not None,
             updating=notes.updating_since is not None,
         )
-        self._note_uses(task, uses(sources, state, seen.verdict))
+        self._note_uses(task, state, seen.verdict)
         if seen.can_wait and not task.questions and (wait := notes.withhold(seen)) > 0:
             # Each source's report wakes us to look at them all, so let a few gather.
             await asyncio.sleep(_GATHER_SECONDS * len(state.subtasks))
@@ -265,8 +265,10 @@ class Reconciler:
             message = f"stopping every source for generation {goal.generation}: {changes}"
             self._writer.announce(task, "UpdateStarted", message)
 
-    def _note_uses(self, task: Task, found: Mapping[str, Use]) -> None:
-        notes = self._notes_on(task)
+    def _note_uses(self, task: Task, state: Snapshot, verdict: Verdict) -> None:
+        notes, known = self._notes_on(task), self._cache.sources.objects
+        sources = {name: known.get((task.namespace, name)) for name in task.used_sources}
+        found = uses(sources, task.source_paused, state, verdict)
         for source, use in found.items():
             if notes.uses.get(source) != use:
                 self._wake(SOURCES, task.namespace, source)
@@ -301,7 +303,7 @@ class Reconciler:
             self._writer.announce(task.ref, "Finished", "the copy is complete")
 
     async def _hold(self, task: Task, verdict: Verdict, phase: Phase) -> None:
-        self._note_uses(task, uses(self._sources(task), Snapshot(), verdict))
+        self._note_uses(task, Snapshot(), verdict)
         now = time.time()
         status = overruled(task.status, verdict, phase=phase, generation=task.generation, now=now)
         await self._publish(task, status, verdict)

@@ -1,6 +1,6 @@
 """A DMSource's status: Ready once every task that uses it runs this generation."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from dm_operator.api.status import ConditionType, Stage, Status
@@ -22,7 +22,10 @@ class Use:
     trouble: Verdict | None
 
 
-def uses(sources: Mapping[str, Source | None], state: Snapshot, verdict: Verdict) -> dict[str, Use]:
+def uses(
+    sources: Mapping[str, Source | None], wanted: Collection[str], state: Snapshot, verdict: Verdict
+) -> dict[str, Use]:
+    """`wanted` are those that the spec lists. One that an edit drops is used until that lands."""
     servers = {s.name: s.server for s in state.config.sources} if state.config else {}
     found = {}
     for name, source in sources.items():
@@ -36,6 +39,8 @@ def uses(sources: Mapping[str, Source | None], state: Snapshot, verdict: Verdict
                 and subtask.has_config
                 and subtask.stage in _IN_FORCE
             )
+            if state.config and name not in servers and name not in wanted:
+                stored = reported = True
             found[name] = Use(
                 spec_version=source.spec_version,
                 stored=stored,
