@@ -49,6 +49,7 @@ def test_refusals():
 
     assert "mode All" in refusal(config(), config(mode="Full")).message
     assert "source a has started" in refusal(starting("x:1"), starting("x:1-2")).message
+    assert refusal(starting("x:1"), starting("x:1-2"), unproven=["a"]) is None
     assert refusal(starting("x:1"), starting(None)) is None
     assert refusal(config(), config(sources=[{"name": "c"}])) is None
 

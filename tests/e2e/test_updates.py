@@ -148,3 +148,23 @@ def test_a_failed_subtask_spares_the_other_and_is_repaired_by_an_edit(migration)
     migration.wait("Ready")
     migration.flows("orders")
     assert (0, 0, "row 0") in migration.rows(migration.target, "orders")
+
+
+def test_a_wrong_start_can_be_replaced_until_the_source_has_started(migration):
+    def from_now():
+        [(gtids,)] = migration.sql("one", "SELECT @@gtid_executed")
+        return [{"name": "one", "startFrom": {"gtidSet": gtids}}]
+
+    migration.create_table("orders")
+    too_early = from_now()
+    migration.sql("one", "ALTER TABLE orders ADD INDEX (n)")
+    migration.apply(*migration.connections(), migration.task(mode="Incremental", sources=too_early))
+    migration.wait("Stalled", reason="SchemaUnknown")
+
+    migration.edit(sources=from_now())
+    migration.wait("Ready")
+    migration.flows("orders")
+
+    migration.edit(sources=from_now())
+    migration.wait("Stalled", reason="ChangeRefused")
+    assert len(migration.history("config")) == 2

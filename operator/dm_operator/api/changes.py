@@ -1,18 +1,25 @@
 """What an edit means, as far as two configs can tell. Prechecks add what the servers know."""
 
+from collections.abc import Collection
+
 from dm_operator.api.config import TaskConfig
 from dm_operator.problem import Problem
 
 
-def refusal(old: TaskConfig, new: TaskConfig) -> Problem | None:
-    """Why a task that ran `old` can never run `new`."""
+def refusal(old: TaskConfig, new: TaskConfig, *, unproven: Collection[str] = ()) -> Problem | None:
+    """Why a task that ran `old` can never run `new`.
+
+    The `unproven` sources may never have started, which is for the target's ledger to say.
+    """
     if new.mode is not old.mode:
         return Problem(
             "ChangeRefused",
             f"the task has run in mode {old.mode}, and its checkpoints do not fit mode {new.mode}. "
             f"Restore mode: {old.mode}, or create a task of another name.",
         )
-    started = {source.name: source.start_from for source in old.sources}
+    started = {
+        source.name: source.start_from for source in old.sources if source.name not in unproven
+    }
     for source in new.sources:
         # A startFrom that was removed may come back, as it does in a rollback.
         first = started.get(source.name)

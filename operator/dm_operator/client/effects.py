@@ -1,6 +1,6 @@
 """What a new config does to a task, by the operator's own rules. No I/O."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from enum import StrEnum
 
 from dm_operator.api.changes import differences, refusal
@@ -41,11 +41,13 @@ class Effects(Model):
     """The servers that the operator checks first. They may still refuse the edit."""
 
 
-def effects(old: TaskConfig | None, new: TaskConfig, *, backfills: bool) -> Effects:
+def effects(
+    old: TaskConfig | None, new: TaskConfig, *, backfills: bool, unproven: Collection[str] = ()
+) -> Effects:
     """Raises `Problem` for an edit that the operator refuses without asking any server."""
     if old and old.digest() == new.digest():
         return Effects()
-    if old and (problem := refusal(old, new)):
+    if old and (problem := refusal(old, new, unproven=unproven)):
         raise problem
     checked = ["the target", *(f"source {name}" for name in changed_sources(new, old))]
     return Effects(

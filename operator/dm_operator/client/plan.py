@@ -161,7 +161,8 @@ def _task_facts(
         raise Problem("Deleting", "the task is being deleted. Apply it again once it is gone.")
     old, notes = _running(was, live) if was else (None, [])
     on_dm = "tidbDM" in body["spec"].get("engine", ())
-    found = effects(old, new, backfills=not on_dm)
+    unproven = {source.name for source in wanted.status.sources if not (source.unit or on_dm)}
+    found = effects(old, new, backfills=not on_dm, unproven=unproven)
     if on_dm and (old is None or found.changes):
         notes.append(f"On TiDB DM: {preview(new, old, wanted.status.engine_state)}")
     paused = {name for name in new.source_names if wanted.wants_paused(name)}

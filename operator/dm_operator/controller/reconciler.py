@@ -229,7 +229,8 @@ class Reconciler:
         if new is None or state.problem or not needs_checks(goal, state):
             self._checks.drop(name)
             return Checks(), None
-        if old and (refused := refusal(old, new)):
+        unproven = {n for n, s in state.subtasks.items() if not (s.position or task.on_tidb_dm)}
+        if old and (refused := refusal(old, new, unproven=unproven)):
             self._checks.drop(name)
             return Checks(), refused
         job = self._checks.ensure(

@@ -95,7 +95,7 @@ class _Check:
         """The target remembers a task that Kubernetes has forgotten, and the other way round."""
         config = self._config
         if self._stored:
-            if problem := refusal(self._stored.config, config):
+            if problem := refusal(self._stored.config, config, unproven=config.source_names):
                 raise problem
             for each in config.sources:
                 started = SUBTASKS.get(self._target, (*self._task, each.name))

@@ -31,7 +31,7 @@ def adopt(session: Session, job: Job, host: Host) -> TaskRecord:
         stored = TASKS.get(target, task)
         if stored and _same(stored.config, config):
             return stored
-        if stored and (problem := refusal(stored.config, config)):
+        if stored and (problem := refusal(stored.config, config, unproven={*config.source_names})):
             raise problem
         last = stored.reload_serial if stored else host.recorded_serial()
         record = _next_record(stored, config, last)
