@@ -78,6 +78,7 @@ def _check(server, version, data):
     with contextlib.suppress(Problem):
         found = list(scan(sql, **dialect))
         assert _bare(scan(text_of(found), **dialect)) == _bare(found), "tokens changed as text"
+        valid = valid and not _lacks_columns(Cursor(found))
     with contextlib.suppress(*(() if valid else (Problem,))):
         statement = parse(sql, schema="d", **dialect)
         if isinstance(statement, statements.AlterTable | statements.CreateTable):
@@ -103,6 +104,14 @@ def _is_sql(server, sql, mode):
         assert not error.transient, error  # noqa: PT017
         return False
     return True
+
+
+def _lacks_columns(cursor):
+    """The grammar allows such a table, but no server creates it."""
+    if not cursor.take("CREATE TABLE IF NOT EXISTS", "CREATE TABLE"):
+        return False
+    cursor.qualified_name()
+    return not cursor.at("(", "LIKE")
 
 
 def _quoting_is_undone(text):
