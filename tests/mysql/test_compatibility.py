@@ -112,9 +112,15 @@ def test_widening_goes_one_way(wider, narrower):
         ("point SRID 0", "point SRID 4326"),
         ("int", "int GENERATED ALWAYS AS ((`a` + 1)) VIRTUAL"),
         ("int GENERATED ALWAYS AS ((`a` + 2)) VIRTUAL", "int GENERATED ALWAYS AS ((`a` + 1))"),
+        tuple(f"text GENERATED ALWAYS AS (concat(`a`,'{gap}',`b`))" for gap in (",", ", ")),
     ],
 )
 def test_a_change_of_meaning_is_held_neither_way(one, other):
     assert not holds(column(one), column(other))
     assert not holds(column(other), column(one))
     assert holds(column(one), replace(column(one), name="other", comment="differs"))
+
+
+def test_a_formula_may_be_spelled_as_tidb_does():
+    mysql, tidb = "((`a` + pow(`b`,2)))", "(`a` + pow(`b`, 2))"
+    assert holds(*(column(f"int GENERATED ALWAYS AS {formula}") for formula in (tidb, mysql)))

@@ -3,7 +3,9 @@
 Values travel as exact SQL literals with charset introducers, and ENUM and SET as numbers.
 """
 
-from dm_operator.mysql.schema import BINARY_TYPES, INTEGER_BITS, TEXT_TYPES, Column
+from dm_operator.mysql.binlog.charsets import CHARACTER_BYTES
+from dm_operator.mysql.ddl.tokens import Cursor, scan
+from dm_operator.mysql.schema import ALL_OF_UNICODE, BINARY_TYPES, INTEGER_BITS, TEXT_TYPES, Column
 
 _SIZES = {"tiny": 2**8 - 1, "": 2**16 - 1, "medium": 2**24 - 1, "long": 2**32 - 1}
 _LARGE_BYTES = {size + kind: most for size, most in _SIZES.items() for kind in ("text", "blob")}
@@ -11,13 +13,7 @@ _MANTISSA_BITS = {"float": 24, "double": 53}
 _COLLECTIONS = frozenset({"geomcollection", "multipoint", "multilinestring", "multipolygon"})
 _SHAPES = _COLLECTIONS | {"geometry", "point", "linestring", "polygon"}
 
-_ALL_OF_UNICODE = frozenset({"utf8mb4", "utf16", "utf16le", "utf32", "gb18030"})
 _BASIC_PLANE = frozenset({"utf8mb3", "ucs2"})
-_MOST_BYTES = (
-    dict.fromkeys(("big5", "cp932", "euckr", "gb2312", "gbk", "sjis", "ucs2"), 2)
-    | dict.fromkeys(("eucjpms", "ujis", "utf8mb3"), 3)
-    | dict.fromkeys(_ALL_OF_UNICODE, 4)
-)
 _LEAST_BYTES = {"ucs2": 2, "utf16": 2, "utf16le": 2, "utf32": 4}
 
 
@@ -28,9 +24,12 @@ def holds(target: Column, source: Column) -> bool:
     return _formula(target) == _formula(source) and _type_holds(target, source)
 
 
-def _formula(column: Column) -> str | None:
-    # TiDB prints no outer parentheses, and spaces its arguments differently.
-    return column.generated and column.generated.replace(", ", ",").strip("()")
+def _formula(column: Column) -> list[str]:
+    """As tokens, since TiDB prints no outer parentheses, and spaces its arguments differently."""
+    tokens = list(scan(column.generated)) if column.generated else []
+    while tokens and tokens[0].key == "(" and Cursor(tokens).unit() == tokens:
+        tokens = tokens[1:-1]
+    return [token.text for token in tokens]
 
 
 def _type_holds(target: Column, source: Column) -> bool:
@@ -108,17 +107,17 @@ def _holds_text(target: Column, source: Column) -> bool:
         return _capacity(target) >= characters
     same_bytes = into == out_of or (into.startswith("utf8") and out_of in ("utf8mb3", "ascii"))
     if same_bytes:
-        needed = _capacity(source) * (1 if large else _MOST_BYTES.get(out_of, 1))
+        needed = _capacity(source) * (1 if large else CHARACTER_BYTES.get(out_of, 1))
     else:
-        basic = into == "utf8mb4" and out_of not in _ALL_OF_UNICODE
-        needed = characters * (3 if basic else _MOST_BYTES.get(into, 1))
+        basic = into == "utf8mb4" and out_of not in ALL_OF_UNICODE
+        needed = characters * (3 if basic else CHARACTER_BYTES.get(into, 1))
     # No value is larger than a packet, so LONGTEXT has room for any conversion.
     return target.type == "longtext" or _capacity(target) >= needed
 
 
 def _covers(into: str, out_of: str) -> bool:
-    if into == out_of or into in _ALL_OF_UNICODE:
+    if into == out_of or into in ALL_OF_UNICODE:
         return True
     if into in _BASIC_PLANE:
-        return out_of not in _ALL_OF_UNICODE
+        return out_of not in ALL_OF_UNICODE
     return out_of == "ascii" and into.startswith("latin")

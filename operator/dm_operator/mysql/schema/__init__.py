@@ -1,6 +1,7 @@
 """A table's definition: the model, and the reader of SHOW CREATE TABLE."""
 
 from dm_operator.mysql.schema.model import (
+    ALL_OF_UNICODE,
     BINARY_TYPES,
     INTEGER_BITS,
     TEXT_TYPES,
@@ -15,6 +16,7 @@ from dm_operator.mysql.schema.model import (
 from dm_operator.mysql.schema.show_create import parse_create_table, read_reference
 
 __all__ = [
+    "ALL_OF_UNICODE",
     "BINARY_TYPES",
     "INTEGER_BITS",
     "TEXT_TYPES",

@@ -1,7 +1,7 @@
 """A table's definition as values, and the SQL that would create it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
@@ -13,7 +13,7 @@ INTEGER_BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigin
 TEXT_TYPES = frozenset({"char", "varchar", "tinytext", "text", "mediumtext", "longtext"})
 BINARY_TYPES = frozenset({"binary", "varbinary", "tinyblob", "blob", "mediumblob", "longblob"})
 # SHOW CREATE TABLE is written in utf8mb3, so it prints these charsets' rarer characters as "?".
-_BEYOND_UTF8MB3 = frozenset({"utf8mb4", "utf16", "utf16le", "utf32", "gb18030"})
+ALL_OF_UNICODE = frozenset({"utf8mb4", "utf16", "utf16le", "utf32", "gb18030"})
 # In an expression, it prints one "?" for each byte that is not utf8mb3.
 _DAMAGED_STRING = re.compile(r"\?{4}|\b_(?!utf8)\w+'[^'?]*\?")
 
@@ -52,7 +52,7 @@ class Column:
     @property
     def lossy(self) -> bool:
         """Whether a "?" in a label or an expression may stand for something unprintable."""
-        if self.charset in _BEYOND_UTF8MB3 and any("?" in label for label in self.members):
+        if self.charset in ALL_OF_UNICODE and any("?" in label for label in self.members):
             return True
         expression = self.generated or self.default or ""
         computed = self.generated or expression.startswith("(")
@@ -111,6 +111,11 @@ class Index:
     kind: IndexKind
     parts: tuple[IndexPart, ...]
     options: str = ""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of its columns, in lower case; "" for an expression."""
+        return tuple((part.column or "").lower() for part in self.parts)
 
     @property
     def unique(self) -> bool:
@@ -188,14 +193,33 @@ class TableSchema:
         return self._by_name.get(name.lower())
 
     @cached_property
+    def _unique(self) -> list[Index]:
+        unique = (index for index in self.indexes if index.unique)
+        return sorted(unique, key=lambda index: index.kind is not IndexKind.PRIMARY)
+
+    def unique_within(self, names: Collection[str]) -> Index | None:
+        """The primary key, or else a unique one, that has only these columns (in lower case)."""
+        return next((index for index in self._unique if set(index.names) <= set(names)), None)
+
+    def ordered_by(self, names: Sequence[str]) -> bool:
+        """Whether an index gives the rows in the order of these columns."""
+        wanted = tuple(name.lower() for name in names)
+        return bool(wanted) and any(
+            index.names[: len(wanted)] == wanted
+            and not any(part.prefix for part in index.parts)
+            and len({part.descending for part in index.parts}) == 1
+            for index in self.indexes
+        )
+
+    @cached_property
     def key(self) -> tuple[Column, ...]:
         """The columns that identify a row; empty if none do."""
-        for index in sorted(self.indexes, key=lambda index: index.kind is not IndexKind.PRIMARY):
-            found = [self.column(part.column or "") for part in index.parts]
+        for index in self._unique:
+            found = [self.column(name) for name in index.names]
             columns = tuple(column for column in found if column)
             whole = len(columns) == len(found) and not any(part.prefix for part in index.parts)
             plain = not any(column.nullable or column.generated for column in columns)
-            if index.kind is IndexKind.PRIMARY or (index.unique and whole and plain):
+            if index.kind is IndexKind.PRIMARY or (whole and plain):
                 return columns
         return ()
 

@@ -13,13 +13,7 @@ _KEYS_A_QUERY = 200
 
 def chunk_key(schema: TableSchema) -> tuple[Column, ...]:
     """The key to cut a table along; empty if its index cannot give rows in that order."""
-    names = [column.name for column in schema.key]
-    indexed = any(
-        [part.column for part in index.parts] == names
-        and not any(part.prefix for part in index.parts)
-        and len({part.descending for part in index.parts}) == 1
-        for index in schema.indexes
-    )
+    indexed = schema.ordered_by([column.name for column in schema.key])
     plain = all(orderable(column) and not column.generated for column in schema.key)
     # An index cannot seek to the labels above an ENUM's.
     return schema.key if indexed and plain and schema.key[0].type != "enum" else ()

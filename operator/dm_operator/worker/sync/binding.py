@@ -160,10 +160,8 @@ def _identity(columns: Sequence[Column], target: TableSchema) -> tuple[tuple[int
     The target's key counts: in a merged table, the source's may match another shard's row.
     """
     usable = {column.name.lower(): i for i, column in enumerate(columns) if not column.nullable}
-    for index in sorted(target.indexes, key=lambda index: index.kind is not IndexKind.PRIMARY):
-        names = [(part.column or "").lower() for part in index.parts]
-        if index.unique and all(name in usable for name in names):
-            return tuple(usable[name] for name in names), index.kind is IndexKind.PRIMARY
+    if index := target.unique_within(usable):
+        return tuple(usable[name] for name in index.names), index.kind is IndexKind.PRIMARY
     return (), False
 
 

@@ -9,7 +9,7 @@ from dm_operator.api.status import Difference
 from dm_operator.api.task import EventKind
 from dm_operator.ledger.records import TableRecord
 from dm_operator.mysql.names import Shard, TableName, quote
-from dm_operator.mysql.schema import Column, IndexKind, TableSchema, parse_create_table
+from dm_operator.mysql.schema import Column, TableSchema, parse_create_table
 from dm_operator.problem import Problem
 from dm_operator.worker.verify.values import Field, Form
 
@@ -136,18 +136,10 @@ def _key(target: TableSchema, fields: Sequence[Field]) -> tuple[Field, ...]:
         for field in fields
         if (column := target.column(field.name)) and not column.nullable
     }
-    for index in sorted(target.indexes, key=lambda index: index.kind is not IndexKind.PRIMARY):
-        names = [(part.column or "").lower() for part in index.parts]
-        if index.unique and all(name in usable for name in names):
-            return tuple(usable[name] for name in names)
-    return ()
+    index = target.unique_within(usable)
+    return tuple(usable[name] for name in index.names) if index else ()
 
 
 def _indexed(side: Side, key: Sequence[Field]) -> bool:
-    names = [field.name.lower() for field in key]
-    return not any(side.column(field).nullable for field in key) and any(
-        [(part.column or "").lower() for part in index.parts[: len(names)]] == names
-        and not any(part.prefix for part in index.parts)
-        and len({part.descending for part in index.parts}) == 1
-        for index in side.schema.indexes
-    )
+    nullable = any(side.column(field).nullable for field in key)
+    return not nullable and side.schema.ordered_by([field.name for field in key])
