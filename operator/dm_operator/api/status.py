@@ -7,6 +7,8 @@ from pydantic import ConfigDict, Field
 
 from dm_operator.api.model import Model, keyed_by
 
+CAUGHT_UP_SECONDS = 5  # the greatest lag at which the CaughtUp condition holds
+
 
 class ExpectedStage(StrEnum):
     RUNNING = "Running"

@@ -1,11 +1,11 @@
 """The spec of a DMTask: what to copy, from where, to where."""
 
-import re
 from enum import StrEnum
 from typing import Annotated, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
+from dm_operator.api import times
 from dm_operator.api.model import Model, ObjectName, keyed_by, rules
 from dm_operator.api.source import Server
 from dm_operator.api.tidb_dm import ADMISSION_RULES, TidbDm
@@ -17,8 +17,6 @@ Pattern = Annotated[str, Field(min_length=1, max_length=1024)]
 Identifier = Annotated[str, Field(min_length=1, max_length=64)]
 SourceNames = Annotated[tuple[ObjectName, ...], Field(min_length=1, max_length=MAX_SOURCES)]
 
-_DURATION_PART = r"([0-9]+(?:\.[0-9]+)?)(ms|s|m|h)"
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _ONE_POSITION = "give either gtidSet, or both binlogFile and binlogPosition"
 _ONLY_INCREMENTAL = "startFrom needs mode: Incremental; other modes start where their copy was made"
 
@@ -162,7 +160,7 @@ class Update(Model):
     pause_timeout: str = Field(
         default="5m",
         max_length=32,
-        pattern=f"^({_DURATION_PART})+$",
+        pattern=times.DURATION,
         json_schema_extra=rules(("duration(self) > duration('0s')", "must be more than zero")),
     )
     """How long an update waits for every source to pause, such as 90s or 1h30m. After that the
@@ -170,8 +168,7 @@ class Update(Model):
 
     @property
     def pause_seconds(self) -> float:
-        parts = re.findall(_DURATION_PART, self.pause_timeout)
-        return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+        return times.seconds(self.pause_timeout)
 
 
 class TargetTable(Model):

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import NamedTuple, Self
 
+from dm_operator.api import times
 from dm_operator.api.status import Condition, ConditionType, Status
 from dm_operator.problem import Problem
 
@@ -47,7 +47,7 @@ class Verdict:
 def conditions(
     facts: Iterable[Fact], before: Status, *, generation: int, now: float
 ) -> tuple[Condition, ...]:
-    stamp = datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    stamp = times.stamp(now)
 
     def since(fact: Fact) -> str:
         old = before.condition(fact.kind)

@@ -4,11 +4,12 @@ An engine is given a question until its final answer is stored there, and never 
 """
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import datetime
 
 from dm_operator.api.questions import Question, Reply
 from dm_operator.api.status import Answer, AnswerState, QuestionKind, TaskStatus, Verification
 from dm_operator.api.task import Mode
+from dm_operator.api.times import stamp
 from dm_operator.controller.conditions import MESSAGE_LIMIT
 from dm_operator.controller.objects import Task
 from dm_operator.controller.task_status import Situation
@@ -49,7 +50,7 @@ async def attend(
                 nonce=nonce,
                 outcome=reply.tally.outcome,
                 generation=task.generation,
-                finished_at=_stamp(now),
+                finished_at=stamp(now),
                 tally=reply.tally,
             )
     return status.model_copy(update={"answers": tuple(answers.values()), "verification": last})
@@ -124,11 +125,7 @@ def _answer(task: Task, nonce: str, kind: QuestionKind | None, reply: Reply, now
         state=reply.state,
         message=reply.message[:MESSAGE_LIMIT] or None,
         waiting_for=reply.waiting_for[:_MOST_NAMES],
-        answered_at=_stamp(now) if final else None,
+        answered_at=stamp(now) if final else None,
         generation=task.generation if final else None,
         tally=reply.tally,
     )
-
-
-def _stamp(now: float) -> str:
-    return datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -12,6 +12,7 @@ from pydantic.alias_generators import to_camel
 
 from dm_operator.api.memo import Memo
 from dm_operator.api.status import (
+    CAUGHT_UP_SECONDS,
     AnswerState,
     ExpectedStage,
     LoadProgress,
@@ -135,9 +136,6 @@ class Progress(Record):
     @property
     def caught_up(self) -> bool:
         return self.lag_seconds is not None and self.lag_seconds <= CAUGHT_UP_SECONDS
-
-
-CAUGHT_UP_SECONDS = 5.0
 
 
 class Question(Record):

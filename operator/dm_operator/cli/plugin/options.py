@@ -17,6 +17,7 @@ import typer
 import yaml
 from rich.console import Console
 
+from dm_operator.api import times
 from dm_operator.cli.signals import Interrupted
 
 if TYPE_CHECKING:
@@ -65,14 +66,11 @@ Output = Annotated[Format | None, typer.Option("--output", "-o", help="Print dat
 
 TaskName = Annotated[str, typer.Argument(metavar="TASK", help="A DMTask.")]
 
-_DURATION_PART = r"([0-9]+(?:\.[0-9]+)?)(ms|s|m|h)"
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-
 
 def _duration(text: str) -> float:
-    if text != "0" and not re.fullmatch(f"({_DURATION_PART})+", text):
+    if text != "0" and not re.fullmatch(times.DURATION, text):
         raise typer.BadParameter(f"{text!r} is not a duration. Write it like 90s, 5m or 1h30m.")
-    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION_PART, text))
+    return times.seconds(text)
 
 
 Timeout = Annotated[

@@ -5,11 +5,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from dm_operator.api.status import LoadProgress, MergeStatus, PendingChange, Stage, Unit
+from dm_operator.api.status import (
+    CAUGHT_UP_SECONDS,
+    LoadProgress,
+    MergeStatus,
+    PendingChange,
+    Stage,
+    Unit,
+)
 from dm_operator.engines.interface import Position
 from dm_operator.problem import Problem
 
-CAUGHT_UP_SECONDS = 5
 _MOST = 5
 _TEXT = 1024
 _BINLOG = re.compile(r"\(.*\.(\d+), (\d+)\)")
