@@ -2,7 +2,7 @@
 
 import pytest
 
-from dm_operator.worker.sync import statements
+from dm_operator.worker.sync import follower, statements
 from tests.support.edges import run_edges, table_names
 
 
@@ -59,3 +59,13 @@ def test_nor_is_one_whose_key_only_begins_the_same(task):
     task.sql("UPDATE t SET v = 2")
     assert task.failure().reason == "DuplicateKey"
     assert task.rows("SELECT * FROM t") == [("abd", 1)]
+
+
+def test_values_may_be_swapped_under_a_unique_key_that_is_new(task, monkeypatch):
+    # A transaction that is sent in parts cannot be narrowed down and tried again.
+    monkeypatch.setattr(follower, "BATCH_BYTES", 1)
+    task.create("t", 2)
+    task.start().synced().sql("UPDATE t SET v = id")
+    task.synced().downstream("ALTER TABLE t ADD UNIQUE (v)")
+    task.sql("UPDATE t SET v = 3 - id")
+    assert task.synced().rows("SELECT * FROM t ORDER BY id") == [(1, "2"), (2, "1")]

@@ -69,8 +69,15 @@ class Writer:
         """Overwrite all the rows, or none."""
         binding = updates.values.binding
         self._run(binding, b"SAVEPOINT upsert")
+        try:
+            affected = self._send(b"INSERT", updates.values, binding.overwrite_existing())
+        except Problem as problem:
+            # Values may have been swapped under a unique key that is newer than the binding.
+            if problem.reason != "DuplicateKey":
+                raise
+            affected = 0
         # A changed row counts two. One may mean missing or unchanged, and only a delete can tell.
-        if self._send(b"INSERT", updates.values, binding.overwrite_existing()) == 2 * updates.gone:
+        if affected == 2 * updates.gone:
             return True
         self._run(binding, b"ROLLBACK TO SAVEPOINT upsert")
         return False
