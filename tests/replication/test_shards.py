@@ -362,6 +362,21 @@ def test_shards_that_swap_names_both_stay_members(merging):
     merging.alter("s2.t1", "DROP b").assert_converged()
 
 
+def test_a_chain_of_renames_keeps_what_each_shard_has_dropped(merging):
+    merging.task.restart(retry=True)
+    merging.alter("s2.t1", "DROP b")
+    deaths = die_once_the_record_has(merging, lambda change: ":" in change)
+    merging.run("s2.t1", "RENAME TABLE t1 TO t3, t2 TO t1").settle()
+    assert deaths
+    assert sorted(shard.table.table for shard in merging.stored().record.members) == [
+        "t1",
+        "t1",
+        "t3",
+    ]
+    merging.alter("s2.t3", "ADD b INT")
+    assert "column `b`" in merging.conflicts
+
+
 def test_a_key_moves_between_shards_in_one_transaction(merging):
     merging.run(
         "s2.t1",

@@ -80,6 +80,8 @@ class Journal(Record):
     running: str | None = None
     witness: str | None = None
     """What the running step will change, as it was before."""
+    renaming: tuple[TableName, ...] = ()
+    """Shards, by their old names and their new, whose merged table may know them by either."""
 
 
 class Wait(Record):

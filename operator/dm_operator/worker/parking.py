@@ -112,10 +112,14 @@ class Parking:
         with self._merge(target) as merge:
             if merge is None:
                 return
+            # An interrupted rename will run again, and needs its members just as it left them.
+            journals = [lane.journal for lane in attempt.catalog.lanes.values() if lane.journal]
+            renaming = {name for journal in journals for name in journal.renaming}
+            kept = {Shard(source, name) for name in (*names, *renaming)}
             mine = {shard for shard in merge.record.members if shard.source == source}
-            record = members.leave(merge.record, *mine - {Shard(source, name) for name in names})
+            record = members.leave(merge.record, *mine - kept)
             for name in names:
-                if (its := attempt.catalog.tables[name]).tracked:
+                if (its := attempt.catalog.tables[name]).tracked and name not in renaming:
                     schema = parse_create_table(its.definition)
                     record = members.join(record, Shard(source, name), schema)
             merge.settle(inflight.retry(record))

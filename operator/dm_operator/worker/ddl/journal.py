@@ -4,7 +4,7 @@ Before each step, the checkpoint records a witness: the definition of a table th
 change. After a crash, a changed witness shows that the step ran.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from dm_operator.ledger.catalog import Catalog, Edit
 from dm_operator.ledger.records import Journal
@@ -42,7 +42,10 @@ class Steps:
                 if not error.transient:
                     self._save(journal.but(running=None, witness=None))
                 raise
-        self._save(Journal(change=journal.change, done=(*journal.done, step)))
+        self._save(journal.but(running=None, witness=None, done=(*journal.done, step)))
+
+    def renaming(self, shards: Iterable[TableName]) -> None:
+        self._save(self._journal.but(renaming=tuple(sorted({*self._journal.renaming, *shards}))))
 
     def _save(self, journal: Journal) -> None:
         lane = self._catalog.lanes[self._lane].but(journal=journal)

@@ -64,6 +64,7 @@ def rename(step: Step, table: TargetTable, moves: dict[TableName, TableName]) ->
     wait = Wait(table=next(iter(moves)), target=table.name, change="rename")
     with _merge(step.attempt, table, wait) as (merge, shard):
         names = {Shard(shard.source, a): Shard(shard.source, b) for a, b in moves.items()}
+        step.steps.renaming([*moves, *moves.values()])
         merge.settle(members.rename(merge.record, names, step.change))
 
 
