@@ -143,7 +143,7 @@ def run(directory, upstream, target, size, *, rest=False):
 
 
 def main():
-    with servers("one", options=None) as rig:
+    with servers("one", options={}) as rig:
         few = [run(*rig, SIZES[0]) for _ in range(RUNS)]
         many = [run(*rig, SIZES[1], rest=n == RUNS - 1) for n in range(RUNS)]
     work = f"{SIZES[1]:,} tasks, simulated workers"

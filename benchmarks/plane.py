@@ -15,7 +15,7 @@ from dm_operator.sandbox.process import Process
 from tests.support.cluster import condition
 from tests.support.processes import Processes
 
-PATIENCE = 600
+PATIENCE = 300
 
 
 class Plane(NamedTuple):
@@ -59,7 +59,8 @@ class Readiness:
 
     async def follow(self, kube, url):
         async for item in changes(kube, url):
-            ready = condition(item.get("status", {}), "Ready")
+            ready, stalled = (condition(item.get("status", {}), k) for k in ("Ready", "Stalled"))
+            assert stalled.get("status") != "True", stalled["message"]
             if ready.get("status") == "True":
                 version = item["metadata"]["name"], ready["observedGeneration"]
                 self._since.setdefault(version, time.time())

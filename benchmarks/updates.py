@@ -203,7 +203,7 @@ def tasks():
     """Yields a function that starts a `Task` of a name and a size."""
     names = [f"mysql-{n}" for n in range(SERVERS)]
     with (
-        servers(*names, options=None) as (directory, upstream, target),
+        servers(*names, options={}) as (directory, upstream, target),
         control_plane(directory / "cluster") as plane,
     ):
         for name in ("worker-0", "worker-1"):
