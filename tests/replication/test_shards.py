@@ -129,6 +129,16 @@ def test_only_the_shard_is_parked_and_it_catches_up_once(merging):
     merging.alter("s1.t1 s2.t2", "RENAME COLUMN a TO z").assert_converged()
 
 
+def test_shards_that_wake_only_to_park_again_catch_up_once(merging):
+    for key, shard in enumerate(("s2.t1", "s2.t2", "s1.t1"), 50):
+        merging.run(
+            shard,
+            *("ALTER TABLE {t} RENAME COLUMN a TO y", f"INSERT INTO {{t}} VALUES ({key}, 1, 1)"),
+            *("ALTER TABLE {t} RENAME COLUMN b TO z", "UPDATE {t} SET z = z + 1"),
+        ).settle()
+    merging.assert_converged()
+
+
 def test_a_conflict_is_left_by_altering_the_target_and_filtering_the_statement(merging):
     task = merging.task
     merging.alter("s1.t1", "MODIFY a VARCHAR(12)").alter("s2.t1 s2.t2", "MODIFY a TEXT")

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
+from functools import lru_cache
 
 from dm_operator.problem import Problem
 from dm_operator.sharding.record import Member, Record
@@ -40,5 +41,10 @@ def at_rest(record: Record) -> str | None:
     if record.inflight or record.due or any(m.pending or m.dropped for m in members.states):
         return None
     plain = members.mapped(lambda member: Member(member.schema))
-    text = json.dumps([plain.shards, plain.numbers, [member.schema for member in plain.states]])
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    return _digest(plain.shards, plain.numbers, tuple(m.schema for m in plain.states))
+
+
+# Every shard that wakes asks for the same one.
+@lru_cache(maxsize=8)
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]

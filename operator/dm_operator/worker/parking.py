@@ -71,16 +71,19 @@ class Parking:
         ready: set[int] = set()
         for target, lanes in awaited.items():
             if record := self._read(target):
-                ready |= {n for n, its in lanes.items() if self._may_go(record, its, retry=retry)}
+                ready |= self._free(record, lanes, retry=retry)
         self._wake(ready)
 
-    def _may_go(self, record: Record, lane: Lane, *, retry: bool) -> bool:
-        wait = lane.waits
-        assert wait
-        shard = Shard(self._attempt.key.source, wait.table)
-        member = record.members.get(shard)
+    def _free(self, record: Record, lanes: dict[int, Lane], *, retry: bool) -> set[int]:
+        pending = record.members.having(state for state in record.members.states if state.pending)
+        source = self._attempt.key.source
+        held = {shard.table for shard in pending if shard.source == source}
         # A table that waits for its snapshot has no binlog to tell us that it was mended.
-        return member is None or member.pending is None or (retry and lane.position is None)
+        return {
+            number
+            for number, lane in lanes.items()
+            if (lane.waits and lane.waits.table not in held) or (retry and lane.position is None)
+        }
 
     def _awaited(self) -> dict[TableName, dict[int, Lane]]:
         found: dict[TableName, dict[int, Lane]] = defaultdict(dict)

@@ -156,20 +156,25 @@ class Schedule:
         catalog = self._catalog
         if not (ready := self._ready_lanes()):
             return
-        first, *others = lanes.earliest_first({MAIN, *ready}, catalog.lanes)
-        self._take_in(self._follow(first), self._session, others)
+        behind = lanes.earliest_first({MAIN, *ready}, catalog.lanes)
+        while len(behind) > 1:
+            behind = self._take_in(self._follow(behind[0]), self._session, behind[1:])
 
-    def _take_in(self, follower: Follower, session: Session, others: list[int]) -> None:
-        """Read on, and merge with each of the other lanes exactly where it stands."""
-        for other in others:
+    def _take_in(self, follower: Follower, session: Session, others: list[int]) -> list[int]:
+        """Read on, and merge with each of the other lanes exactly where it stands.
+
+        Returns those left when it cannot, as when its only shard is parked again.
+        """
+        for at, other in enumerate(others):
             goal = self._catalog.lanes[other].position
             assert goal
             follower.reach(goal)
             if not (follower.position.covers(goal) and goal.covers(follower.position)):
-                return
+                return others[at:]
             gone, kept = (follower.lane, MAIN) if other == MAIN else (other, follower.lane)
             self._catalog.commit(session, lanes.merged(self._catalog, gone, into=kept))
             follower.become(kept)
+        return []
 
     def _follow_main(self) -> None:
         catalog, parking = self._catalog, self._parking
