@@ -67,5 +67,5 @@ def test_values_may_be_swapped_under_a_unique_key_that_is_new(task, monkeypatch)
     task.create("t", 2)
     task.start().synced().sql("UPDATE t SET v = id")
     task.synced().downstream("ALTER TABLE t ADD UNIQUE (v)")
-    task.sql("UPDATE t SET v = 3 - id")
-    assert task.synced().rows("SELECT * FROM t ORDER BY id") == [(1, "2"), (2, "1")]
+    task.sql("BEGIN", "UPDATE t SET v = 3 - id", "INSERT INTO t VALUES (3, '3')", "COMMIT")
+    task.assert_equal()
