@@ -242,8 +242,16 @@ def test_views_triggers_routines_and_grants_are_only_announced(task):
     assert "hunter2" not in said
 
 
-def test_rows_that_a_filter_keeps_are_not_emptied_unasked(task):
-    task.spec["filters"] = [{"match": {"schema": "*", "table": "t"}, "ignoreEvents": ["Delete"]}]
+@pytest.mark.parametrize(
+    "ignored",
+    [
+        {"match": {"schema": "*", "table": "t"}, "ignoreEvents": ["Delete"]},
+        {"match": {"schema": "*"}, "ignoreEvents": ["DropDatabase"]},
+        {"match": {"schema": "*"}, "ignoreSQL": ["^TRUNCATE"]},
+    ],
+)
+def test_rows_that_a_filter_keeps_are_not_emptied_unasked(task, ignored):
+    task.spec["filters"] = [ignored]
     task.spec["exclude"] = [{"schema": "*", "table": "other*"}]
     task.create("t", 3)
     task.create("other")

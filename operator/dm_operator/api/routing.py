@@ -13,7 +13,12 @@ from dm_operator.problem import Problem
 SYSTEM_SCHEMAS = frozenset(
     {"mysql", "sys", "information_schema", "performance_schema", "metrics_schema", "dm_operator"}
 )
-
+_REMOVALS = (
+    EventKind.DELETE,
+    EventKind.TRUNCATE_TABLE,
+    EventKind.DROP_TABLE,
+    EventKind.RENAME_TABLE,
+)
 
 R = TypeVar("R", TableRule, Exclusion, Filter)
 
@@ -102,6 +107,14 @@ class Router:
         return any(
             matches(name) and any(pattern.search(sql) for pattern in patterns)
             for matches, _, patterns in self._filters
+        )
+
+    def keeps_rows(self, name: TableName) -> bool:
+        """Whether a filter can leave rows in the target that the source no longer has."""
+        return (
+            any(self.ignores(name, kind) for kind in _REMOVALS)
+            or self.ignores(TableName(name.schema, ""), EventKind.DROP_DATABASE)
+            or self.ignores_sql(name, f"TRUNCATE TABLE {name.table}")
         )
 
     def _left_out(self, name: TableName) -> bool:

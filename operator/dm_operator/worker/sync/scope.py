@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from dm_operator.api.task import EventKind
 from dm_operator.ledger.records import MAIN, Phase, TableRecord
 from dm_operator.ledger.session import Session
 from dm_operator.mysql.cascades import Cascades
@@ -12,9 +11,6 @@ from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
 from dm_operator.worker.attempt import Attempt
 from dm_operator.worker.targets import cannot_refill, read_claim
-
-# Filters under which the target has rows that the source no longer does.
-_KEEPS = (EventKind.DELETE, EventKind.TRUNCATE_TABLE, EventKind.DROP_TABLE, EventKind.RENAME_TABLE)
 
 
 class Scope:
@@ -90,7 +86,7 @@ class Scope:
             if its.target in targets:
                 if self.merged(its.target):
                     raise cannot_refill(member, its.target, why)
-                if not its.copying and any(self.attempt.router.ignores(member, k) for k in _KEEPS):
+                if not its.copying and self.attempt.router.keeps_rows(member):
                     raise Problem(
                         "ReloadNeeded",
                         f"{member} must be copied again, because {why}; but that would empty "

@@ -13,12 +13,6 @@ from dm_operator.mysql.schema import Column, TableSchema, parse_create_table
 from dm_operator.problem import Problem
 from dm_operator.worker.verify.values import Field, Form
 
-_REMOVALS = (
-    EventKind.DELETE,
-    EventKind.TRUNCATE_TABLE,
-    EventKind.DROP_TABLE,
-    EventKind.DROP_DATABASE,
-)
 _LABEL_COLUMNS = 3
 
 
@@ -95,10 +89,7 @@ def explained(router: Router, table: TableName, *, keyed: bool) -> set[Differenc
         found.add(Difference.MISSING)
     if router.ignores(table, EventKind.UPDATE):
         found |= {Difference.CHANGED} if keyed else {Difference.MISSING, Difference.EXTRA}
-    truncation = f"TRUNCATE TABLE {table.table}"
-    if any(router.ignores(table, kind) for kind in _REMOVALS) or router.ignores_sql(
-        table, truncation
-    ):
+    if router.keeps_rows(table):
         found.add(Difference.EXTRA)
     return found
 
