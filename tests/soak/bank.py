@@ -41,7 +41,9 @@ def contents(server, tables):
     with server.connect() as session:
         for table in tables:
             columns = [column[:2] for column in session.rows(f"SHOW COLUMNS IN {SCHEMA}.{table}")]
-            for row in session.rows(f"SELECT * FROM {SCHEMA}.{table}"):
+            # By name, since the target may be altered in between.
+            names = ", ".join(name for name, _ in columns)
+            for row in session.rows(f"SELECT {names} FROM {SCHEMA}.{table}"):
                 rows[tuple(sorted(zip(columns, row, strict=True)))] += 1
     return rows
 

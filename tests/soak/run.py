@@ -21,11 +21,12 @@ class Plan:
     faults: int
     seed: int
     deck: tuple = tuple(kind for kind in KINDS for _ in range(kind.weight))
+    shuffle: bool = True
     # Never killed, so that a leak in them has the whole run to show.
     spared: frozenset = frozenset({"operator-0", "worker-0"})
-    round_faults: int = 25
+    round_faults: int = 50
     at_once: int = 3
-    gap_seconds: float = 1.6
+    gap_seconds: float = 1.4
     sabotage: str | None = None
 
 

@@ -51,7 +51,8 @@ class Storm:
         plan = self._plan
         playable = [kind for kind in self._hand if not (kind.fatal and plan.spared)]
         if len(playable) + len(running) < min(left, plan.at_once + 1):
-            self._hand += self._shuffler.sample(plan.deck, len(plan.deck))
+            shuffled = self._shuffler.sample(plan.deck, len(plan.deck))
+            self._hand += shuffled if plan.shuffle else plan.deck
         for kind in self._hand:
             barred = running.keys() | (plan.spared if kind.fatal else set())
             if victims := sorted(set(kind.victims(self._rig)) - barred):
