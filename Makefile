@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# Python's container images set it, and every process would then spend seconds on compiling.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo sandbox test test-pods bench soak fuzz lint format lock clean
 

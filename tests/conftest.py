@@ -2,10 +2,8 @@
 
 import contextlib
 import itertools
-import os
 import secrets
 import shutil
-import sys
 
 import pytest
 
@@ -18,15 +16,6 @@ from tests.support.processes import Processes
 _serial = itertools.count(1)
 # Those with long files go first, so that no pytest process is left to run one alone at the end.
 _ORDER = ("soak", "e2e", "cli", "charts", "plugin", "replication", "controller", "worker")
-
-
-def pytest_configure(config):
-    # Python's container images turn bytecode off, and each of the hundreds of processes that the
-    # tests start would then spend seconds compiling the same libraries.
-    if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
-        cache = str(config.rootpath / ".pytest_cache" / "bytecode")
-        sys.pycache_prefix = os.environ.setdefault("PYTHONPYCACHEPREFIX", cache)
-        sys.dont_write_bytecode = False
 
 
 def pytest_collection_modifyitems(items):
