@@ -4,9 +4,9 @@ import asyncio
 import logging
 import time
 import uuid
-from datetime import UTC, datetime
 from typing import Any
 
+from dm_operator.api.times import stamp
 from dm_operator.kube.client import GROUP_VERSION, Kube, KubeError, path
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class Events:
         """Post in the background and in order, unless the same was posted a short while ago."""
         if len(self._posting) >= _BACKLOG or not self._admit(uid, reason, message):
             return
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        now = stamp(time.time())
         subject = {"kind": "DMTask", "namespace": namespace, "name": name, "uid": uid}
         suffix = f"{time.time_ns():x}{uuid.uuid4().hex[:4]}"
         event = {
