@@ -91,6 +91,8 @@ def test_paused_waits_for_the_attempt_and_the_process_is_reused(task, worker):
     task.answer("Running", configRevision=task.configured)
     first, second = task.journal("start")
     assert (second["generation"], second["pid"]) == (2, first["pid"])
+    child, parent = (os.getpriority(os.PRIO_PROCESS, p) for p in (first["pid"], worker.process.pid))
+    assert child > parent or parent == 19
 
 
 def test_a_child_that_will_not_stop_is_killed_and_fenced(task, worker):

@@ -31,6 +31,7 @@ from dm_operator.worker.verify.verifier import verify
 log = logging.getLogger(__name__)
 
 INTERNAL_ERROR = "InternalError"
+_NICENESS = 10
 
 
 class Fencer(Protocol):
@@ -49,6 +50,8 @@ class DataPlane:
 
 def main(connection: socket.socket, plane: DataPlane, log_level: int) -> None:
     _die_with_parent()
+    # Dozens of busy subtasks would otherwise leave the supervisor too little CPU for its lease.
+    os.nice(_NICENESS)
     # Rows and records are many small objects in no cycle, and collecting them early only costs.
     gc.freeze()
     gc.set_threshold(50_000)
