@@ -25,12 +25,14 @@ import multiprocessing
 import time
 from statistics import median
 
-from benchmarks.plane import changes, control_plane, print_table, watching
-from benchmarks.rig import servers, until
+from benchmarks.plane import PATIENCE, changes, control_plane, print_table, watching
+from benchmarks.rig import servers
 from dm_operator.kube.client import Kube, path
+from dm_operator.mysql.connection import Connection
 from dm_operator.store import keys
 from tests.support.audit import audit
 from tests.support.cluster import Migration
+from tests.support.waiting import eventually
 
 RUNS = 3
 SERVERS = 8
@@ -88,8 +90,8 @@ def insert(table, row):
 
 
 def write_steadily(tables):
-    """`tables` are pairs of a server and a table, which take turns."""
-    connections = [(server.connect(), table) for server, table in tables]
+    """`tables` are pairs of an endpoint and a table, which take turns."""
+    connections = [(Connection(endpoint, "source"), table) for endpoint, table in tables]
     began = time.monotonic()
     for n, (connection, table) in enumerate(itertools.cycle(connections)):
         time.sleep(max(0, began + n / (RATE * len(tables)) - time.monotonic()))
@@ -99,7 +101,7 @@ def write_steadily(tables):
 @contextlib.contextmanager
 def aside(function, *arguments):
     """In a process of its own, so that it never holds the editor's interpreter."""
-    process = multiprocessing.get_context("fork").Process(target=function, args=arguments)
+    process = multiprocessing.get_context("spawn").Process(target=function, args=arguments)
     process.start()
     try:
         yield
@@ -152,7 +154,7 @@ class Task:
                 tables=[migration.rule(s, to={"table": "merged"}, sources=[s]) for s in hosts],
             ),
         )
-        until(lambda: migration.wait("Ready", "Loaded", "CaughtUp"))
+        eventually(lambda: migration.wait("Ready", "Loaded", "CaughtUp"), timeout=PATIENCE)
         self.edits = 0
 
     def edit(self, count):
@@ -174,20 +176,22 @@ class Task:
         for row, (server, table) in enumerate(self.tables):
             migration.sql(server, insert(table, 1000 + row))
         wanted = set().union(*itertools.starmap(migration.rows, self.tables))
-        until(lambda: len(migration.rows(migration.target, "merged")) >= len(wanted))
+        eventually(lambda: len(migration.rows(migration.target, "merged")) >= len(wanted))
         assert migration.rows(migration.target, "merged") == wanted
         assert audit(self.plane.etcd, migration.get()["metadata"]["uid"]) == self.edits
 
 
 def under_load(task):
     """Seconds: an edit, the peer's round trip, and rows standing still."""
-    with aside(write_steadily, task.tables):
+    migration = task.migration
+    with aside(write_steadily, [(server.endpoint(), table) for server, table in task.tables]):
+        eventually(lambda: len(migration.rows(migration.target, "merged")) > RATE * SERVERS)
         trips = timed_patches(task.plane, PROBES, "probe", ROUND_TRIPS, 0)
         edits = task.edit(EDITS)
         trips += timed_patches(task.plane, PROBES, "probe", ROUND_TRIPS, 0)
     task.check()
     still = median(itertools.starmap(task.stood_still, edits))
-    task.migration.close()
+    migration.close()
     return p50(edits), p50(trips), still
 
 
@@ -211,7 +215,7 @@ def tasks():
         plane.apiserver.install_crds([PROBE_CRD])
         probe = {"apiVersion": "bench.dm-operator.dev/v1", "kind": "Probe"}
         plane.apiserver.request("POST", PROBES, probe | {"metadata": {"name": "probe"}})
-        until(lambda: len(plane.etcd.read(keys.WORKERS)), equals=2)
+        eventually(lambda: len(plane.etcd.read(keys.WORKERS)), equals=2)
         with aside(bare_controller, plane.apiserver.kubeconfig):
             yield lambda name, size: Task(plane, name, upstream, target, size)
 
