@@ -38,7 +38,6 @@ RUNS = 3
 WORKERS = 4
 AT_ONCE = 16
 REST_SECONDS = RESYNC_SECONDS + 5
-SETTLE_SECONDS = 3  # for the last Events to be posted
 
 _WRITES = re.compile(
     r'^apiserver_request_total\{.*resource="(?:dmtasks|dmsources|events)"'
@@ -112,6 +111,16 @@ def api_writes(apiserver):
     return int(sum(map(float, counts)))
 
 
+async def settled_writes(apiserver):
+    """The count once the last Events are posted, or after 20 s if the writing never ends."""
+    count = None
+    for _ in range(10):
+        if count == (count := api_writes(apiserver)):
+            break
+        await asyncio.sleep(2)
+    return count
+
+
 async def measure(migration, size, *, rest):
     """Seconds, CPU seconds, megabytes, and the writes at rest if asked for."""
     plane, writes = migration.cluster, None
@@ -122,8 +131,7 @@ async def measure(migration, size, *, rest):
         await roll_out(migration, [f"t{n}" for n in range(size)])
         seconds, cpu = time.monotonic() - began, cpu_seconds([operator]) - cpu
         if rest:
-            await asyncio.sleep(SETTLE_SECONDS)
-            before = api_writes(plane.apiserver)
+            before = await settled_writes(plane.apiserver)
             await asyncio.sleep(REST_SECONDS)
             writes = api_writes(plane.apiserver) - before
     plane.operator.check()

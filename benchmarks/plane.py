@@ -5,6 +5,7 @@ Unlike the end-to-end tests', it has no proxy before the API server and no debug
 
 import asyncio
 import contextlib
+import itertools
 import time
 from typing import NamedTuple
 
@@ -86,5 +87,5 @@ async def watching(kube, url):
 
 
 def print_table(rows):
-    for row in [("Work", "Figure", "Peer", "Ratio", "Bar"), ("---",) * 5, *rows]:
+    for row in itertools.chain([("Work", "Figure", "Peer", "Ratio", "Bar"), ("---",) * 5], rows):
         print(f"| {' | '.join(row)} |", flush=True)

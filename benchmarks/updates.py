@@ -11,8 +11,8 @@ load, and gives the p50 of each. The peer is a process that watches a resource w
 patches its status to Ready; the same editor times it in the same way, back to back. Rows stood
 still for the longest time that any row, committed during an edit, took to be written to the target.
 
-By size: tasks of 10 and of 100 sources, spread over the same 8 servers, with no load. A run is the
-p50 of 3 edits.
+By size: tasks of 10 and of 100 sources, spread over the same 8 servers, with a table rule for
+each and no load. A run is the p50 of 3 edits.
 
 Each figure is the median of three runs. Afterwards the target must equal the sources, and etcd's
 history must show one config for each edit, written after every source had answered Paused.
@@ -220,30 +220,30 @@ def tasks():
             yield lambda name, size: Task(plane, name, upstream, target, size)
 
 
+def rows(start):
+    runs = [under_load(start(f"load{run}", SERVERS)) for run in range(RUNS)]
+    edit, trip, still = map(median, zip(*runs, strict=True))
+    yield (
+        f"Edit → Ready, {SERVERS} sources under load, p50",
+        f"{edit * 1000:.0f} ms",
+        f"watch and patch: {trip * 1000:.1f} ms",
+        f"{edit / trip:.1f}×",
+        "≤ 25×",
+    )
+    yield "Rows stood still in such an edit, p50", f"{still * 1000:.0f} ms", "", "", ""
+    small, large = (at_rest(start(f"size{size}", size)) for size in SIZES)
+    yield (
+        f"Edit → Ready, {SIZES[1]} sources",
+        f"{large * 1000:.0f} ms",
+        f"{SIZES[0]} sources: {small * 1000:.0f} ms",
+        f"{large / small:.1f}×",
+        "≤ 10×",
+    )
+
+
 def main():
     with tasks() as start:
-        runs = [under_load(start(f"load{run}", SERVERS)) for run in range(RUNS)]
-        small, large = (at_rest(start(f"size{size}", size)) for size in SIZES)
-    edit, trip, still = map(median, zip(*runs, strict=True))
-    print_table(
-        [
-            (
-                f"Edit → Ready, {SERVERS} sources under load, p50",
-                f"{edit * 1000:.0f} ms",
-                f"watch and patch: {trip * 1000:.1f} ms",
-                f"{edit / trip:.1f}×",
-                "≤ 25×",
-            ),
-            ("Rows stood still in such an edit, p50", f"{still * 1000:.0f} ms", "", "", ""),
-            (
-                f"Edit → Ready, {SIZES[1]} sources",
-                f"{large * 1000:.0f} ms",
-                f"{SIZES[0]} sources: {small * 1000:.0f} ms",
-                f"{large / small:.1f}×",
-                "≤ 10×",
-            ),
-        ]
-    )
+        print_table(rows(start))
 
 
 if __name__ == "__main__":
