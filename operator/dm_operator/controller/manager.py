@@ -183,6 +183,7 @@ class Manager:
             builtin=engine,
             tidb_dm=tidb_dm,
             wake=self._wake,
+            backlog=lambda: len(self._queue or ()),
         )
 
         async def reconcile(key: Key) -> float | None:

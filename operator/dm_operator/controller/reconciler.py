@@ -44,6 +44,8 @@ from dm_operator.problem import Problem
 PROGRESS_SECONDS = 2.0  # between writes of status that only report progress
 # Most updates are quicker than this, and cost one write of status instead of one for each step.
 STEPS_SECONDS = 0.5
+# And this much for each object in the queue, so that a busy operator spends its time on results.
+_BACKLOG_SECONDS = 0.01
 _GATHER_SECONDS = 0.0003  # for each source
 CHECK_SECONDS = 300.0
 FAILING_SECONDS = 3.0  # an engine may fail for this long before status says so
@@ -72,12 +74,12 @@ class _Notes:
             UPDATE_SECONDS.observe(now - self.updating_since)
         self.updating_since = (self.updating_since or now) if status.update else None
 
-    def withhold(self, seen: Situation) -> float:
+    def withhold(self, seen: Situation, backlog: int) -> float:
         """For how many more seconds status can stay as it is."""
         now = time.monotonic()
         self.updating_since = (self.updating_since or now) if seen.update else None
         self.withheld_since = self.withheld_since or now
-        return self.withheld_since + STEPS_SECONDS - now
+        return self.withheld_since + STEPS_SECONDS + backlog * _BACKLOG_SECONDS - now
 
 
 class Reconciler:
@@ -92,6 +94,7 @@ class Reconciler:
         builtin: Engine | None,
         tidb_dm: Engine,
         wake: Callable[[str, str, str], None],
+        backlog: Callable[[], int],
     ) -> None:
         self._kube = kube
         self._cache = cache
@@ -99,6 +102,7 @@ class Reconciler:
         self._builtin = builtin
         self._tidb_dm = tidb_dm
         self._wake = wake
+        self._backlog = backlog
         self._notes: dict[Name, _Notes] = {}
         self._checks = Jobs[Advice](what="checking the servers", seconds=CHECK_SECONDS)
         self._deletions = Deletions(writer.announce)
@@ -200,7 +204,8 @@ class Reconciler:
             updating=notes.updating_since is not None,
         )
         self._note_uses(task, state, seen.verdict)
-        if seen.can_wait and not task.questions and (wait := notes.withhold(seen)) > 0:
+        can_wait = seen.can_wait and not task.questions
+        if can_wait and (wait := notes.withhold(seen, self._backlog())) > 0:
             # Each source's report wakes us to look at them all, so let a few gather.
             await asyncio.sleep(_GATHER_SECONDS * len(state.subtasks))
             return _soonest(wait, _seconds(step))
