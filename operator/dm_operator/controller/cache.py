@@ -11,7 +11,7 @@ from dm_operator.kube.client import Kube, path
 R = TypeVar("R", bound=Resource)
 Name = tuple[str, str]  # a namespace, and a name in it
 
-_PAGE = "250"
+_PAGE = "100"
 
 
 class Shelf(Generic[R]):

@@ -9,7 +9,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import kopf
 
@@ -107,6 +107,8 @@ class Watch:
                 shelf.watched(event["object"], deleted=event["type"] == "DELETED")
 
         async def on_event(event: kopf.RawEvent, **_: Any) -> None:
+            # Half of each object, and a burst of edits keeps hundreds of them waiting.
+            cast(dict[str, Any], event["object"]["metadata"]).pop("managedFields", None)
             if not stop.is_set():
                 loop.call_soon_threadsafe(deliver, event)
 
