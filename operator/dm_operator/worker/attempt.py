@@ -1,6 +1,7 @@
 """What the threads of one attempt at a subtask share."""
 
 import contextlib
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -44,6 +45,8 @@ class Attempt:
     meter: Meter
     source_facts: ServerFacts
     merges: Merges = field(default_factory=Merges)
+    answers: deque[tuple[object, str]] = field(default_factory=lambda: deque(maxlen=16))
+    """The oracle's latest, with their questions, since shards repeat each other."""
     _noticed: set[str] = field(default_factory=set)
 
     @contextlib.contextmanager

@@ -22,7 +22,7 @@ class Applier:
         self._scope = scope
         self._source = source
         self._attempt = scope.attempt
-        self._oracle = Oracle(scope.session)
+        self._oracle = Oracle(scope.session, scope.attempt.answers)
 
     def concerns(self, statement: SourceStatement, *, wrote: bool) -> bool:
         """Whether to `apply` it. Raises `Problem` for what can be neither applied nor passed over.

@@ -4,6 +4,7 @@ No parser knows all that a server does with DDL, and the source has moved on by 
 """
 
 import contextlib
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -23,10 +24,9 @@ _CHECK_PREFIX = "{}_chk_"
 class Oracle:
     """Its definitions have no foreign keys."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, answers: deque[tuple[object, str]]) -> None:
         self._session = session
-        # Shards repeat each other.
-        self._last: tuple[object, str] | None = None
+        self._answers = answers
 
     def created(
         self, statement: SourceStatement, create: CreateTable, collation: str | None
@@ -53,12 +53,14 @@ class Oracle:
         self, statement: SourceStatement, name: TableName, before: TableSchema | None, sql: str
     ) -> str:
         question = (before, sql, replace(statement.context, timestamp=0))
-        if self._last is None or self._last[0] != question:
+        answer = next((said for asked, said in self._answers.copy() if asked == question), None)
+        if answer is None:
             with self._scratch(before):
                 statement.run(self._session, sql)
-                self._last = question, definition(self._session.target, _SCRATCH) or ""
+                answer = definition(self._session.target, _SCRATCH) or ""
+            self._answers.appendleft((question, answer))
         prefix = _CHECK_PREFIX.format(name.table).replace("`", "``")
-        return self._last[1].replace("CONSTRAINT `scratch_chk_", f"CONSTRAINT `{prefix}")
+        return answer.replace("CONSTRAINT `scratch_chk_", f"CONSTRAINT `{prefix}")
 
     @contextlib.contextmanager
     def _scratch(self, schema: TableSchema | None) -> Iterator[None]:
