@@ -247,7 +247,8 @@ def test_views_triggers_routines_and_grants_are_only_announced(task):
     [
         {"match": {"schema": "*", "table": "t"}, "ignoreEvents": ["Delete"]},
         {"match": {"schema": "*"}, "ignoreEvents": ["DropDatabase"]},
-        {"match": {"schema": "*"}, "ignoreSQL": ["^TRUNCATE"]},
+        {"match": {"schema": "*"}, "ignoreSQL": ["DROP PARTITION"]},
+        {"match": {"schema": "*", "table": "t"}, "ignoreEvents": ["AlterTable"]},
     ],
 )
 def test_rows_that_a_filter_keeps_are_not_emptied_unasked(task, ignored):

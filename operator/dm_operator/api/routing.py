@@ -117,6 +117,13 @@ class Router:
             or self.ignores_sql(name, f"TRUNCATE TABLE {name.table}")
         )
 
+    def may_keep_rows(self, name: TableName) -> bool:
+        """Errs towards yes: an ignored ALTER, or any pattern, may have spared a partition."""
+        return self.keeps_rows(name) or any(
+            matches(name) and (patterns or EventKind.ALTER_TABLE in kinds)
+            for matches, kinds, patterns in self._filters
+        )
+
     def _left_out(self, name: TableName) -> bool:
         return name.schema.lower() in SYSTEM_SCHEMAS or any(m(name) for m in self._exclude)
 

@@ -86,11 +86,11 @@ class Scope:
             if its.target in targets:
                 if self.merged(its.target):
                     raise cannot_refill(member, its.target, why)
-                if not its.copying and self.attempt.router.keeps_rows(member):
+                if not its.copying and self.attempt.router.may_keep_rows(member):
                     raise Problem(
                         "ReloadNeeded",
                         f"{member} must be copied again, because {why}; but that would empty "
-                        f"{its.target}, where a filter keeps rows. Save them, then raise "
+                        f"{its.target}, where a filter may keep rows. Save them, then raise "
                         "reload.serial with that table in reload.tables.",
                     )
                 self.edits[member] = its.queued(refill=True)
