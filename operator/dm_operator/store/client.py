@@ -159,7 +159,8 @@ class Etcd:
         It is sent once: after an `EtcdError`, read the state again and decide anew.
         """
         if self._members[0].channel.get_state() != grpc.ChannelConnectivity.READY:
-            await self.get("/")  # a read may be repeated, so let it find a live member
+            # A read may be repeated, so let it find a live member.
+            await self.get((*when, *then)[0].key)
         request = rpc.TxnRequest(compare=map(_compare, when), success=map(_operation, then))
         response = await self._call(lambda m: m.kv.Txn, request, repeatable=False)
         return Outcome(succeeded=response.succeeded, revision=response.header.revision)
