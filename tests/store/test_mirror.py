@@ -54,6 +54,14 @@ async def test_a_snapshot_is_one_whole_revision_and_stays_so(client, mirror, uni
     assert unique not in mirror.uids()
 
 
+async def test_a_leader_of_one_namespace_leads_no_other(client, mirror, unique):
+    key, value = f"{keys.LEADER}/{unique}", records.encode(records.Leader(identity="o"))
+    await mirror.reach((await client.transact([], [Put(key=key, value=value)])).revision)
+    found = [mirror.led(namespaces) for namespaces in ([unique], [], ["other"])]
+    await client.transact([], [Delete(key=key)])
+    assert found == [True, True, False]
+
+
 async def test_merge_records_are_kept_undecoded(client, mirror, unique):
     table = TableName("a/b", "c%2Fd")
     revision = await put(client, keys.merge(unique, table), b"\xff")

@@ -126,7 +126,8 @@ class Manager:
             except EtcdError as error:
                 down_for = time.monotonic() - reached
                 if mirror.current and error.reason != "EtcdRefused":
-                    led_last, reached = led_last and mirror.leader is None, time.monotonic()
+                    led_last = led_last and not mirror.led(self._cache.namespaces)
+                    reached = time.monotonic()
                 elif down_for > _OUTAGE_SECONDS:
                     everywhere = not told and (led_last or down_for > _LONG_OUTAGE_SECONDS)
                     told |= await self._report_outage(error, everywhere=everywhere) and everywhere

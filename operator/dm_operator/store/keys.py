@@ -71,7 +71,7 @@ def reply(uid: str, nonce: str, source: str = "") -> str:
 class Key:
     kind: Kind
     uid: str = ""  # empty for the leader and the workers
-    # Of the source, the worker, the merged table or the question; for a reply, nonce and source.
+    # Of the namespace, source, worker, merged table or question; for a reply, nonce and source.
     name: str | tuple[str, str] = ""
 
 
@@ -82,6 +82,8 @@ def parse(key: str) -> Key | None:
     match [unquote(part) for part in key.removeprefix(ROOT).split("/")]:
         case ["leader"]:
             return Key(kind="leader")
+        case ["leader", namespace] if namespace:
+            return Key(kind="leader", name=namespace)
         case ["workers", name] if name:
             return Key(kind="worker", name=name)
         case ["tasks", uid, kind] if uid and kind in _PER_TASK:

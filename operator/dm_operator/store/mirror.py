@@ -9,7 +9,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from pydantic import BaseModel
@@ -78,9 +78,10 @@ class Mirror:
         """Whether `run` is still watching or retrying, for a liveness probe."""
         return time.monotonic() - self._active < 120
 
-    @property
-    def leader(self) -> Stored[records.Leader] | None:
-        return self._records.get("", {}).get("leader", {}).get("")
+    def led(self, namespaces: Collection[str]) -> bool:
+        """Whether some operator leads any of them. An empty list means all."""
+        leaders = self._records.get("", {}).get("leader", {})
+        return any(name in ("", *namespaces) or not namespaces for name in leaders)
 
     def uids(self) -> set[str]:
         return (self._records.keys() | self._problems.keys()) - {""}
