@@ -59,7 +59,7 @@ def test_defect_1_marks_outlast_a_drop_that_the_target_has_not_run(merge):
         ({"states": []}, "CorruptRecord"),
         ({"schemas": []}, "CorruptRecord"),
         ({"target": "CREATE"}, "CorruptRecord"),
-        ({"version": 2}, "UnsupportedVersion"),
+        ({"version": 2}, "NewerFormat"),
     ],
 )
 def test_defect_2_a_damaged_record_is_a_problem_of_its_own_table(merge, damage, reason):

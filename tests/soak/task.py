@@ -42,7 +42,9 @@ class Task:
         while not stop.wait(dice.uniform(0.1, 6)):
             kind = dice.choice(["sync", "sync", "load", "filters", "pause", "pause a source"])
             if kind == "sync":
-                self._edit(kind, sync={"batchSize": dice.choice([10, 100, 5000]) + dice.randrange(9)})
+                self._edit(
+                    kind, sync={"batchSize": dice.choice([10, 100, 5000]) + dice.randrange(9)}
+                )
             elif kind == "load":
                 self._edit(kind, load={"threads": dice.randint(1, 4)})
             elif kind == "filters":

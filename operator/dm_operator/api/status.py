@@ -8,6 +8,9 @@ from pydantic import ConfigDict, Field
 from dm_operator.api.model import Model, keyed_by
 
 CAUGHT_UP_SECONDS = 5  # the greatest lag at which the CaughtUp condition holds
+# A task may merge thousands of shards, and its status must stay small.
+MOST_LISTED = 5
+TEXT_LIMIT = 1024
 
 
 class ExpectedStage(StrEnum):

@@ -14,6 +14,8 @@ MAX_SOURCES = 512
 MAX_RULES = 2000
 
 Pattern = Annotated[str, Field(min_length=1, max_length=1024)]
+MAX_THREADS = 64
+
 Identifier = Annotated[str, Field(min_length=1, max_length=64)]
 SourceNames = Annotated[tuple[ObjectName, ...], Field(min_length=1, max_length=MAX_SOURCES)]
 
@@ -145,7 +147,7 @@ class Filter(Model):
 
 
 class Load(Model):
-    threads: int = Field(default=4, ge=1, le=64)
+    threads: int = Field(default=4, ge=1, le=MAX_THREADS)
     """Parallel copies for each source."""
     on_duplicate: OnDuplicate = OnDuplicate.ERROR
     """What to do when a copied row's key is already in the target."""

@@ -1,5 +1,6 @@
 """`spec.engine.tidbDM`, and what the API server refuses of a task that sets it."""
 
+import re
 from typing import Annotated
 
 from pydantic import Field
@@ -56,3 +57,8 @@ class TidbDm(Model):
     adopt: Adopt | None = None
     """Take over a task, a source or a checkpoint that this DMTask did not create. The task is
     then updated and deleted like any other."""
+
+
+def event_name(kind: str) -> str:
+    """What DM calls an `EventKind`."""
+    return re.sub(r"\B([A-Z])", r" \1", kind).lower()

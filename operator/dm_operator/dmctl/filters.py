@@ -1,16 +1,16 @@
 """DM's binlog event filters, as lists of what to leave out."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 from dm_operator.api.task import EventKind
+from dm_operator.api.tidb_dm import event_name
 from dm_operator.dmctl import patterns
 from dm_operator.dmctl.files import EventFilter
 from dm_operator.dmctl.notes import Notes
 from dm_operator.dmctl.patterns import BadPattern
 from dm_operator.dmctl.tables import Rule, match
 
-_KINDS = {re.sub(r"(?<=.)(?=[A-Z])", " ", kind).lower(): kind for kind in EventKind}
+_KINDS = {event_name(kind): kind for kind in EventKind}
 _ALIASES = {f"{verb} schema": f"{verb} database" for verb in ("create", "alter", "drop")}
 _ROWS = ("insert", "update", "delete")
 # The kinds of ALTER TABLE that DM tells apart.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
-from dm_operator.api.task import Load, OnDuplicate
+from dm_operator.api.task import MAX_THREADS, Load, OnDuplicate
 from dm_operator.dmctl.files import Dumper, Instance, Loader, SourceFile, Syncer, TaskFile
 from dm_operator.dmctl.notes import Notes
 from dm_operator.mysql.position import GtidSet
@@ -11,7 +11,6 @@ from dm_operator.problem import Problem
 
 T = TypeVar("T")
 
-_MOST_THREADS = 64
 _TUNING_FLAGS = {
     *("-t", "--threads", "-F", "--filesize", "-s", "--statement-size", "-r", "--rows"),
     *("--consistency", "--no-locks", "--transactional-consistency", "--escape-backslash"),
@@ -60,7 +59,7 @@ def load(task: TaskFile, notes: Notes) -> dict[str, object]:
         if task.task_mode != "incremental":
             _check_dumper(dumper, where, notes)
         duplicates.add(_on_duplicate(loader or Loader(), where_loader, notes))
-    most = min(max(threads), _MOST_THREADS)
+    most = min(max(threads), MAX_THREADS)
     if threads != {most}:
         notes.warn("mydumpers", f"every source will load with {most} threads.")
     if len(duplicates) > 1 and task.task_mode != "incremental":

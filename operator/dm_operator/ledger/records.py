@@ -85,11 +85,10 @@ class Journal(Record):
 
 
 class Wait(Record):
-    """The shard change that a parked lane waits to see accepted."""
+    """The shard that a parked lane waits for."""
 
     table: TableName
     target: TableName
-    change: str
 
 
 class Lane(Record):

@@ -11,7 +11,7 @@ from dm_operator.sharding.aspects import aspects_of
 from dm_operator.sharding.fit import agreed, misfit
 from dm_operator.sharding.groups import Group, pending_groups
 from dm_operator.sharding.inflight import unmarked
-from dm_operator.sharding.obstacles import BY_HAND, RELOAD, Clash, Waiting
+from dm_operator.sharding.obstacles import BY_HAND, REDEFINE, Clash, Waiting
 from dm_operator.sharding.record import Member, Record, halves
 from dm_operator.sharding.rules import faults, stale_values, unfit
 from dm_operator.sharding.steps import Accept, Alter, Refused, step
@@ -186,7 +186,7 @@ def _disagreement(group: Group, other: Group) -> Clash:
     columns = {name for side in (group, other) if side.barrier for name in side.barrier.columns}
     return group.clash(
         f'it must wait for shards that ran "{other.statement}" instead',
-        f"give the shards one definition and {RELOAD}",
+        REDEFINE,
         BY_HAND,
         columns=sorted(columns),
         others=other.members,

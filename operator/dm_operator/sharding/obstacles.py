@@ -8,6 +8,7 @@ from dm_operator.mysql.names import Shard, TableName, quote
 _SHOWN = 3
 
 RELOAD = "copy the table again with spec.reload"
+REDEFINE = f"give the shards one definition and {RELOAD}"
 BY_HAND = "alter the target yourself and skip this statement with a filters[].ignoreSQL rule"
 MATCH = "make the other shards match"
 

@@ -1,4 +1,4 @@
-"""All that is known about one merged table. Nothing is ever rebuilt or guessed from elsewhere.
+"""All that is known about one merged table. No shard's definition is ever guessed.
 
 A shard's change is accepted when its id is the member's `accepted`: there is no message to lose.
 """
@@ -136,7 +136,7 @@ class Record:
                 "Copy that table again with spec.reload.",
             ) from None
         raise Problem(
-            "UnsupportedVersion",
+            "NewerFormat",
             f"a merged table's record has version {stored['version']}, and this "
             f"dm-operator reads up to {VERSION}. Upgrade dm-operator.",
         )

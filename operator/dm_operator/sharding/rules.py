@@ -8,9 +8,7 @@ from dm_operator.sharding.aspects import COLUMN_KINDS, KEY, ORDER, aspects_of, d
 from dm_operator.sharding.columns import comparable, converts_alike, fill, repeatable
 from dm_operator.sharding.groups import Group
 from dm_operator.sharding.moves import Move
-from dm_operator.sharding.obstacles import BY_HAND, MATCH, RELOAD, Clash
-
-_REDEFINE = f"give the shards one definition and {RELOAD}"
+from dm_operator.sharding.obstacles import BY_HAND, MATCH, REDEFINE, RELOAD, Clash
 
 
 def faults(group: Group, *, pessimistic: bool) -> Iterator[Clash]:
@@ -30,20 +28,20 @@ def _arrival(group: Group, move: Move, pessimistic: bool) -> Iterator[Clash]:
     for old, new in group.record.renamed.items():
         if move.after.column(old) and not move.after.column(new):
             cause = f"the other shards have already renamed that column to {quote(new)}"
-            yield group.clash(cause, _REDEFINE, columns=[old], others=group.holders(new))
+            yield group.clash(cause, REDEFINE, columns=[old], others=group.holders(new))
     for text, members in group.outside().items():
         theirs = aspects_of(text)
         if theirs[KEY] != mine[KEY]:
             columns = sorted({name for name, _ in theirs[KEY] ^ mine[KEY]})
             cause = "other shards have another primary key"
-            yield group.clash(cause, MATCH, _REDEFINE, columns=columns, others=members)
+            yield group.clash(cause, MATCH, REDEFINE, columns=columns, others=members)
         if pessimistic:
             differing = delta(theirs, mine)
             kinds = set(COLUMN_KINDS) - {"comment", "default"}
             columns = sorted({name for kind, name in differing if kind in kinds})
             if columns or ORDER in differing:
                 cause = "shardMode Pessimistic needs the same columns as other shards have"
-                remedies = (MATCH, "set shardMode to Optimistic", _REDEFINE)
+                remedies = (MATCH, "set shardMode to Optimistic", REDEFINE)
                 yield group.clash(cause, *remedies, columns=columns, others=members)
 
 
@@ -64,7 +62,7 @@ def _addition(group: Group, move: Move, new: Column, existing: Column | None) ->
     if not derived and any(name in member.dropped for member in group.members):
         yield stale_values(group, new.name)
     if not comparable(existing, new):
-        yield clash(f"other shards made it {spelled(existing)}", MATCH, _REDEFINE)
+        yield clash(f"other shards made it {spelled(existing)}", MATCH, REDEFINE)
     if not derived and fill(existing) != fill(new):
         cause = f"its old rows got {fill(new)} there, and {fill(existing)} on the target"
         yield clash(f"{cause}, which follows other shards", RELOAD, BY_HAND)
@@ -114,6 +112,6 @@ def unfit(group: Group, target: TableSchema, name: str) -> Clash:
     column = target.column(name)
     has = f"has that column as {spelled(column)}" if column else "lacks that column"
     skipped = all(move.change.skipped for move in group.moves)
-    remedies = ("alter the target yourself", RELOAD) if skipped else (MATCH, _REDEFINE)
+    remedies = ("alter the target yourself", RELOAD) if skipped else (MATCH, REDEFINE)
     cause = f"the target cannot take the rows, as it {has}"
     return group.clash(cause, *remedies, columns=[name], others=group.holders(name))

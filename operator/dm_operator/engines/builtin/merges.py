@@ -3,7 +3,13 @@
 import logging
 from collections.abc import Sequence
 
-from dm_operator.api.status import DroppedColumn, MergeStatus, PendingChange
+from dm_operator.api.status import (
+    MOST_LISTED,
+    TEXT_LIMIT,
+    DroppedColumn,
+    MergeStatus,
+    PendingChange,
+)
 from dm_operator.api.task import ShardMode
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
@@ -12,10 +18,6 @@ from dm_operator.sharding.stored import Stored
 from dm_operator.store.state import TaskState
 
 log = logging.getLogger(__name__)
-
-# A task may merge thousands of shards, and its status must stay small.
-_MOST = 5
-_TEXT = 1024
 
 _Version = tuple[TableName, int, ShardMode]
 
@@ -62,23 +64,23 @@ def _status(table: TableName, stored: Stored, mode: ShardMode) -> MergeStatus | 
         return None
     return MergeStatus(
         table=str(table),
-        conflicts=tuple(clash.message for clash in said.conflicts[:_MOST]),
+        conflicts=tuple(clash.message for clash in said.conflicts[:MOST_LISTED]),
         pending=tuple(
             PendingChange(
-                statement=change.statement[:_TEXT],
+                statement=change.statement[:TEXT_LIMIT],
                 shards=_some(change.shards),
                 waiting_for=_some([*change.waits_for, *change.sources]),
             )
-            for change in said.pending[:_MOST]
+            for change in said.pending[:MOST_LISTED]
         ),
         partly_dropped=tuple(
             DroppedColumn(column=column, shards=_some(shards))
-            for column, shards in list(said.partly_dropped.items())[: 2 * _MOST]
+            for column, shards in list(said.partly_dropped.items())[: 2 * MOST_LISTED]
         ),
-        altering=said.altering and said.altering[:_TEXT],
+        altering=said.altering and said.altering[:TEXT_LIMIT],
     )
 
 
 def _some(names: Sequence[object]) -> tuple[str, ...]:
-    rest = [f"and {len(names) - _MOST} more"] if len(names) > _MOST else []
-    return (*map(str, names[:_MOST]), *rest)
+    rest = [f"and {len(names) - MOST_LISTED} more"] if len(names) > MOST_LISTED else []
+    return (*map(str, names[:MOST_LISTED]), *rest)

@@ -7,6 +7,8 @@ from typing import Any, Self
 
 from dm_operator.api.status import (
     CAUGHT_UP_SECONDS,
+    MOST_LISTED,
+    TEXT_LIMIT,
     LoadProgress,
     MergeStatus,
     PendingChange,
@@ -16,8 +18,6 @@ from dm_operator.api.status import (
 from dm_operator.engines.interface import Position
 from dm_operator.problem import Problem
 
-_MOST = 5
-_TEXT = 1024
 _BINLOG = re.compile(r"\(.*\.(\d+), (\d+)\)")
 # Lost connections, which DM retries by itself.
 _HEALS = re.compile(
@@ -103,7 +103,7 @@ def stage_of(report: Report, *, full: bool, stopping: bool) -> Stage:
 def problem_of(report: Report, stage: Stage) -> Problem | None:
     if not report.error:
         return None
-    said = f"DM reports: {report.error[:_TEXT]}"
+    said = f"DM reports: {report.error[:TEXT_LIMIT]}"
     if stage is Stage.FAILED:
         return Problem("SubtaskFailed", f"{said} Once that is mended, pause and resume the task.")
     return Problem("SubtaskInterrupted", said, transient=True)
@@ -158,14 +158,14 @@ def merges_of(reports: Mapping[str, Report]) -> tuple[MergeStatus, ...]:
             change = _change(report.detail.get("blocking_ddls"), [source], free)
             tables.setdefault(quote + table or "(unknown)", []).append(change)
     return tuple(
-        MergeStatus(table=table.replace("`", ""), pending=tuple(changes[:_MOST]))
+        MergeStatus(table=table.replace("`", ""), pending=tuple(changes[:MOST_LISTED]))
         for table, changes in sorted(tables.items())
     )
 
 
 def _change(*lists: Iterable[str] | None) -> PendingChange:
-    ddls, shards, awaited = (tuple(items or ())[:_MOST] for items in lists)
-    return PendingChange(statement="; ".join(ddls)[:_TEXT], shards=shards, waiting_for=awaited)
+    ddls, shards, awaited = (tuple(items or ())[:MOST_LISTED] for items in lists)
+    return PendingChange(statement="; ".join(ddls)[:TEXT_LIMIT], shards=shards, waiting_for=awaited)
 
 
 def _coordinates(text: str | None) -> Coordinates | None:

@@ -6,13 +6,13 @@ pattern is listed together with its database. Were the databases left out, DM wo
 DROP DATABASE for every database of the source, selected or not.
 """
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.task import Filter, TableMatch
+from dm_operator.api.tidb_dm import event_name
 from dm_operator.engines.tidb_dm.patterns import Pattern, check_regex
 from dm_operator.problem import Problem
 
@@ -194,8 +194,7 @@ def _ignored(rule: Filter, origin: str) -> tuple[frozenset[str], frozenset[str]]
             check_regex(text)
     except ValueError as error:
         raise unsupported(f"{origin}.ignoreSQL: {error}. Rewrite it.") from None
-    events = (re.sub(r"\B([A-Z])", r" \1", kind.value).lower() for kind in rule.ignore_events)
-    return frozenset(events), frozenset(rule.ignore_sql)
+    return frozenset(map(event_name, rule.ignore_events)), frozenset(rule.ignore_sql)
 
 
 def _scopes(match: Route, routes: Index) -> Iterator[tuple[Pattern, Pattern]]:

@@ -24,7 +24,7 @@ from dm_operator.sharding.stored import Stored, at_rest
 from dm_operator.worker.attempt import Attempt
 from dm_operator.worker.targets import TargetTable
 
-UNREADABLE = ("CorruptRecord", "UnsupportedVersion")
+UNREADABLE = ("CorruptRecord", "NewerFormat")
 _REGISTRY_SECONDS = 1
 
 decode = lru_cache(maxsize=8)(Stored.decode)

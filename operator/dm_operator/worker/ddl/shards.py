@@ -44,7 +44,7 @@ def _merge(attempt: Attempt, table: TargetTable, wait: Wait) -> Iterator[tuple[M
 def join(attempt: Attempt, table: TargetTable, name: TableName, definition: str) -> None:
     if not coordinated(attempt, table):
         return
-    wait, schema = Wait(table=name, target=table.name, change=""), parse_create_table(definition)
+    wait, schema = Wait(table=name, target=table.name), parse_create_table(definition)
     with _merge(attempt, table, wait) as (merge, shard):
         merge.settle(members.arrive(merge.record, shard, schema))
         if not merge.record.admitted(shard):
@@ -53,7 +53,7 @@ def join(attempt: Attempt, table: TargetTable, name: TableName, definition: str)
 
 def leave(attempt: Attempt, table: TargetTable, name: TableName) -> None:
     if coordinated(attempt, table):
-        wait = Wait(table=name, target=table.name, change="leave")
+        wait = Wait(table=name, target=table.name)
         with _merge(attempt, table, wait) as (merge, shard):
             merge.settle(members.leave(merge.record, shard))
 
@@ -61,7 +61,7 @@ def leave(attempt: Attempt, table: TargetTable, name: TableName) -> None:
 def rename(step: Step, table: TargetTable, moves: dict[TableName, TableName]) -> None:
     if not coordinated(step.attempt, table):
         return
-    wait = Wait(table=next(iter(moves)), target=table.name, change="rename")
+    wait = Wait(table=next(iter(moves)), target=table.name)
     with _merge(step.attempt, table, wait) as (merge, shard):
         names = {Shard(shard.source, a): Shard(shard.source, b) for a, b in moves.items()}
         step.steps.renaming([*moves, *moves.values()])
@@ -82,12 +82,12 @@ def alter(
     assert record
     # Not by its place in the binlog, which would give each shard a state of its own.
     change = f"{record.changes + 1}{step.part}"
-    wait = Wait(table=name, target=table.name, change=step.change)
+    wait = Wait(table=name, target=table.name)
     with _merge(step.attempt, table, wait) as (merge, shard):
         if not merge.record.admitted(shard):
             merge.settle(members.join(merge.record, shard, before))
         if not merge.record.admitted(shard):
-            raise Parked(wait.but(change=""))
+            raise Parked(wait)
         member = merge.record.members[shard]
         if _precedes(change, member.accepted):
             return
