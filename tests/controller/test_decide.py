@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from dm_operator.api.status import ConditionType, TaskStatus
+from dm_operator.api.status import ConditionType, MergeStatus, TaskStatus
 from dm_operator.controller.decide import Checks, Goal, Wait, decide
 from dm_operator.controller.task_status import Situation, task_status
 from dm_operator.engines.builtin import placement, transactions
@@ -253,6 +253,23 @@ def test_the_machine_catches_an_old_paused_being_trusted(monkeypatch):
     monkeypatch.setattr(Subtask, "paused", property(lambda subtask: subtask.stage == "Paused"))
     with pytest.raises(AssertionError, match="had not answered Paused"):
         explore(phases=[Phase.generate])
+
+
+def test_a_new_leader_lets_an_update_that_status_never_showed_mend_a_conflict():
+    machine = Protocol()
+    machine.start_running()
+    before = machine.status
+    machine.edit("ab", 2, "passed", paused=False, held="")
+    machine.reconcile(steps=3, behind=0)
+    machine.all_workers_answer()
+    machine.reconcile(steps=3, behind=0)
+    conflict = MergeStatus(table="t", conflicts=("they differ",))
+    state = dataclasses.replace(machine.seen(machine.state()), merges=(conflict,))
+
+    status = task_status(Situation(goal=machine.goal, state=state, before=before), machine.now)
+
+    assert status.update.step == "Resuming"
+    assert not status.holds(ConditionType.STALLED)
 
 
 def test_a_newer_edit_keeps_the_sources_stopped_only_briefly_while_it_is_checked():

@@ -46,6 +46,7 @@ PROGRESS_SECONDS = 2.0  # between writes of status that only report progress
 STEPS_SECONDS = 0.5
 # And this much for each object in the queue, so that a busy operator spends its time on results.
 _BACKLOG_SECONDS = 0.01
+_RECOUNT_SECONDS = 5.0  # the queue may have drained by then
 _GATHER_SECONDS = 0.0003  # for each source
 CHECK_SECONDS = 300.0
 FAILING_SECONDS = 3.0  # an engine may fail for this long before status says so
@@ -208,7 +209,7 @@ class Reconciler:
         if can_wait and (wait := notes.withhold(seen, self._backlog())) > 0:
             # Each source's report wakes us to look at them all, so let a few gather.
             await asyncio.sleep(_GATHER_SECONDS * len(state.subtasks))
-            return _soonest(wait, _seconds(step))
+            return _soonest(wait, _RECOUNT_SECONDS, _seconds(step))
         now = time.time()
         status = await questions.attend(engine, task, seen, task_status(seen, now), now)
         later = await self._publish(task, status, seen.verdict)
@@ -305,7 +306,9 @@ class Reconciler:
         if news and notable and verdict.reason != conflict:
             reason = verdict.reason if verdict.trouble else "Ready"
             self._writer.announce(task.ref, reason, verdict.message, warning=verdict.trouble)
-        if status.holds(ConditionType.FINISHED) and not task.status.holds(ConditionType.FINISHED):
+        same_config = status.config_digest == task.status.config_digest
+        told = same_config and task.status.holds(ConditionType.FINISHED)
+        if status.holds(ConditionType.FINISHED) and not told:
             self._writer.announce(task.ref, "Finished", "the copy is complete")
 
     async def _hold(self, task: Task, verdict: Verdict, phase: Phase) -> None:

@@ -79,7 +79,9 @@ class Situation:
 
     @property
     def was_updating(self) -> bool:
-        return self.updating or self.before.update is not None
+        # The last leader may have written a config, and ended before it wrote status.
+        unsaid = self.before.config_digest not in (None, self.state.digest)
+        return self.updating or self.before.update is not None or unsaid
 
     @property
     def can_wait(self) -> bool:
