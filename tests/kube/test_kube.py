@@ -104,6 +104,17 @@ async def test_events_are_not_spammed(kube, namespace):
     assert (reasons.count("Same"), reasons.count("Varying")) == (1, 25)
 
 
+async def test_routine_events_do_not_crowd_out_a_warning(kube, namespace, monkeypatch):
+    monkeypatch.setattr("dm_operator.kube.events._BACKLOG", 2)
+    events, task = Events(kube, component="test"), {"namespace": namespace, "name": "o", "uid": "u"}
+    for number in range(5):
+        events.post(**task, reason="Routine", message=str(number))
+    events.post(**task, reason="Trouble", message="x", warning=True)
+    await events.close(seconds=60)
+    reasons = [event["reason"] for event in (await kube.get(path("events", namespace)))["items"]]
+    assert sorted(reasons) == ["Routine", "Routine", "Trouble"]
+
+
 async def test_probes_and_metrics():
     address, registry = f"{LOOPBACK}:{reserve_port()}", CollectorRegistry()
     Gauge("answer", "", registry=registry).set(42)

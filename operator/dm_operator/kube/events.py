@@ -15,6 +15,7 @@ QUIET_SECONDS = 300.0
 _MESSAGE_LIMIT = 1024
 _BURST = 25  # of one reason on one task within QUIET_SECONDS, however the messages differ
 _BACKLOG = 256
+_WARNING_BACKLOG = 1024  # so that an edit of many tasks cannot crowd them out
 # So that the API server is not busy with them while an update has the sources stopped.
 _DELAY_SECONDS = 0.25
 
@@ -40,7 +41,10 @@ class Events:
         warning: bool = False,
     ) -> None:
         """Post in the background and in order, unless the same was posted a short while ago."""
-        if len(self._posting) >= _BACKLOG or not self._admit(uid, reason, message):
+        if len(self._posting) >= (_WARNING_BACKLOG if warning else _BACKLOG):
+            log.debug("dropped the Event %s: too many are unsent", reason)
+            return
+        if not self._admit(uid, reason, message):
             return
         now = stamp(time.time())
         subject = {"kind": "DMTask", "namespace": namespace, "name": name, "uid": uid}
