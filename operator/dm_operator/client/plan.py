@@ -17,6 +17,7 @@ from dm_operator.api.manifests import SOURCE, TASK, Manifest, Manifests
 from dm_operator.api.model import SOURCES, TASKS, Model
 from dm_operator.api.routing import check_rules
 from dm_operator.api.source import Server
+from dm_operator.api.status import Stage
 from dm_operator.api.task import TaskSpec
 from dm_operator.client.client import Client
 from dm_operator.client.dry_run import Body, dry_run
@@ -161,8 +162,8 @@ def _task_facts(
         raise Problem("Deleting", "the task is being deleted. Apply it again once it is gone.")
     old, notes = _running(was, live) if was else (None, [])
     on_dm = "tidbDM" in body["spec"].get("engine", ())
-    unproven = {source.name for source in wanted.status.sources if not (source.unit or on_dm)}
-    found = effects(old, new, backfills=not on_dm, unproven=unproven)
+    idle = {s.name for s in wanted.status.sources if not s.unit or s.stage is Stage.FAILED}
+    found = effects(old, new, backfills=not on_dm, unproven=() if on_dm else idle)
     if on_dm and (old is None or found.changes):
         notes.append(f"On TiDB DM: {preview(new, old, wanted.status.engine_state)}")
     paused = {name for name in new.source_names if wanted.wants_paused(name)}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from dm_operator.api.changes import differences, refusal
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.model import SOURCES, TASKS
-from dm_operator.api.status import ConditionType, Phase, TaskStatus
+from dm_operator.api.status import ConditionType, Phase, Stage, TaskStatus
 from dm_operator.api.task import TaskSpec
 from dm_operator.controller import questions
 from dm_operator.controller.cache import Cache, Name
@@ -235,7 +235,9 @@ class Reconciler:
         if new is None or state.problem or not needs_checks(goal, state):
             self._checks.drop(name)
             return Checks(), None
-        unproven = {n for n, s in state.subtasks.items() if not (s.position or task.on_tidb_dm)}
+        # One that failed may have started just before another startFrom was stored.
+        idle = {n for n, s in state.subtasks.items() if not s.position or s.stage is Stage.FAILED}
+        unproven = () if task.on_tidb_dm else idle
         if old and (refused := refusal(old, new, unproven=unproven)):
             self._checks.drop(name)
             return Checks(), refused
