@@ -1,19 +1,26 @@
 """Following a binlog, beside MySQL's own replica: draining a backlog, and lag.
 
 Both follow one source over TLS into a durable server with its binlog on, one at a time.
-A backlog's time runs from the command to resume until a reader sees its last row.
+A backlog's time runs from the command to resume until a reader sees its last row. Lag is read
+from the binlogs afterwards, since a reader that polled would take a core from the followers.
 """
 
 import bisect
 import contextlib
+import itertools
 import statistics
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import orders
 from benchmarks.figures import Comparison, print_comparisons
 from benchmarks.rig import DURABLE, ROOMY, assert_same, product, settle, until
+from dm_operator.mysql.binlog.decoder import RowDecoder
+from dm_operator.mysql.binlog.events import Begin, Rows, RowsKind
+from dm_operator.mysql.binlog.stream import BinlogStream, EndOfBinlog, current_position
 from dm_operator.mysql.connection import SqlError
+from dm_operator.mysql.inspect import definition
+from dm_operator.mysql.names import TableName
+from dm_operator.mysql.schema import parse_create_table
 from dm_operator.sandbox.mysql import MySQLServer
 from tests.support.cluster import condition
 
@@ -21,7 +28,7 @@ TABLE, ROWS = "bench.orders", 1_000_000
 BACKLOGS = {4: 100_000, 1000: 300_000}
 """Rows in the backlog, by rows in a transaction."""
 LAG_SECONDS = 10
-_POLL_SECONDS = 0.001
+_POLL_SECONDS = 0.02
 
 
 class Task:
@@ -61,27 +68,30 @@ class Replica:
             connection.execute(statement)
 
 
-def watch(target, arrived, *, every=_POLL_SECONDS):
-    """When a reader saw each highest key, until `arrived` holds for one."""
-    seen = []
-    with target.connect() as reader:
-        while not (seen and arrived(seen[-1][0])):
-            time.sleep(every)
-            seen.append((reader.value(f"SELECT MAX(id) FROM {TABLE}"), time.monotonic()))
-    return seen
+def highest(connection):
+    return connection.value(f"SELECT MAX(id) FROM {TABLE}")
+
+
+def catch_up(follower, writer):
+    with follower.target.connect() as reader:
+        while highest(reader) != writer.highest:
+            time.sleep(_POLL_SECONDS)
 
 
 def drain(follower, writer):
     """The seconds that a paused follower takes to catch up."""
     began = time.monotonic()
     follower.resume()
-    _, ended = watch(follower.target, lambda key: key == writer.highest, every=0.01)[-1]
+    catch_up(follower, writer)
+    seconds = time.monotonic() - began
     follower.pause()
     settle(follower.target)
-    return ended - began
+    return seconds
 
 
-def backlog(followers, writer, size, rows):
+def backlog(followers, writer, size):
+    rows = BACKLOGS[size]
+
     def once():
         for _ in range(rows // size):
             writer.commit(size)
@@ -91,25 +101,53 @@ def backlog(followers, writer, size, rows):
     return Comparison.of(f"Backlog of {size:,}-row transactions", "rows/s", once)
 
 
+def position(server):
+    with server.connect() as connection:
+        return current_position(connection)
+
+
+def commits(server, start):
+    """Each new highest key in its binlog, and when the server committed it."""
+    found = [(0, 0)]
+    with server.connect() as connection, contextlib.suppress(EndOfBinlog):
+        schema = parse_create_table(definition(connection, TableName(*TABLE.split("."))))
+        stream = BinlogStream(connection, start, stop_at_end=True)
+        while True:
+            match stream.read(1):
+                case Begin(timestamp=committed):
+                    pass
+                case Rows(kind=RowsKind.INSERT) as rows if rows.table.name.schema == "bench":
+                    pairs = RowDecoder(rows.table, schema).decode(rows)
+                    if (key := max(int(row[0]) for _, row in pairs)) > found[-1][0]:
+                        found.append((key, committed))
+    return found[1:]
+
+
 def lag(follower, writer, rate):
-    """The 99th percentile, in ms, from a commit until a reader sees it, at `rate` rows/s."""
+    """The 99th percentile, in ms, from the source's commit to the target's, at `rate` rows/s."""
     follower.resume()
-    watch(follower.target, lambda key: key == writer.highest, every=0.01)
+    catch_up(follower, writer)
     settle(follower.target)
-    count = int(LAG_SECONDS * rate / 4)
-    last, committed = writer.highest + count, []
-    with ThreadPoolExecutor() as pool:
-        watching = pool.submit(watch, follower.target, lambda key: key == last)
-        began = time.monotonic()
-        for n in range(count):
-            time.sleep(max(0, began + 4 * n / rate - time.monotonic()))
-            writer.commit(4)
-            committed.append((writer.highest, time.monotonic()))
-    assert committed[-1][1] - began < 1.05 * LAG_SECONDS, "the source did not keep the rate"
+    starts = {server: position(server) for server in (writer.server, follower.target)}
+    count, began = int(LAG_SECONDS * rate / 4), time.monotonic()
+    for n in range(count):
+        time.sleep(max(0, began + 4 * n / rate - time.monotonic()))
+        writer.commit(4)
+    assert time.monotonic() - began < 1.05 * LAG_SECONDS, "the source did not keep the rate"
+    catch_up(follower, writer)
     follower.pause()
-    seen = watching.result()
-    lags = [seen[bisect.bisect_left(seen, (key,))][1] - at for key, at in committed]
+    sent, arrived = itertools.starmap(commits, starts.items())
+    assert len(sent) == count
+    lags = [arrived[bisect.bisect_left(arrived, (key,))][1] - at for key, at in sent]
     return 1000 * statistics.quantiles(lags, n=100)[-1]
+
+
+def comparisons(followers, writer):
+    yield (small := backlog(followers, writer, 4))
+    yield backlog(followers, writer, 1000)
+    rate = small.peer / 2
+    title = f"Lag at {rate:,.0f} rows/s, p99"
+    yield Comparison.of(title, "ms", lambda: [lag(each, writer, rate) for each in followers])
 
 
 def main():
@@ -121,26 +159,20 @@ def main():
         orders.create(source, TABLE, ROWS)
         followers = Task(migration), Replica(source, replica)
         until(lambda: condition(migration.get()["status"], "Loaded").get("status") == "True")
-        until(lambda: _count(replica) == ROWS)
+        until(lambda: _copied(replica))
         for follower in followers:
             follower.pause()
             settle(follower.target)
         writer = orders.Writer(source, TABLE, ROWS)
-
-        small, large = (backlog(followers, writer, *each) for each in BACKLOGS.items())
-        rate = small.peer / 2
-        title = f"Lag at {rate:,.0f} rows/s, p99"
-        lags = Comparison.of(title, "ms", lambda: [lag(f, writer, rate) for f in followers])
-
+        print_comparisons("MySQL's replica", comparisons(followers, writer))
         for follower in followers:
             drain(follower, writer)
             assert_same(source, follower.target, TABLE)
-        print_comparisons("MySQL's replica", [small, large, lags])
 
 
-def _count(server):
+def _copied(server):
     with server.connect() as connection, contextlib.suppress(SqlError):
-        return connection.value(f"SELECT MAX(id) + 1 FROM {TABLE}")
+        return highest(connection) == ROWS - 1
 
 
 if __name__ == "__main__":
