@@ -21,8 +21,8 @@ Pair = tuple[Any, Any]
 
 @dataclass(slots=True)
 class Net:
-    gone: dict[object, Row] = field(default_factory=dict)
-    rows: dict[object, Row] = field(default_factory=dict)
+    gone: dict[Any, Row] = field(default_factory=dict)
+    rows: dict[Any, Row] = field(default_factory=dict)
 
 
 Nets = dict[Binding, Net]

@@ -70,8 +70,9 @@ def _fold(nets: Nets) -> Fold:
         changed = {key: row for key, row in rows.items() if gone.get(key, row) != row}
         if binding.upserts and len(changed) >= UPSERT_ROWS:
             gone = dict(gone)
-            before = [gone.pop(key) for key in changed]
-            updates.append(Replacement.of(binding, before, changed.values()))
+            keys = sorted(changed)  # neighbours share their path through the index
+            before = [gone.pop(key) for key in keys]
+            updates.append(Replacement.of(binding, before, [changed[key] for key in keys]))
             rows = {key: row for key, row in rows.items() if key not in changed}
         others.append(Replacement.of(binding, list(gone.values()), rows.values()))
     rewriting = [binding for binding, net in nets.items() if net.gone and net.rows]
