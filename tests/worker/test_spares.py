@@ -25,7 +25,7 @@ def attempt(source, target, monkeypatch):
         job = SimpleNamespace(source=source.endpoint(user), target=target.endpoint(user))
         host = SimpleNamespace(stop=threading.Event())
         links = Links(job, host, spares)
-        with links.guarded(), links.main_target() as down, links.asking_source(uuid) as up:
+        with links.guarded(), links.target() as down, links.asking_source(uuid) as up:
             yield down, up
             if stopped:
                 host.stop.set()
@@ -35,18 +35,13 @@ def attempt(source, target, monkeypatch):
         pass
 
 
-def test_a_kept_session_has_rolled_back_and_left_its_seat(attempt, target, unique):
-    with target.connect() as other:
-        other.execute(f"CREATE DATABASE {unique}")
-        other.execute(f"CREATE TABLE {unique}.t (id INT PRIMARY KEY)")
-        with attempt() as first:
-            first[0].value("SELECT GET_LOCK(%s, 0)", [unique])
-            first[0].execute("BEGIN")
-            first[0].execute(f"INSERT INTO {unique}.t VALUES (1)")
-        assert other.value("SELECT IS_FREE_LOCK(%s)", [unique]) == 1
-        assert other.rows(f"SELECT * FROM {unique}.t FOR UPDATE NOWAIT") == []
-    with attempt() as second:
-        assert second == first
+def test_a_stop_keeps_the_source_connection_and_never_the_targets(attempt):
+    with attempt() as (old_down, old_up):
+        pass
+    assert not old_down.raw.open
+    with attempt() as (down, up):
+        assert up is old_up
+        assert down is not old_down
 
 
 def test_nothing_is_kept_of_an_attempt_that_ended_unasked(attempt):

@@ -25,7 +25,6 @@ DEAD_PEER_SECONDS = 20
 # For an unknown user the server pretends to a random plugin, which may be one that it lacks.
 _ACCESS_DENIED = (1045, 1524)
 _LOST = 2013
-_RESET_CONNECTION = 0x1F
 # Shutdown, connection limits, lock waits, deadlocks, kills, a read-only server during failover,
 # and TiDB's storage and schema-lease errors.
 _TRANSIENT = frozenset(
@@ -141,13 +140,6 @@ class Connection:
     def warning_count(self) -> int:
         """Of the last statement."""
         return int(self.raw._result.warning_count)
-
-    def reset(self) -> None:
-        """Begin a new session on the same connection: its transaction and its locks end."""
-        with self.translating():
-            self.raw._execute_command(_RESET_CONNECTION, b"")
-            self.raw._read_ok_packet()
-        self.execute("SET NAMES utf8mb4, autocommit = 1")
 
     def cut(self) -> None:
         """From any thread: make the call in progress, and every later one, fail."""

@@ -73,19 +73,9 @@ class Links:
 
     def asking_source(self, uuid: str) -> contextlib.AbstractContextManager[Connection]:
         """For brief queries. The last attempt's serves, if it is to the server of this uuid."""
-        spare = self._spare(
-            self._job.source, "source", lambda it: it.value("SELECT @@server_uuid") == uuid
-        )
-        connection = spare or self._open_source()
+        connection = self._spare(uuid) or self._open_source()
         self._lasting.add(connection)
         return self._tracked(connection, then=self._keep)
-
-    def main_target(self) -> contextlib.AbstractContextManager[Connection]:
-        """The last attempt's serves, as a new session."""
-        spare = self._spare(
-            self._job.target, "target", lambda it: it.value("SELECT CONNECTION_ID()") == it.id
-        )
-        return self._tracked(spare or Connection(self._job.target, "target"), then=self._keep)
 
     def target(self) -> contextlib.AbstractContextManager[Connection]:
         self.check()
@@ -110,27 +100,22 @@ class Links:
             return self._used_once.pop()
         return open_source(self._job.source)
 
-    def _spare(
-        self, endpoint: Endpoint | Problem, role: str, fits: Callable[[Connection], bool]
-    ) -> Connection | None:
+    def _spare(self, uuid: str) -> Connection | None:
         self.check()
-        if self._spares is None or isinstance(endpoint, Problem):
+        if self._spares is None or isinstance(self._job.source, Problem):
             return None
-        if spare := self._spares.take(endpoint, role):
+        if spare := self._spares.take(self._job.source):
             with contextlib.suppress(SqlError), self._tracked(spare, then=lambda _: None):
-                if fits(spare):
+                if spare.value("SELECT @@server_uuid") == uuid:
                     return spare
             spare.close()
         return None
 
     def _keep(self, connection: Connection) -> None:
         if self._spares and self._stop.is_set():
-            with contextlib.suppress(SqlError):
-                if connection.role == "target":
-                    connection.reset()  # which rolls back, and gives up its seats
-                self._spares.keep(connection)
-                return
-        connection.close()
+            self._spares.keep(connection)
+        else:
+            connection.close()
 
     @contextlib.contextmanager
     def _tracked(

@@ -54,7 +54,7 @@ def replicate(job: Job, host: Host, spares: Spares | None = None) -> bool:
 def _run(job: Job, host: Host, links: Links) -> None:
     config = job.config
     key = SubtaskKey(config.namespace, config.name, job.source_name)
-    with links.main_target() as target:
+    with links.target() as target:
         session = Session(target, key, owns=host.owns, waiting=links.check)
         schema.ensure(target)
         fence.require_lease(host.owns)

@@ -1,6 +1,6 @@
-"""Connections that outlast a stop by a moment, since an update's resume follows at once.
+"""Source connections that outlast a stop by a moment, which spares an update a TLS login each.
 
-Opening them again, with TLS and a login each, would be much of what an update costs.
+None to the target is kept: only a new one shows where its address leads now.
 """
 
 import threading
@@ -21,11 +21,10 @@ class Spares:
         timer.daemon = True
         timer.start()
 
-    def take(self, endpoint: Endpoint, role: str) -> Connection | None:
+    def take(self, endpoint: Endpoint) -> Connection | None:
         """It may have been cut or lost meanwhile."""
         for connection in list(self._kept):
-            fits = (connection.endpoint, connection.role) == (endpoint, role)
-            if fits and (timer := self._kept.pop(connection, None)):
+            if connection.endpoint == endpoint and (timer := self._kept.pop(connection, None)):
                 timer.cancel()
                 return connection
         return None
