@@ -137,7 +137,7 @@ class Links:
                 connection.cut()
 
     def _cut_on_stop(self) -> None:
-        while not (self._stop.wait(0.2) or self._halted.is_set()):
+        while not (self._stop.wait(1) or self._halted.is_set()):
             if self._ended.is_set():
                 return
         self._cut("source")

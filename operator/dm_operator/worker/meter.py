@@ -10,7 +10,7 @@ from dm_operator.ledger.catalog import Catalog
 from dm_operator.ledger.records import MAIN, Phase
 from dm_operator.worker.contract import Host, Progress
 
-_INTERVAL_SECONDS = 0.5
+_INTERVAL_SECONDS = 0.75  # longer than the gauge's, whose news then saves a report
 
 
 class Meter:

@@ -117,6 +117,7 @@ class Follower:
         """Whether there is more to commit than a position."""
         self._read = self._safe = 0
         """Counts of transactions: read, and committed."""
+        self._idle_at = -1
         self._saved_at = self._confirmed_at = time.monotonic()
         self._gauge = Gauge(self._attempt.meter, self._source)
 
@@ -158,7 +159,12 @@ class Follower:
                 return None
             self._rest()
         # An idle subtask counts as running only after the first probe, which waits for the dump.
-        return self._stream.read(_IDLE_SECONDS if self._stream.accepted else _OPENING_SECONDS)
+        if not self._stream.accepted:
+            return self._stream.read(_OPENING_SECONDS)
+        # With one lane there is only the gauge to wake for, and a worker may hold many like it.
+        dozing = self._idle_at == self._read and len(self._attempt.catalog.lanes) == 1
+        self._idle_at = self._read
+        return self._stream.read(self._gauge.patience() if dozing else _IDLE_SECONDS)
 
     def _rest(self) -> None:
         now = time.monotonic()

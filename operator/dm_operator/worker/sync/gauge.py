@@ -24,6 +24,10 @@ class Gauge:
         self._looked = now if due else self._looked
         return due
 
+    def patience(self) -> float:
+        """Seconds until a probe would take the next sample."""
+        return max(self._asked + SAMPLE_SECONDS - time.monotonic(), 0) + _LOOK_SECONDS
+
     def sample(self) -> None:
         """Note where the source is now, unless an earlier note is still to be reached."""
         now = time.monotonic()
