@@ -272,6 +272,23 @@ def test_a_new_leader_lets_an_update_that_status_never_showed_mend_a_conflict():
     assert not status.holds(ConditionType.STALLED)
 
 
+def test_status_is_held_back_only_while_it_claims_nothing_false():
+    machine = Protocol()
+    machine.start_running()
+    ready = machine.status
+    machine.worker_dies()
+    machine.reconcile(steps=3, behind=0)
+    state = machine.seen(machine.state())
+
+    def can_wait(before):
+        return Situation(goal=machine.goal, state=state, before=before).can_wait
+
+    assert can_wait(machine.status)
+    assert not can_wait(ready)
+    loaded = ready.condition(ConditionType.LOADED).model_copy(update={"status": "True"})
+    assert not can_wait(machine.status.model_copy(update={"conditions": (loaded,)}))
+
+
 def test_a_newer_edit_keeps_the_sources_stopped_only_briefly_while_it_is_checked():
     machine = Protocol()
     machine.start_running()

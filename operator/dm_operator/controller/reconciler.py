@@ -44,7 +44,7 @@ from dm_operator.problem import Problem
 PROGRESS_SECONDS = 2.0  # between writes of status that only report progress
 # Most updates are quicker than this, and cost one write of status instead of one for each step.
 STEPS_SECONDS = 0.5
-# And this much for each object in the queue, so that a busy operator spends its time on results.
+# And this much for each source, and each object in the queue, so that the time goes to results.
 _BACKLOG_SECONDS = 0.01
 _RECOUNT_SECONDS = 5.0  # the queue may have drained by then
 _GATHER_SECONDS = 0.0003  # for each source
@@ -80,7 +80,8 @@ class _Notes:
         now = time.monotonic()
         self.updating_since = (self.updating_since or now) if seen.update else None
         self.withheld_since = self.withheld_since or now
-        return self.withheld_since + STEPS_SECONDS + backlog * _BACKLOG_SECONDS - now
+        work = backlog + len(seen.subtasks)
+        return self.withheld_since + STEPS_SECONDS + work * _BACKLOG_SECONDS - now
 
 
 class Reconciler:

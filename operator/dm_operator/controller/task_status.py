@@ -88,10 +88,11 @@ class Situation:
         """Whether this is only work under way, and the status in place misleads nobody."""
         if self.verdict.kind is not ConditionType.RECONCILING or self.verdict.trouble:
             return False
-        return self.before.observed_generation != self.goal.generation or all(
-            condition.status != "True" or condition.type == ConditionType.RECONCILING
-            for condition in self.before.conditions
-        )
+        if self.before.observed_generation != self.goal.generation:
+            return True
+        claimed = {each.type for each in self.before.conditions if each.status == "True"}
+        loaded = [ConditionType.LOADED] if _loaded(self).holds else []
+        return claimed <= {ConditionType.RECONCILING, *loaded}
 
 
 def task_status(seen: Situation, now: float) -> TaskStatus:

@@ -7,7 +7,7 @@ import threading
 
 from dm_operator.mysql.connection import Connection, Endpoint
 
-KEEP_SECONDS = 3.0
+KEEP_SECONDS = 5.0
 
 
 class Spares:
