@@ -14,7 +14,7 @@ sandbox: $(INSTALLED)
 	@$(BIN)/dm-operator sandbox
 
 test: lint
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(PYTEST_ARGS)
+	$(BIN)/pytest --numprocesses=3 --dist=loadfile $(PYTEST_ARGS)
 
 # The charts as real pods. It needs root, and names the Debian packages that it lacks.
 test-pods: $(INSTALLED)
