@@ -10,8 +10,8 @@ tasks, 16 requests at a time, and waits until a watch shows them all Ready; then
 Memory is the operator's peak resident size. Each figure is the median of three runs, and etcd's
 history must show one update of each task, written after it had answered Paused.
 
-After the last run, the API server's own counters give the writes to DMTasks, DMSources and Events
-in 65 s at rest, which includes the operator's periodic pass over every task.
+After the last run of 1,000, the API server's own counters give the writes to DMTasks, DMSources and
+Events in 65 s at rest, which includes the operator's periodic pass over every task.
 """
 
 import asyncio
@@ -20,9 +20,9 @@ import re
 import shutil
 import time
 from pathlib import Path
-from statistics import median
 
-from benchmarks.plane import control_plane, print_table, watching
+from benchmarks.figures import RUNS, Comparison, print_comparisons
+from benchmarks.plane import control_plane, watching
 from benchmarks.rig import cpu_seconds, servers
 from dm_operator.controller.manager import RESYNC_SECONDS
 from dm_operator.kube.client import Kube, path
@@ -34,7 +34,6 @@ from tests.support.audit import audit
 from tests.support.cluster import Migration
 
 SIZES = (100, 1000)
-RUNS = 3
 WORKERS = 4
 AT_ONCE = 16
 REST_SECONDS = RESYNC_SECONDS + 5
@@ -151,24 +150,17 @@ def run(directory, upstream, target, size, *, rest=False):
 
 
 def main():
+    few, many = SIZES
     with servers("one", options={}) as rig:
-        few = [run(*rig, SIZES[0]) for _ in range(RUNS)]
-        many = [run(*rig, SIZES[1], rest=n == RUNS - 1) for n in range(RUNS)]
-    work = f"{SIZES[1]:,} tasks, simulated workers"
-
-    def compared(what, column, unit, bar):
-        small, large = (median(figures[column] for figures in runs) for runs in (few, many))
-        peer = f"{SIZES[0]} tasks: {small:.1f} {unit}"
-        return f"{work}: {what}", f"{large:.1f} {unit}", peer, f"{large / small:.1f}×", bar
-
-    print_table(
-        [
-            compared("create all, then edit all", 0, "s", "≤ 12×"),
-            compared("the operator's CPU", 1, "s", "≤ 12×"),
-            compared("the operator's peak memory", 2, "MB", "≤ 200 MB"),
-            (f"{work}: API writes in {REST_SECONDS:g} s at rest", str(many[-1][3]), "", "", "0"),
-        ]
-    )
+        runs = [(run(*rig, many, rest=n == RUNS - 1), run(*rig, few)) for n in range(RUNS)]
+    labels = [
+        ("Create all, then edit all", "s"),
+        ("The operator's CPU", "s"),
+        ("The operator's peak memory", "MB"),
+    ]
+    print_comparisons(f"{few} tasks", Comparison.several(labels, runs), ours=f"{many:,} tasks")
+    writes = runs[-1][0][-1]
+    print(f"\nThe workers were simulated. API writes in {REST_SECONDS:g} s at rest: {writes}.")
 
 
 if __name__ == "__main__":

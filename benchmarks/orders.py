@@ -53,8 +53,15 @@ class Writer:
             client_flag=CLIENT.MULTI_STATEMENTS,
         )
 
-    def commit(self, size):
-        """One transaction that changes exactly `size` rows."""
+    def commit(self, size, times=1):
+        """Transactions that change exactly `size` rows each, sent in one round trip."""
+        with self._connection.cursor() as cursor:
+            changed = cursor.execute(";".join(self._transaction(size) for _ in range(times)))
+            while cursor.nextset():
+                changed += cursor.rowcount
+        assert changed == size * times
+
+    def _transaction(self, size):
         each, table = size // 4, self._table
         even = [2 * n for n in self._random.sample(range(self._half), 2 * each)]
         new = range(self.highest + 1, self.highest + 1 + each)
@@ -66,12 +73,8 @@ class Writer:
             f"INSERT INTO {table} VALUES {_list(map(self._row, new))}",
             "COMMIT",
         )
-        with self._connection.cursor() as cursor:
-            changed = cursor.execute(";".join(statements))
-            while cursor.nextset():
-                changed += cursor.rowcount
-        assert changed == size
         self.highest = new[-1]
+        return ";".join(statements)
 
     def _row(self, key):
         customer = self._random.randrange(1_000_000)

@@ -5,7 +5,6 @@ Unlike the end-to-end tests', it has no proxy before the API server and no debug
 
 import asyncio
 import contextlib
-import itertools
 import time
 from typing import NamedTuple
 
@@ -84,8 +83,3 @@ async def watching(kube, url):
         following = group.create_task(readiness.follow(kube, url))
         yield readiness
         following.cancel()
-
-
-def print_table(rows):
-    for row in itertools.chain([("Work", "Figure", "Peer", "Ratio", "Bar"), ("---",) * 5], rows):
-        print(f"| {' | '.join(row)} |", flush=True)

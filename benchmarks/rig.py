@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+from collections import Counter
 from pathlib import Path
 
 from dm_operator.sandbox.janitor import scratch_directory
@@ -67,6 +68,12 @@ def megabytes(pids):
 def cpu_seconds(pids):
     fields = (_read(pid, "stat").rpartition(")")[2].split() for pid in pids)
     return sum(int(f[11]) + int(f[12]) for f in fields if f) / os.sysconf("SC_CLK_TCK")
+
+
+def thread_seconds(pid):
+    """The CPU seconds of each of its threads."""
+    threads = os.listdir(f"/proc/{pid}/task")
+    return Counter({thread: cpu_seconds([f"{pid}/task/{thread}"]) for thread in threads})
 
 
 def settle(*servers):

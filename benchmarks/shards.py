@@ -4,6 +4,7 @@ import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from benchmarks.figures import print_table
 from benchmarks.rig import PATIENCE, cpu_seconds, family, product, until
 
 SOURCES = ("one", "two")
@@ -90,9 +91,11 @@ def measure(migration, size):
 def main():
     with product(*SOURCES) as migration_named:
         columns = [measure(migration_named(f"bench{size}"), size) for size in SIZES]
-    print(f"| | {SIZES[0]:,} shards | {SIZES[1]:,} shards | Ratio |\n|---|---|---|---|")
-    for (label, unit, small), (_, _, large) in zip(*columns, strict=True):
-        print(f"| {label} | {small:.2f} {unit} | {large:.2f} {unit} | {large / small:.1f} |")
+    rows = [
+        (label, f"{small:.2f} {unit}", f"{large:.2f} {unit}", f"{large / small:.1f}")
+        for (label, unit, small), (_, _, large) in zip(*columns, strict=True)
+    ]
+    print_table(("Work", *(f"{size:,} shards" for size in SIZES), "Ratio"), rows)
 
 
 if __name__ == "__main__":

@@ -12,8 +12,18 @@ import statistics
 import time
 
 from benchmarks import orders
-from benchmarks.figures import Comparison, print_comparisons
-from benchmarks.rig import DURABLE, ROOMY, assert_same, product, settle, until
+from benchmarks.figures import RUNS, Comparison, print_comparisons
+from benchmarks.rig import (
+    DURABLE,
+    ROOMY,
+    assert_same,
+    cpu_seconds,
+    family,
+    product,
+    settle,
+    thread_seconds,
+    until,
+)
 from dm_operator.mysql.binlog.decoder import RowDecoder
 from dm_operator.mysql.binlog.events import Begin, Rows, RowsKind
 from dm_operator.mysql.binlog.stream import BinlogStream, EndOfBinlog, current_position
@@ -44,6 +54,9 @@ class Task:
         self._migration.edit(paused=True)
         until(lambda: self._migration.subtask().get("stage") == "Paused")
 
+    def pids(self):
+        return set().union(*map(family, self._migration.cluster.workers.values()))
+
 
 class Replica:
     def __init__(self, source, target):
@@ -63,6 +76,9 @@ class Replica:
     def pause(self):
         self._sql("STOP REPLICA")
 
+    def pids(self):
+        return ()
+
     def _sql(self, statement):
         with self.target.connect() as connection:
             connection.execute(statement)
@@ -79,26 +95,38 @@ def catch_up(follower, writer):
 
 
 def drain(follower, writer):
-    """The seconds that a paused follower takes to catch up."""
+    """The seconds that a paused follower takes to catch up, and the CPU seconds that it uses.
+
+    Those are of the target's busiest thread, of the whole target, and of it and the workers.
+    """
+    threads, others = thread_seconds(follower.target.pid), cpu_seconds(follower.pids())
     began = time.monotonic()
     follower.resume()
     catch_up(follower, writer)
     seconds = time.monotonic() - began
+    threads = thread_seconds(follower.target.pid) - threads
+    others = cpu_seconds(follower.pids()) - others
     follower.pause()
     settle(follower.target)
-    return seconds
+    return seconds, max(threads.values()), threads.total(), threads.total() + others
 
 
 def backlog(followers, writer, size):
     rows = BACKLOGS[size]
 
     def once():
-        for _ in range(rows // size):
-            writer.commit(size)
+        for _ in range(rows // 1000):
+            writer.commit(size, 1000 // size)
         settle(writer.server)
-        return [rows / drain(follower, writer) for follower in followers]
+        drains = [drain(follower, writer) for follower in followers]
+        return [(rows / took, *(1e6 * cpu / rows for cpu in cpus)) for took, *cpus in drains]
 
-    return Comparison.of(f"Backlog of {size:,}-row transactions", "rows/s", once)
+    parts = ("the target's busiest thread", "the target", "the target and the workers")
+    labels = [
+        (f"Backlog of {size:,}-row transactions", "rows/s"),
+        *((f"CPU of {part}", "µs/row") for part in parts),
+    ]
+    return Comparison.several(labels, (once() for _ in range(RUNS)))
 
 
 def position(server):
@@ -130,9 +158,13 @@ def lag(follower, writer, rate):
     settle(follower.target)
     starts = {server: position(server) for server in (writer.server, follower.target)}
     count, began = int(LAG_SECONDS * rate / 4), time.monotonic()
-    for n in range(count):
-        time.sleep(max(0, began + 4 * n / rate - time.monotonic()))
-        writer.commit(4)
+    written = 0
+    while written < count:
+        time.sleep(max(0, began + 4 * written / rate - time.monotonic()))
+        # One session keeps the rate only if it sends all that are due at once.
+        due = min(count, int((time.monotonic() - began) * rate / 4) + 1) - written
+        writer.commit(4, max(due, 1))
+        written += max(due, 1)
     assert time.monotonic() - began < 1.05 * LAG_SECONDS, "the source did not keep the rate"
     catch_up(follower, writer)
     follower.pause()
@@ -143,9 +175,9 @@ def lag(follower, writer, rate):
 
 
 def comparisons(followers, writer):
-    yield (small := backlog(followers, writer, 4))
-    yield backlog(followers, writer, 1000)
-    rate = small.peer / 2
+    yield from (small := backlog(followers, writer, 4))
+    yield from backlog(followers, writer, 1000)
+    rate = small[0].peer / 2
     title = f"Lag at {rate:,.0f} rows/s, p99"
     yield Comparison.of(title, "ms", lambda: [lag(each, writer, rate) for each in followers])
 

@@ -12,7 +12,7 @@ patches its status to Ready; the same editor times it in the same way, back to b
 still for the longest time that any row, committed during an edit, took to be written to the target.
 
 By size: tasks of 10 and of 100 sources, spread over the same 8 servers, with a table rule for
-each and no load. A run is the p50 of 3 edits.
+each and no load. A run is the p50 of 3 edits. The CPU figures include the pauses between edits.
 
 Each figure is the median of three runs. Afterwards the target must equal the sources, and etcd's
 history must show one config for each edit, written after every source had answered Paused.
@@ -25,8 +25,9 @@ import multiprocessing
 import time
 from statistics import median
 
-from benchmarks.plane import PATIENCE, changes, control_plane, print_table, watching
-from benchmarks.rig import servers
+from benchmarks.figures import RUNS, Comparison, print_comparisons
+from benchmarks.plane import PATIENCE, changes, control_plane, watching
+from benchmarks.rig import cpu_seconds, family, servers
 from dm_operator.kube.client import Kube, path
 from dm_operator.mysql.connection import Connection
 from dm_operator.store import keys
@@ -34,7 +35,6 @@ from tests.support.audit import audit
 from tests.support.cluster import Migration
 from tests.support.waiting import eventually
 
-RUNS = 3
 SERVERS = 8
 RATE = 25
 EDITS = 20
@@ -42,6 +42,7 @@ ROUND_TRIPS = 100
 SIZES = (10, 100)
 EDITS_BY_SIZE = 3
 GAP_SECONDS = 0.3
+PARTS = ("the workers", "the operator", "MySQL", "the API server and etcd")
 
 COLUMNS = (
     "id BIGINT PRIMARY KEY, customer INT, note VARCHAR(40), amount DECIMAL(12, 2), "
@@ -196,10 +197,24 @@ def under_load(task):
 
 
 def at_rest(task):
-    seconds = median(p50(task.edit(EDITS_BY_SIZE)) for _ in range(RUNS))
+    """For each run: an edit's seconds, and the CPU seconds of each of `PARTS` for one."""
+    plane, migration = task.plane, task.migration
+    workers = [p for p in plane.processes.started if p is not plane.operator]
+    parts = (
+        set().union(*map(family, workers)),
+        [plane.operator.pid],
+        [server.pid for server in (*migration.sources.values(), migration.target)],
+        [plane.apiserver.pid, plane.etcd.pid],
+    )
+    runs = []
+    for _ in range(RUNS):
+        before, edits = [*map(cpu_seconds, parts)], task.edits
+        seconds = p50(task.edit(EDITS_BY_SIZE))
+        spent = (cpu_seconds(pids) - was for pids, was in zip(parts, before, strict=True))
+        runs.append((seconds, *(cpu / (task.edits - edits) for cpu in spent)))
     task.check()
-    task.migration.close()
-    return seconds
+    migration.close()
+    return runs
 
 
 @contextlib.contextmanager
@@ -220,30 +235,18 @@ def tasks():
             yield lambda name, size: Task(plane, name, upstream, target, size)
 
 
-def rows(start):
-    runs = [under_load(start(f"load{run}", SERVERS)) for run in range(RUNS)]
-    edit, trip, still = map(median, zip(*runs, strict=True))
-    yield (
-        f"Edit → Ready, {SERVERS} sources under load, p50",
-        f"{edit * 1000:.0f} ms",
-        f"watch and patch: {trip * 1000:.1f} ms",
-        f"{edit / trip:.1f}×",
-        "≤ 25×",
-    )
-    yield "Rows stood still in such an edit, p50", f"{still * 1000:.0f} ms", "", "", ""
-    small, large = (at_rest(start(f"size{size}", size)) for size in SIZES)
-    yield (
-        f"Edit → Ready, {SIZES[1]} sources",
-        f"{large * 1000:.0f} ms",
-        f"{SIZES[0]} sources: {small * 1000:.0f} ms",
-        f"{large / small:.1f}×",
-        "≤ 10×",
-    )
-
-
 def main():
     with tasks() as start:
-        print_table(rows(start))
+        runs = [under_load(start(f"load{run}", SERVERS)) for run in range(RUNS)]
+        work = f"Edit → Ready, {SERVERS} sources under load, p50"
+        edits = Comparison(work, "ms", [(1000 * edit, 1000 * trip) for edit, trip, _ in runs])
+        print_comparisons("Watch and patch", [edits])
+        print(f"\nRows stood still for {1000 * median(run[2] for run in runs):.0f} ms.\n")
+
+        small, large = (at_rest(start(f"size{size}", size)) for size in SIZES)
+        labels = [("Edit → Ready, p50", "s"), *((f"CPU of {part}", "s") for part in PARTS)]
+        by_size = Comparison.several(labels, zip(large, small, strict=True))
+        print_comparisons(f"{SIZES[0]} sources", by_size, ours=f"{SIZES[1]} sources")
 
 
 if __name__ == "__main__":
