@@ -35,7 +35,7 @@ from dm_operator.sandbox.mysql import MySQLServer
 from tests.support.cluster import condition
 
 TABLE, ROWS = "bench.orders", 1_000_000
-BACKLOGS = {4: 100_000, 1000: 300_000}
+BACKLOGS = {4: 200_000, 1000: 300_000}
 """Rows in the backlog, by rows in a transaction."""
 LAG_SECONDS = 10
 _POLL_SECONDS = 0.02
