@@ -123,7 +123,7 @@ def test_a_statement_carries_its_session(server, conn, unique):
     conn.execute(
         "SET NAMES latin1, collation_server = gbk_bin, sql_mode = 'ANSI_QUOTES', "
         "time_zone = '+05:30', timestamp = 1700000000.25, foreign_key_checks = 0, "
-        "auto_increment_increment = 3, auto_increment_offset = 2, "
+        "auto_increment_increment = 3, auto_increment_offset = 2, lc_time_names = de_DE, "
         "explicit_defaults_for_timestamp = 0, default_collation_for_utf8mb4 = utf8mb4_general_ci"
     )
     conn.execute("INSERT INTO t VALUES (1)")
@@ -140,9 +140,7 @@ def test_a_statement_carries_its_session(server, conn, unique):
         connection_collation=8,
         server_collation=87,
         time_zone="+05:30",
-        foreign_key_checks=False,
-        auto_increment_increment=3,
-        auto_increment_offset=2,
+        lc_time_names=4,
         explicit_defaults_for_timestamp=False,
         default_collation_for_utf8mb4=45,
     )

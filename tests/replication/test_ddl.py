@@ -61,6 +61,16 @@ def test_ddl_runs_in_the_sources_own_session(task):
     assert same_definition(task, "t")
 
 
+def test_a_new_column_is_filled_in_the_sources_locale(task):
+    task.create("t", 2)
+    task.start().synced().stop()
+    add = "ALTER TABLE t ADD {} CHAR(9) DEFAULT (MONTHNAME(MAKEDATE(2024, 70 + id)))"
+    task.sql(
+        "SET lc_time_names = de_DE", add.format("de"), "SET lc_time_names = en_US", add.format("en")
+    )
+    assert set(task.start().synced().rows("SELECT de, en FROM t")) == {("März", "March")}
+
+
 def test_databases_come_and_go_with_their_defaults(make_task, unique):
     task = make_task(tables=[{"from": {"schema": f"{unique}*", "table": "*"}}])
     other = f"{unique}_b"

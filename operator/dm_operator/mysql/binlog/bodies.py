@@ -16,22 +16,19 @@ HEADER = 19
 _GTID = struct.Struct("<20x16sQ17xIHB").unpack_from
 _QUERY = struct.Struct("<27xBHH").unpack_from
 _XID = re.compile(rb"XA [A-Z]+ X'([0-9a-f]*)',X'([0-9a-f]*)',(-?[0-9]+)", re.I)
-_NO_FOREIGN_KEY_CHECKS, _NO_UNIQUE_CHECKS = 1 << 26, 1 << 27
 # A Query event's status variables of fixed size: their format, and their names in QueryContext.
 _FIXED_VARIABLES: dict[int, tuple[str, tuple[str, ...]]] = {
-    0: ("<I", ("flags",)),
+    0: ("4x", ()),
     1: ("<Q", ("sql_mode",)),
-    3: ("<HH", ("auto_increment_increment", "auto_increment_offset")),
+    3: ("4x", ()),
     4: ("<HHH", ("client_collation", "connection_collation", "server_collation")),
     7: ("<H", ("lc_time_names",)),
-    8: ("<H", ("database_collation",)),
+    8: ("2x", ()),
     9: ("8x", ()),
     10: ("4x", ()),
     16: ("?", ("explicit_defaults_for_timestamp",)),
     17: ("8x", ()),
     18: ("<H", ("default_collation_for_utf8mb4",)),
-    19: ("?", ("sql_require_primary_key",)),
-    20: ("?", ("default_table_encryption",)),
 }
 _TIME_ZONE, _CATALOG, _INVOKER, _DATABASES, _MICROSECONDS = 5, 6, 11, 12, 13
 _TOO_MANY_DATABASES = 254
@@ -109,12 +106,7 @@ def query_context(variables: bytes, seconds: int) -> QueryContext:
         else:
             # Newer variables come last, so that older readers can stop here.
             break
-    flags = found.pop("flags", 0)
-    return QueryContext(
-        foreign_key_checks=not flags & _NO_FOREIGN_KEY_CHECKS,
-        unique_checks=not flags & _NO_UNIQUE_CHECKS,
-        **found,
-    )
+    return QueryContext(**found)
 
 
 def table_map(body: bytes) -> TableMap:

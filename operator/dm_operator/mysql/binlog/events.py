@@ -59,24 +59,17 @@ class Rows:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class QueryContext:
-    """The session that ran a statement. Collations are ids; None means that it was not logged."""
+    """What gave a statement its meaning. Collations and locales are ids; None was not logged."""
 
     timestamp: float
     sql_mode: int = 0
     client_collation: int = 255
     connection_collation: int = 255
     server_collation: int = 255
-    database_collation: int | None = None
     time_zone: str | None = None
-    foreign_key_checks: bool = True
-    unique_checks: bool = True
     explicit_defaults_for_timestamp: bool | None = None
     default_collation_for_utf8mb4: int | None = None
-    auto_increment_increment: int = 1
-    auto_increment_offset: int = 1
     lc_time_names: int = 0
-    sql_require_primary_key: bool | None = None
-    default_table_encryption: bool | None = None
 
 
 @dataclass(slots=True)

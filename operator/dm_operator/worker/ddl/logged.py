@@ -173,12 +173,16 @@ class SourceStatement:
             # Setting it takes a privilege, so only where it differs.
             if any(row[1] != wanted for row in target.rows("SHOW VARIABLES LIKE %s", [name])):
                 settings[name] = wanted
+        # TiDB has no locale but English, and refuses to have it set.
+        if context.lc_time_names or target.value("SELECT @@lc_time_names") != "en_US":
+            settings["lc_time_names"] = context.lc_time_names
         try:
             self._set_zone(target)
             target.execute("SET " + ", ".join(f"{n} = %s" for n in settings), [*settings.values()])
             yield
         finally:
-            target.execute(f"{SETTINGS}, timestamp = DEFAULT")
+            locale = ", lc_time_names = DEFAULT" * ("lc_time_names" in settings)
+            target.execute(f"{SETTINGS}, timestamp = DEFAULT{locale}")
 
     def _set_zone(self, target: Connection) -> None:
         zone = self.context.time_zone
