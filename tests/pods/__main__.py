@@ -18,6 +18,7 @@ PACKAGES = {
     "debootstrap": "debootstrap",
     "ip": "iproute2",
     "iptables": "iptables",
+    "jq": "jq",
     "runc": "runc",
     "unshare": "util-linux",
     "/usr/lib/cni/bridge": "containernetworking-plugins",

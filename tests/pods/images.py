@@ -32,9 +32,10 @@ def build():
     with tempfile.TemporaryDirectory() as temporary:
         context = Path(temporary)
         _build(PRODUCT, ROOT, f"--build-arg=BASE={base}", *_pip_settings(context))
-        shutil.copy(ETCD.program("etcd"), context)
+        for program in ("etcd", "etcdctl"):
+            shutil.copy(ETCD.program(program), context)
         (context / "Dockerfile").write_text(
-            f'FROM {base}\nCOPY etcd /usr/local/bin/\nENTRYPOINT ["sleep", "infinity"]\n'
+            f'FROM {base}\nCOPY etcd* /usr/local/bin/\nENTRYPOINT ["sleep", "infinity"]\n'
         )
         _build(STAND_IN, context)
 

@@ -53,6 +53,9 @@ _KUBELET = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
     "kind": "KubeletConfiguration",
     "containerRuntimeEndpoint": f"unix://{_SOCKET}",
+    # For `kubectl logs` and `exec`. Nothing outside the private network can reach it.
+    "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
+    "authorization": {"mode": "AlwaysAllow"},
     "clusterDNS": [ADDRESS],
     "clusterDomain": "cluster.local",
     "resolvConf": "",
@@ -81,7 +84,11 @@ class Node:
         subprocess.run(["ip", "-batch", "-"], input=_NETWORK.lstrip(), text=True, check=True)
         self._start_runtime()
         self.etcd = stack.enter_context(Etcd(directory / "etcd"))
-        flags = ["--bind-address=0.0.0.0", "--secure-port=443"]
+        flags = [
+            "--bind-address=0.0.0.0",
+            "--secure-port=443",
+            "--kubelet-preferred-address-types=InternalIP",
+        ]
         self.apiserver = ApiServer(directory / "kube", etcd=self.etcd, flags=flags)
         self.apiserver.port = 443
         kubeconfig = self.apiserver.write_kubeconfig(self.apiserver.kubeconfig)

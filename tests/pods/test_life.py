@@ -3,15 +3,18 @@
 import base64
 import http.client
 import json
+import os
 import ssl
 import urllib.request
 from pathlib import Path
 
 import pytest
 
+from dm_operator.sandbox import programs
 from dm_operator.sandbox.mysql import MySQLServer
 from tests.charts.helm import IMAGE, OPERATOR, HelmError, Release
 from tests.charts.shop import Shop
+from tests.charts.tools import ROOT, run
 from tests.pods.node import ADDRESS
 from tests.support.waiting import eventually
 
@@ -37,6 +40,16 @@ class Installation(Release):
 
     def kubectl(self, *arguments):
         return self._apiserver.kubectl(f"--namespace={SYSTEM}", *arguments)
+
+    def documented(self, page, beginning, **instead):
+        """Run a page's command, with its example's words replaced."""
+        text = (ROOT / "docs" / page).read_text().replace("\\\n", "")
+        [command] = [line[2:] for line in text.splitlines() if line.startswith(f"$ {beginning}")]
+        for example, word in instead.items():
+            command = command.replace(example, word)
+        path = f"{programs.kubectl().parent}:{os.environ['PATH']}"
+        env = os.environ | self._apiserver.client_env | {"PATH": path}
+        return run("bash", "-o", "pipefail", "-c", command, env=env)
 
     def pods(self, component=None):
         query = f"?labelSelector=app.kubernetes.io/component={component}" if component else ""
@@ -111,6 +124,10 @@ def test_install_replicate_upgrade_and_uninstall(node, shop, tmp_path):
         assert owners(shop) == set(system.pods("worker"))
         assert 'task="task"' in system.metrics("worker")
         assert 'task="task"' in system.metrics("operator")
+
+        step("read the logs and defragment etcd, as the manual says")
+        assert '"source": "one"' in system.documented("monitoring.md", "kubectl logs", orders="task")
+        assert "Finished defragmenting" in system.documented("runbook.md", "kubectl exec")
 
         step("upgrade the task")
         shop.release.apply(shop.values("orders", "reviews"))
