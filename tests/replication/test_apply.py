@@ -86,6 +86,39 @@ def test_a_target_without_the_cascade_is_refused(task):
     assert "ON DELETE CASCADE" in task.start().failure().message
 
 
+@pytest.mark.parametrize("by_alter", [False, True])
+def test_a_child_may_be_created_before_its_parent(task, by_alter):
+    columns, _, key = FAMILY[1].partition(", FOREIGN")
+    child = [f"{columns})", f"ALTER TABLE child ADD FOREIGN{key[:-1]}"] if by_alter else [FAMILY[1]]
+    task.start().synced().sql("SET foreign_key_checks = 0", *child, "INSERT child VALUES (1, 1)")
+    task.synced().sql(
+        FAMILY[0],
+        "INSERT INTO parent VALUES (1, ''), (2, '')",
+        "SET foreign_key_checks = 1",
+        "UPDATE parent SET id = 3 WHERE id = 1",
+    )
+    task.assert_equal()
+    assert task.rows("SELECT parent FROM child") == [(3,)]
+
+
+def test_a_parent_that_is_swapped_in_brings_its_children_along(task):
+    """As pt-online-schema-change's drop_swap does it."""
+    task.sql(
+        *FAMILY, "INSERT parent VALUES (1, ''), (2, '')", "INSERT child VALUES (1, 1), (2, 2)"
+    )
+    backlog(
+        task,
+        "CREATE TABLE _parent_new LIKE parent",
+        "INSERT INTO _parent_new SELECT * FROM parent",
+        "SET foreign_key_checks = 0",
+        "DROP TABLE parent",
+        "RENAME TABLE _parent_new TO parent",
+        "SET foreign_key_checks = 1",
+        "DELETE FROM parent WHERE id = 1",
+    ).assert_equal()
+    assert task.rows("SELECT id FROM child") == [(2,)]
+
+
 def test_changes_that_find_no_row_are_counted(task):
     task.create("t", 3)
     task.start().synced().downstream("DELETE FROM t WHERE id < 3")

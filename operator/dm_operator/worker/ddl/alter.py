@@ -145,7 +145,7 @@ def _must_recopy(
     if key and (before.key != after.key or touched & {name.lower() for name in key}):
         return "its key changed during its load"
     for parent_key in statement.foreign_keys:
-        if parent_key.cascades and not step.scope.tracked(
+        if parent_key.cascades and not step.scope.in_step(
             selection.parent_of(parent_key, statement.table)
         ):
             return "a foreign key now cascades to it from a table that is not in step"

@@ -26,7 +26,7 @@ def create(step: Step, statement: CreateTable) -> None:
     elif scope.vacant(name):
         definition = _definition(step, statement)
         elsewhere = any(
-            key.cascades and parent != name and not scope.tracked(parent)
+            key.cascades and parent != name and not scope.in_step(parent)
             for key in statement.foreign_keys
             if step.attempt.router.route(parent := selection.parent_of(key, name))
         )
@@ -49,7 +49,7 @@ def _create(step: Step, statement: CreateTable, definition: str) -> None:
     target, former = attempt.router.route(name), scope.record(name)
     assert target
     schema, keys = parse_create_table(definition), statement.foreign_keys
-    together = [parent for parent in statement.parents if scope.tracked(parent)]
+    together = [parent for parent in statement.parents if scope.in_step(parent)]
     selection.check_source_table(name, schema, keys, together)
     record = TableRecord(
         phase=Phase.LIVE,

@@ -215,8 +215,7 @@ class Follower:
         except CopySpoiled as why:
             self._committer.drain()
             self._scope.recopy(name, str(why), family=True)
-            self._feeds = {n: f for n, f in self._feeds.items() if self._scope.tracked(n)}
-            self._urgent = True
+            self._requeued()
         if self._batch.size > BATCH_BYTES:
             batch, self._batch = self._batch, Batch()
             self._committer.send(batch, None, lambda: None)
@@ -227,9 +226,14 @@ class Follower:
             self._committer.drain()
             return Feed(scope, self._source, name)
         if scope.vacant(name) and not scope.helper_for(name):
+            self._committer.drain()
             scope.queue(name, "it has rows from before the task knew of it")
-            self._changed = self._urgent = True
+            self._requeued()
         return None
+
+    def _requeued(self) -> None:
+        self._feeds = {n: f for n, f in self._feeds.items() if self._scope.tracked(n)}
+        self._changed = self._urgent = True
 
     def _query(self, query: events.Query) -> None:
         statement = SourceStatement.of(query, self._dialect)

@@ -56,6 +56,10 @@ class Scope:
             return self.lane == MAIN and self.attempt.router.route(name) is not None
         return record.lane == self.lane and record.phase is Phase.ABSENT
 
+    def in_step(self, parent: TableName) -> bool:
+        """Whether this lane will see its cascades. A dump creates children before their parents."""
+        return bool(self.tracked(parent)) or self.vacant(parent)
+
     def helper_for(self, name: TableName) -> TableName | None:
         """The selected table that an online schema change uses `name` for."""
         real = ghost_of(name) or trash_of(name)
@@ -74,6 +78,10 @@ class Scope:
         left += former.left if (former := self.record(name)) else ()
         self.edits[name] = TableRecord(phase=Phase.WAITING, target=target, left=left)
         self.attempt.notice("Backfilling", f"{name} will be copied, because {why}")
+        # Its changes go unread until the snapshot, and so would their cascades.
+        children = self.cascades.descendants(target) - {target}
+        for child in [child for child, its in self.all_tracked() if its.target in children]:
+            self.recopy(child, f"a foreign key cascades to it from {name}")
 
     def recopy(self, name: TableName, why: str, *, family: bool = False) -> None:
         """Have a tracked table emptied and copied again, with those that it cascades to."""
