@@ -86,6 +86,30 @@ def test_a_target_without_the_cascade_is_refused(task):
     assert "ON DELETE CASCADE" in task.start().failure().message
 
 
+def test_dropping_a_cascade_that_the_target_knows_by_another_name(task):
+    task.sql(*FAMILY, "INSERT INTO parent VALUES (1, '')", "INSERT INTO child VALUES (1, 1)")
+    task.downstream(FAMILY[0], FAMILY[1].replace("FOREIGN KEY", "CONSTRAINT mine FOREIGN KEY"))
+    task.start().synced().sql(
+        "ALTER TABLE child DROP FOREIGN KEY child_ibfk_1, ADD n INT", "DELETE FROM parent"
+    )
+    assert "`mine` cascades" in task.failure().message
+    task.downstream("ALTER TABLE child DROP FOREIGN KEY mine")
+    assert task.restart().synced().rows("SELECT * FROM child") == [(1, 1, None)]
+
+
+def test_dropping_a_key_that_was_left_out_spares_the_cascade_beside_it(make_task, unique):
+    task = make_task(exclude=[{"schema": unique, "table": "other"}])
+    task.sql(
+        *FAMILY,
+        "CREATE TABLE other (id INT PRIMARY KEY)",
+        "ALTER TABLE child ADD o INT, ADD CONSTRAINT k FOREIGN KEY (o) REFERENCES other (id)",
+        "INSERT INTO parent VALUES (1, '')",
+        "INSERT INTO child VALUES (1, 1, NULL)",
+    )
+    backlog(task, "ALTER TABLE child DROP FOREIGN KEY k", "UPDATE parent SET id = 2")
+    assert task.synced().rows("SELECT parent FROM child") == [(2,)]
+
+
 @pytest.mark.parametrize("by_alter", [False, True])
 def test_a_child_may_be_created_before_its_parent(task, by_alter):
     columns, _, key = FAMILY[1].partition(", FOREIGN")

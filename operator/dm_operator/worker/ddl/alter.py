@@ -10,8 +10,10 @@ from dm_operator.ledger.records import Ghost, TableRecord
 from dm_operator.mysql.connection import SqlError
 from dm_operator.mysql.ddl.statements import AlterTable, ClauseKind
 from dm_operator.mysql.ddl.tokens import literal
-from dm_operator.mysql.names import TableName
-from dm_operator.mysql.schema import TableSchema, parse_create_table
+from dm_operator.mysql.inspect import definition
+from dm_operator.mysql.names import TableName, quote
+from dm_operator.mysql.schema import ForeignKey, TableSchema, parse_create_table
+from dm_operator.problem import Problem
 from dm_operator.worker import targets
 from dm_operator.worker.ddl import shards
 from dm_operator.worker.ddl.step import Step
@@ -74,8 +76,8 @@ def alter_tracked(step: Step, name: TableName, *, online: bool = False) -> None:
     why = None if ignored and not record.copying else why
 
     with targets.claimed(step.attempt, step.session, record.target) as table:
-        if table.claim.merged and not ignored and _drops_foreign_key(statement, before):
-            targets.check_no_other_cascades(table, name, ())
+        if not ignored and (dropped := _dropped_keys(statement, before)):
+            _check_cascades_end(step, table, name, dropped)
         if table.claim.merged and any(
             c.kind is ClauseKind.PARTITION_DATA for c in statement.clauses
         ):
@@ -97,9 +99,35 @@ def alter_tracked(step: Step, name: TableName, *, online: bool = False) -> None:
         step.scope.recopy(name, why)
 
 
-def _drops_foreign_key(statement: AlterTable, before: TableSchema) -> bool:
+def _dropped_keys(statement: AlterTable, before: TableSchema) -> set[str]:
+    """The names, in lower case, that may be those of foreign keys."""
     checks = {check.name for check in before.checks}
-    return bool(statement.dropped_foreign_keys or set(statement.dropped_constraints) - checks)
+    names = {*statement.dropped_foreign_keys, *set(statement.dropped_constraints) - checks}
+    return {name.lower() for name in names}
+
+
+def _check_cascades_end(step: Step, table: TargetTable, name: TableName, dropped: set[str]) -> None:
+    """A key that has another name on the target would outlive the statement, and cascade on."""
+    if table.claim.merged:
+        targets.check_no_other_cascades(table, name, ())
+        return
+    keys = _foreign_keys(table.definition())
+    if dropped <= keys.keys() or step.steps.began(f"alter {step.change}"):
+        return
+    # The tracked definition does not follow foreign keys, so the present one must vouch for them.
+    known = dropped | _foreign_keys(definition(step.source, name)).keys()
+    for key in (key for its, key in keys.items() if key.cascades and its not in known):
+        raise Problem(
+            "TargetIncompatible",
+            f"{step.statement.excerpt} drops a key that {table.name} does not have by that name, "
+            f"and its {quote(key.name or '')} cascades. If they are one key, drop it on the "
+            "target. If not, apply the rest there, and filter the statement with ignoreSQL.",
+        )
+
+
+def _foreign_keys(text: str | None) -> dict[str, ForeignKey]:
+    keys = parse_create_table(text).foreign_keys if text else ()
+    return {(key.name or "").lower(): key for key in keys}
 
 
 def _follow(
@@ -127,8 +155,8 @@ def _follow(
     )
 
 
-def _column_names(definition: str) -> set[str]:
-    return {column.name.lower() for column in parse_create_table(definition).columns}
+def _column_names(text: str) -> set[str]:
+    return {column.name.lower() for column in parse_create_table(text).columns}
 
 
 def _must_recopy(
