@@ -71,6 +71,15 @@ def test_a_new_column_is_filled_in_the_sources_locale(task):
     assert set(task.start().synced().rows("SELECT de, en FROM t")) == {("März", "March")}
 
 
+def test_a_renamed_view_is_not_taken_for_a_table(task):
+    task.create("t", 1)
+    task.start().synced().sql(
+        "CREATE VIEW v AS SELECT * FROM t", "RENAME TABLE v TO w", "INSERT INTO t VALUES (2, 'x')"
+    )
+    task.assert_equal("t")
+    assert task.rows("SHOW TABLES") == [("t",)]
+
+
 def test_databases_come_and_go_with_their_defaults(make_task, unique):
     task = make_task(tables=[{"from": {"schema": f"{unique}*", "table": "*"}}])
     other = f"{unique}_b"

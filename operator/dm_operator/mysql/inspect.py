@@ -67,11 +67,10 @@ def server_facts(connection: Connection) -> ServerFacts:
     return ServerFacts(version=version, uuid=uuid, lower_case_names=int(lower_case))
 
 
-def list_tables(connection: Connection) -> list[TableName]:
-    """Base tables only."""
+def list_tables(connection: Connection, kind: str = "BASE TABLE") -> list[TableName]:
     rows = connection.rows(
-        "SELECT table_schema, table_name FROM information_schema.tables "
-        "WHERE table_type = 'BASE TABLE'"
+        "SELECT table_schema, table_name FROM information_schema.tables WHERE table_type = %s",
+        [kind],
     )
     return sorted(TableName(*row) for row in rows)
 

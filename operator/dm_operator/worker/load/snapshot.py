@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from dm_operator.mysql.binlog.stream import current_position
 from dm_operator.mysql.connection import Connection, SqlError
-from dm_operator.mysql.inspect import database_collations, definition
+from dm_operator.mysql.inspect import database_collations, definition, list_tables
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.position import Position
 from dm_operator.problem import Problem
@@ -43,7 +43,7 @@ def take_snapshot(links: Links, names: Collection[TableName], readers: int) -> I
         with links.source() as locker:
             # If this worker freezes, the server ends the session and with it the lock.
             locker.execute(f"SET lock_wait_timeout = {_LOCK_SECONDS}, wait_timeout = 5")
-            existing = {name for name in names if definition(locker, name)}
+            existing = _tables_among(locker, names)
             _lock(locker, sorted(existing))
             for connection in connections:
                 connection.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
@@ -56,9 +56,15 @@ def take_snapshot(links: Links, names: Collection[TableName], readers: int) -> I
             )
             # It also proves that the session, and so the lock, lasted.
             locker.execute("UNLOCK TABLES")
-            if any(definition(locker, name) for name in names if name not in existing):
+            if _tables_among(locker, set(names) - existing):
                 raise Outdated
         yield snapshot
+
+
+def _tables_among(source: Connection, names: Collection[TableName]) -> set[TableName]:
+    """RENAME TABLE also renames views, and the binlog does not tell them apart."""
+    views = list_tables(source, "VIEW") if names else ()
+    return {name for name in set(names).difference(views) if definition(source, name)}
 
 
 def _lock(locker: Connection, names: list[TableName]) -> None:
