@@ -71,6 +71,24 @@ def test_a_new_column_is_filled_in_the_sources_locale(task):
     assert set(task.start().synced().rows("SELECT de, en FROM t")) == {("März", "March")}
 
 
+def test_a_timestamp_default_from_the_other_side_of_daylight_saving(
+    make_task, start_mysql, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
+        source = start_mysql()
+    task = make_task({"one": source})
+    task.create("t", 1)
+    add = "ALTER TABLE t ADD {0} TIMESTAMP NOT NULL DEFAULT '2000-{1}-01 00:00:00'"
+    in_july = "SET time_zone = SYSTEM, timestamp = 1720000000"
+    task.start().synced().sql(in_july, add.format("summer", "08"))
+    task.assert_equal()
+    assert not task.noticed("Backfilling")
+    task.sql(add.format("winter", "01"))
+    task.assert_equal()
+    assert task.rows("SELECT UNIX_TIMESTAMP(winter) FROM t") == [(946681200,)]
+
+
 def test_a_renamed_view_is_not_taken_for_a_table(task):
     task.create("t", 1)
     task.start().synced().sql(

@@ -72,7 +72,8 @@ def alter_tracked(step: Step, name: TableName, *, online: bool = False) -> None:
     before, after = parse_create_table(record.definition), parse_create_table(altered.definition)
     parents = [parent for parent in statement.parents if step.attempt.router.route(parent)]
     selection.check_source_table(name, after, statement.foreign_keys, parents)
-    why = _must_recopy(step, statement, record, before, after, online)
+    misdated = _misdated(step, statement, after)
+    why = misdated or _must_recopy(step, statement, record, before, after, online)
     why = None if ignored and not record.copying else why
 
     with targets.claimed(step.attempt, step.session, record.target) as table:
@@ -84,8 +85,8 @@ def alter_tracked(step: Step, name: TableName, *, online: bool = False) -> None:
             if not ignored:
                 step.keep_merged(name, table.name)
         elif shards.coordinated(step.attempt, table):
-            # Without a load under way, such a change is the record's to call a conflict.
-            why = why if record.copying else None
+            # Without a load under way, any other such change is the record's to call a conflict.
+            why = why if record.copying or ignored else misdated
             if why is None:
                 shards.alter(step, table, name, before=before, after=after, skipped=ignored)
         elif not ignored and not (why and table.claim.merged):
@@ -157,6 +158,13 @@ def _follow(
 
 def _column_names(text: str) -> set[str]:
     return {column.name.lower() for column in parse_create_table(text).columns}
+
+
+def _misdated(step: Step, statement: AlterTable, after: TableSchema) -> str | None:
+    added = (c.name for c in statement.clauses if c.kind is ClauseKind.ADD_COLUMN and c.name)
+    if any(map(step.statement.misdates, filter(None, map(after.column, added)))):
+        return "a new column was filled by the rules of the source's time zone"
+    return None
 
 
 def _must_recopy(

@@ -12,6 +12,7 @@ from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.ddl.parse import parse
 from dm_operator.mysql.ddl.statements import Statement
 from dm_operator.mysql.inspect import ServerFacts, variables
+from dm_operator.mysql.schema import Column
 
 # By bit. TiDB takes only names.
 _SQL_MODES = {
@@ -94,6 +95,16 @@ class Dialect:
         hours, minutes = divmod(abs(seconds) // 60, 60)
         return f"{'-' if seconds < 0 else '+'}{hours:02}:{minutes:02}"
 
+    def misreads(self, zone: str, timestamp: float, utc: str) -> bool:
+        """Whether a local time, which gave `utc` by the offset at `timestamp`, had another."""
+        return bool(
+            self._source.value(
+                "SELECT CONVERT_TZ(CONVERT_TZ(t, '+00:00', %s), %s, '+00:00') <> t "
+                "FROM (SELECT CAST(%s AS DATETIME(6)) AS t) AS at",
+                [self.offset(zone, timestamp), zone, utc],
+            )
+        )
+
 
 @dataclass(frozen=True)
 class SourceStatement:
@@ -144,6 +155,13 @@ class SourceStatement:
         zone = self.context.time_zone or _UTC
         utc = zone == "SYSTEM" and self.dialect.system_zone == "UTC"
         return not (utc or zone[0] in "+-")
+
+    def misdates(self, column: Column) -> bool:
+        """Whether its default may be off on the target, by daylight saving or an older rule."""
+        zone, default = self.context.time_zone, column.default or ""
+        if not (zone and self.named_zone and column.type == "timestamp" and default[:1] == "'"):
+            return False
+        return self.dialect.misreads(zone, self.context.timestamp, default.strip("'"))
 
     def run(self, session: Session, sql: str) -> None:
         """Run a rendering of this statement as the source's session would have."""
