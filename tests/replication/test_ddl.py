@@ -89,6 +89,16 @@ def test_a_timestamp_default_from_the_other_side_of_daylight_saving(
     assert task.rows("SELECT UNIX_TIMESTAMP(winter) FROM t") == [(946681200,)]
 
 
+def test_a_stored_column_that_may_depend_on_a_time_zone_is_pointed_out(task):
+    task.sql(
+        "CREATE TABLE t (id INT PRIMARY KEY, ts TIMESTAMP NULL, day DATE AS (DATE(ts)) STORED, "
+        "live INT AS (ts IS NULL) STORED, seen INT AS (HOUR(ts)) VIRTUAL)"
+    )
+    task.start().synced().sql("ALTER TABLE t ADD late INT AS (seen > 20) STORED")
+    said = task.synced().noticed("ComputedInUTC")
+    assert [message.split()[0].rpartition(".")[2] for message in said] == ["`day`", "`late`"]
+
+
 def test_a_renamed_view_is_not_taken_for_a_table(task):
     task.create("t", 1)
     task.start().synced().sql(

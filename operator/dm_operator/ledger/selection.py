@@ -1,13 +1,15 @@
 """What a config means for the ledger's tables: pure rules that prechecks and workers share."""
 
 from collections.abc import Collection, Iterable
+from itertools import pairwise
 
 from dm_operator.api.routing import Router
 from dm_operator.api.task import Reload
 from dm_operator.ledger.records import Phase, TableRecord, Tables
 from dm_operator.mysql.cascades import Cascades
 from dm_operator.mysql.ddl.online import ghost_of, trash_of
-from dm_operator.mysql.names import TableName
+from dm_operator.mysql.ddl.tokens import END, scan
+from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.schema import ForeignKey, TableSchema
 from dm_operator.problem import Problem
 
@@ -109,6 +111,18 @@ def parent_missing(child: TableName, parent: TableName) -> Problem:
         f"a foreign key cascades from {parent} to {child}. The binlog leaves cascades out, so "
         f"{child} can only be copied together with {parent}. Select both, or neither.",
     )
+
+
+def zoned_columns(schema: TableSchema) -> list[str]:
+    """Stored generated columns that may depend on the time zone of the session that writes."""
+    zoned = {quote(column.name).lower() for column in schema.columns if column.type == "timestamp"}
+    found = []
+    for column in schema.columns:
+        tokens = pairwise([*scan(column.generated or ""), END])
+        if any(token.text.lower() in zoned and then.key != "IS" for token, then in tokens):
+            zoned.add(quote(column.name).lower())
+            found += [column.name] * (column.stored and column.type != "timestamp")
+    return found
 
 
 def parent_of(key: ForeignKey, child: TableName) -> TableName:

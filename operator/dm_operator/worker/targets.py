@@ -77,6 +77,7 @@ def admit(
     create: Callable[[], None],
 ) -> None:
     """Make the target table ready for the rows of the source table `name`."""
+    warn_of_zones(attempt, name, parse_create_table(record.definition))
     claim, session, shard = table.claim, table.session, Shard(attempt.key.source, name)
     merged = claim.merged or attempt.router.fans_in(name) or claim.origin not in (None, shard)
     if record.refill and merged:
@@ -182,6 +183,18 @@ def check_no_other_cascades(
                 "has none like it, so the target would change rows that the source keeps. Drop "
                 "it on the target, once no shard has it.",
             )
+
+
+def warn_of_zones(attempt: Attempt, name: TableName, schema: TableSchema) -> None:
+    """Rows carry no time zone, and an expression may well not depend on one."""
+    for column in selection.zoned_columns(schema):
+        attempt.notice(
+            "ComputedInUTC",
+            f"{name}.{quote(column)} is generated from a TIMESTAMP, and the target computes it in "
+            "UTC. If the source's writers use another time zone, its values may differ there, "
+            "unnoticed by verify. Compare them, or make it VIRTUAL on the target.",
+            warning=True,
+        )
 
 
 def cannot_refill(name: TableName, target: TableName, why: str) -> Problem:

@@ -93,6 +93,8 @@ def alter_tracked(step: Step, name: TableName, *, online: bool = False) -> None:
             with table.changing():
                 _run(step, statement, table, idle=before == after)
         targets.check_cascades(step.attempt, table, name, statement.foreign_keys)
+    if selection.zoned_columns(after) != selection.zoned_columns(before):
+        targets.warn_of_zones(step.attempt, name, after)
     # A cut-over is one change, however many statements ran on the copy.
     step.scope.edits[name] = altered if online else altered.but(changes=record.changes + 1)
     if why:
