@@ -39,7 +39,7 @@ class Record(BaseModel):
 class Leader(Record):
     """`leader`: the operator that may write, under its lease.
 
-    Each of its transactions compares `held_by(keys.LEADER, lease.id)`.
+    Each of its transactions compares that its lease still holds its first leader key.
     """
 
     identity: str
