@@ -1,5 +1,7 @@
 """The one error that users read: a cause and its fix, under a reason that tools can match."""
 
+from collections.abc import Sequence
+
 
 class Problem(Exception):
     """`reason` is a CamelCase condition reason; `message` gives the cause, then the fix.
@@ -15,3 +17,9 @@ class Problem(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+
+def listed(items: Sequence[object], most: int = 10) -> str:
+    """For a message that must stay short."""
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + more

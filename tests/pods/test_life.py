@@ -126,7 +126,9 @@ def test_install_replicate_upgrade_and_uninstall(node, shop, tmp_path):
         assert 'task="task"' in system.metrics("operator")
 
         step("read the logs and defragment etcd, as the manual says")
-        assert '"source": "one"' in system.documented("monitoring.md", "kubectl logs", orders="task")
+        assert '"source": "one"' in system.documented(
+            "monitoring.md", "kubectl logs", orders="task"
+        )
         assert "Finished defragmenting" in system.documented("runbook.md", "kubectl exec")
 
         step("upgrade the task")

@@ -127,9 +127,7 @@ def test_a_child_may_be_created_before_its_parent(task, by_alter):
 
 def test_a_parent_that_is_swapped_in_brings_its_children_along(task):
     """As pt-online-schema-change's drop_swap does it."""
-    task.sql(
-        *FAMILY, "INSERT parent VALUES (1, ''), (2, '')", "INSERT child VALUES (1, 1), (2, 2)"
-    )
+    task.sql(*FAMILY, "INSERT parent VALUES (1, ''), (2, '')", "INSERT child VALUES (1, 1), (2, 2)")
     backlog(
         task,
         "CREATE TABLE _parent_new LIKE parent",

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import urlsplit
 
 import typer
 
 from dm_operator import logs
+from dm_operator.problem import Problem
 from dm_operator.store.options import EtcdOptions
 
 
@@ -59,35 +59,15 @@ def etcd_options(
     user: str | None,
     password_file: Path | None,
 ) -> EtcdOptions:
-    if any("@" in text for text in lists):
-        raise BadFlags("--etcd takes no credentials. Use --etcd-user and --etcd-password-file.")
-    urls = tuple(dict.fromkeys(_url(url.strip()) for text in lists for url in text.split(",")))
-    if bool(cert_file) != bool(key_file):
-        raise BadFlags("--etcd-cert-file and --etcd-key-file go together. Give both.")
-    if bool(user) != bool(password_file):
-        raise BadFlags("--etcd-user and --etcd-password-file go together. Give both.")
-    if (ca_file or cert_file or user) and not urls:
-        raise BadFlags("the --etcd-* flags need --etcd. Give etcd's URL, or remove them.")
-    plain = [url for url in urls if urlsplit(url).scheme == "http"]
-    if (ca_file or cert_file) and plain:
-        raise BadFlags(f"--etcd {plain[0]} would not use the TLS files. Write https://.")
-    return EtcdOptions(
-        urls=urls,
-        ca_file=ca_file,
-        cert_file=cert_file,
-        key_file=key_file,
-        user=user,
-        password_file=password_file,
-    )
-
-
-def _url(url: str) -> str:
+    urls = tuple(dict.fromkeys(url.strip() for text in lists for url in text.split(",")))
     try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port
-        valid = valid and not (parts.path.strip("/") or parts.query or parts.fragment)
-    except ValueError:
-        valid = False
-    if not valid:
-        raise BadFlags(f"--etcd {url!r} is not a URL. Write http://HOST:PORT or https://HOST:PORT.")
-    return url
+        return EtcdOptions(
+            urls=urls,
+            ca_file=ca_file,
+            cert_file=cert_file,
+            key_file=key_file,
+            user=user,
+            password_file=password_file,
+        )
+    except Problem as problem:
+        raise BadFlags(problem.message) from None

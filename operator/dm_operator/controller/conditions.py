@@ -1,6 +1,6 @@
 """Ready, Reconciling and Stalled come from one verdict, so that they can never disagree."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -64,8 +64,3 @@ def conditions(
         )
         for fact in facts
     )
-
-
-def listed(names: Sequence[str], most: int = 10) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more

@@ -12,7 +12,7 @@ from dm_operator.api.status import ConditionType, Phase, Stage, TaskStatus
 from dm_operator.api.task import TaskSpec
 from dm_operator.controller import questions
 from dm_operator.controller.cache import Cache, Name
-from dm_operator.controller.conditions import Verdict, listed
+from dm_operator.controller.conditions import Verdict
 from dm_operator.controller.decide import Checks, Goal, Wait, decide, needs_checks
 from dm_operator.controller.deletion import Deletions, Ending
 from dm_operator.controller.metrics import PAUSE_WAIT_SECONDS, UPDATE_SECONDS
@@ -39,7 +39,7 @@ from dm_operator.engines.interface import (
 )
 from dm_operator.engines.jobs import Jobs
 from dm_operator.kube.client import Kube, KubeError, path
-from dm_operator.problem import Problem
+from dm_operator.problem import Problem, listed
 
 PROGRESS_SECONDS = 2.0  # between writes of status that only report progress
 # Most updates are quicker than this, and cost one write of status instead of one for each step.

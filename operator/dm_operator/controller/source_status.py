@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from dm_operator.api.status import ConditionType, Stage, Status
-from dm_operator.controller.conditions import Verdict, conditions, listed
+from dm_operator.controller.conditions import Verdict, conditions
 from dm_operator.controller.objects import Source
 from dm_operator.engines.interface import Snapshot
-from dm_operator.problem import Problem
+from dm_operator.problem import Problem, listed
 
 _IN_FORCE = (Stage.RUNNING, Stage.PAUSED, Stage.FINISHED)
 

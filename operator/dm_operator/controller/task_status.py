@@ -16,10 +16,10 @@ from dm_operator.api.status import (
 )
 from dm_operator.api.task import Mode
 from dm_operator.controller import decide
-from dm_operator.controller.conditions import MESSAGE_LIMIT, Fact, Verdict, conditions, listed
+from dm_operator.controller.conditions import MESSAGE_LIMIT, Fact, Verdict, conditions
 from dm_operator.controller.decide import Goal
 from dm_operator.engines.interface import Latch, Snapshot, Subtask
-from dm_operator.problem import Problem
+from dm_operator.problem import Problem, listed
 
 _PROGRESS_FIELDS = dict.fromkeys(("position", "lag_seconds", "missing_rows", "load"))
 _MOST_MERGES = 20

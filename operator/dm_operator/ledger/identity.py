@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dm_operator.api.changes import start_refused
 from dm_operator.api.task import StartFrom
 from dm_operator.ledger.records import SubtaskRecord
-from dm_operator.mysql.position import GtidSet, Position
+from dm_operator.mysql.position import FIRST_EVENT, GtidSet, Position
 from dm_operator.problem import Problem
 
 _RELOAD = "raise reload.serial to copy its tables anew"
@@ -58,4 +58,4 @@ def blaming_start(start: Position) -> Iterator[None]:
 def start_position(start_from: StartFrom) -> Position:
     if start_from.gtid_set is not None:
         return Position("", 0, GtidSet.parse(start_from.gtid_set))
-    return Position(start_from.binlog_file or "", start_from.binlog_position or 4, None)
+    return Position(start_from.binlog_file or "", start_from.binlog_position or FIRST_EVENT, None)

@@ -10,6 +10,8 @@ from uuid import UUID
 from dm_operator.problem import Problem
 
 FORMAT = 1
+FIRST_EVENT = 4
+"""The offset in every binlog file."""
 _LAST_NUMBER = 2**63 - 2
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _TAG = re.compile(r"[a-z_][a-z0-9_]{0,31}")

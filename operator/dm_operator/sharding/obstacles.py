@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from dm_operator.mysql.names import Shard, TableName, quote
+from dm_operator.problem import listed
 
-_SHOWN = 3
+_some = partial(listed, most=3)
 
 RELOAD = "copy the table again with spec.reload"
 REDEFINE = f"give the shards one definition and {RELOAD}"
@@ -13,15 +15,10 @@ BY_HAND = "alter the target yourself and skip this statement with a filters[].ig
 MATCH = "make the other shards match"
 
 
-def listed(shards: Sequence[Shard]) -> str:
-    more = f" and {len(shards) - _SHOWN} more" if len(shards) > _SHOWN else ""
-    return ", ".join(map(str, shards[:_SHOWN])) + more
-
-
 def _subject(shards: Sequence[Shard], statement: str) -> str:
     if not shards:
         return "the shards agree on a new definition"
-    return f'{listed(shards)} ran "{statement}"' if statement else f"{listed(shards)} would write"
+    return f'{_some(shards)} ran "{statement}"' if statement else f"{_some(shards)} would write"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +33,7 @@ class Waiting:
 
     @property
     def message(self) -> str:
-        awaited = [listed(self.waits_for), *(f"source {name} to start" for name in self.sources)]
+        awaited = [_some(self.waits_for), *(f"source {name} to start" for name in self.sources)]
         whom = " and ".join(filter(None, awaited)) or "the target"
         return f"{self.table}: {_subject(self.shards, self.statement)}; waiting for {whom}."
 
@@ -57,7 +54,7 @@ class Clash:
     def message(self) -> str:
         columns = ", ".join(map(quote, self.columns[:10]))
         where = f"{self.table}, column {columns}" if columns else self.table
-        others = f" ({listed(self.others)})" if self.others else ""
+        others = f" ({_some(self.others)})" if self.others else ""
         return (
             f"{where}: {_subject(self.shards, self.statement)}, but {self.cause}{others}. "
             f"To go on, {', or '.join(self.remedies)}."

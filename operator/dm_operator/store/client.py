@@ -351,27 +351,12 @@ def _operation(write: Put | Delete) -> Any:
 
 
 def _channel(url: str, options: EtcdOptions) -> grpc.aio.Channel:
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port
-    except ValueError:
-        valid = False
-    if not valid or "@" in url:
-        shown = url.rpartition("@")[2]
-        raise Problem(
-            "InvalidEtcdOptions",
-            f"{shown!r} is not an etcd URL. Write http://HOST:PORT or https://HOST:PORT, "
-            "with no user or password in it.",
-        )
-    if bool(options.cert_file) != bool(options.key_file):
-        raise Problem("InvalidEtcdOptions", "etcd's client certificate needs its key. Give both.")
+    parts = urlsplit(url)
     if parts.scheme == "https":
         credentials = grpc.ssl_channel_credentials(
             _read(options.ca_file), _read(options.key_file), _read(options.cert_file)
         )
         return grpc.aio.secure_channel(f"dns:///{parts.netloc}", credentials, _CHANNEL_OPTIONS)
-    if options.ca_file or options.cert_file:
-        raise Problem("InvalidEtcdOptions", f"{url} would not use the TLS files. Write https://.")
     return grpc.aio.insecure_channel(f"dns:///{parts.netloc}", _CHANNEL_OPTIONS)
 
 

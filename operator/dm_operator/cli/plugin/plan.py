@@ -1,7 +1,8 @@
 """`kubectl dm plan`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from enum import StrEnum
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,7 +10,7 @@ import typer
 from dm_operator.cli.plugin import options
 from dm_operator.cli.plugin.encoding import print_utf8
 from dm_operator.cli.plugin.options import Exit, Failure
-from dm_operator.problem import Problem
+from dm_operator.problem import Problem, listed
 
 if TYPE_CHECKING:
     from dm_operator.client.client import Client
@@ -133,6 +134,4 @@ def _tables(change: "TableChange") -> str:
     return text + (f"  [{_some(change.sources)}]" if change.sources else "")
 
 
-def _some(items: Sequence[str], most: int = 6) -> str:
-    more = f" and {len(items) - most} more" if len(items) > most else ""
-    return ", ".join(items[:most]) + more
+_some = partial(listed, most=6)

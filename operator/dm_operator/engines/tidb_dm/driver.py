@@ -223,7 +223,7 @@ class Driver:
 
     def _snapshot(self, seen: Survey) -> Snapshot:
         record = self.link.record
-        reports = {n: seen.reports[s] for n, s in record.names.items() if s in seen.reports}
+        reports = seen.by_source(record)
         return Snapshot(
             config=record.config,
             digest=self._digest(seen),

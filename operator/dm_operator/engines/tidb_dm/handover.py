@@ -11,7 +11,7 @@ from dm_operator.problem import Problem
 async def hindrance(link: Link, seen: Survey) -> Problem | None:
     """Does what it can towards it, and returns what is still in the way, the worst first."""
     record = link.record
-    reports = {n: seen.reports[s] for n, s in record.names.items() if s in seen.reports}
+    reports = seen.by_source(record)
     doubts = {n: await _doubt(link, n, reports[n]) for n in record.unproven if n in reports}
     unproven = tuple(name for name, doubt in doubts.items() if doubt)
     found = {name for name, report in reports.items() if report.has_checkpoint}

@@ -36,6 +36,10 @@ class Survey:
             return Drift.DELETED
         return Drift.EDITED if self.task.fingerprint != record.fingerprint else None
 
+    def by_source(self, record: Record) -> dict[str, Report]:
+        """The reports, by the DMSources' names."""
+        return {n: self.reports[s] for n, s in record.names.items() if s in self.reports}
+
     def shows_a_run(self) -> bool:
         """Whoever started it. A subtask that has only been built is Stopped, or has no unit."""
         return self.task is not None and any(

@@ -16,11 +16,10 @@ from dm_operator.mysql.binlog import problems
 from dm_operator.mysql.binlog.events import Event
 from dm_operator.mysql.binlog.parser import Parser
 from dm_operator.mysql.connection import Connection, SqlError
-from dm_operator.mysql.position import GtidSet, Position
+from dm_operator.mysql.position import FIRST_EVENT, GtidSet, Position
 from dm_operator.problem import Problem
 
 MISSED_HEARTBEATS = 20
-_FIRST_EVENT = 4
 _DO_NOT_WAIT = 1
 _CANNOT_DUMP = 1236
 
@@ -183,7 +182,7 @@ def _dump_request(start: Position, flags: int) -> tuple[int, bytes]:
     server_id = 1 << 31 | secrets.randbits(31)
     if start.gtids is not None:
         gtids = start.gtids.encode()
-        header = struct.pack("<HIIQI", flags, server_id, 0, _FIRST_EVENT, len(gtids))
+        header = struct.pack("<HIIQI", flags, server_id, 0, FIRST_EVENT, len(gtids))
         return COMMAND.COM_BINLOG_DUMP_GTID, header + gtids
     if not start.file or start.offset >> 32:
         raise problems.purged(start, "a dump needs a file's name, and an offset below 4 GB")

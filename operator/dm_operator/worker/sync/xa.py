@@ -8,13 +8,12 @@ from collections.abc import Iterator
 
 from dm_operator.mysql.binlog.events import Query, Rows, XaPrepare, XaStart
 from dm_operator.mysql.connection import Connection
-from dm_operator.mysql.position import Position
+from dm_operator.mysql.position import FIRST_EVENT, Position
 from dm_operator.problem import Problem
 from dm_operator.worker.links import Links
 from dm_operator.worker.sync.scan import scan
 
 _HELD_BYTES = 16 << 20
-_FIRST_EVENT = 4
 
 
 class Prepared:
@@ -54,7 +53,7 @@ class Prepared:
     def _find(self, xid: str, end: Position) -> tuple[Position, Position]:
         """An id can be used again, so it is the last one before `end` that counts."""
         for file, *_ in reversed(self._source.rows("SHOW BINARY LOGS")):
-            first = Position(file, _FIRST_EVENT, None)
+            first = Position(file, FIRST_EVENT, None)
             if first.covers(end):
                 continue
             found, began = None, first
