@@ -10,15 +10,17 @@ import time
 
 from benchmarks import orders
 from benchmarks.figures import Comparison, print_comparisons
-from benchmarks.rig import DURABLE, assert_same, product, settle, until
-from tests.support.cluster import condition
+from benchmarks.rig import DURABLE, PATIENCE, assert_same, product, settle
 
 TABLES, ROWS = [f"bench.orders_{n}" for n in range(4)], 2_000_000
 
 
 def by_task(migration, name):
     migration.apply(migration.task(name, mode="Full"))
-    until(lambda: condition(migration.get(name)["status"], "Finished").get("status") == "True")
+    # A watch, since polling would take CPU from this side alone.
+    migration.kubectl(
+        "wait", f"dmtask/{name}", "--for=condition=Finished", f"--timeout={PATIENCE}s"
+    )
 
 
 def by_dump(source, target):
