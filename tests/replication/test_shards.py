@@ -337,6 +337,30 @@ def test_a_shard_that_drops_its_cascade_stops_before_the_target_deletes_its_rows
     assert task.restart().synced().rows("SELECT id FROM merged") == [(1,)]
 
 
+def test_shards_at_one_barrier_may_not_fill_a_new_column_differently(make_merge):
+    merging = make_merge()
+    merging.task.start().synced()
+    merging.alter("s1.t1", "RENAME COLUMN a TO z, ADD c INT DEFAULT 1")
+    merging.alter("s2.t1 s2.t2", "RENAME COLUMN a TO z, ADD c INT DEFAULT 2")
+    assert "column `c`" in merging.conflicts
+    assert merging.task.rows("SHOW COLUMNS FROM merged LIKE 'c'") == []
+
+
+def test_a_lenient_not_null_is_a_conflict_while_other_shards_lack_the_column(make_merge):
+    merging = make_merge("s1.t1 s2.t1")
+    merging.task.start().synced()
+    lenient = (
+        "SET sql_mode = ''",
+        "ALTER TABLE {t} MODIFY c INT NOT NULL",
+        "SET sql_mode = DEFAULT",
+    )
+    changes = ("ALTER TABLE {t} ADD c INT", "UPDATE {t} SET c = 5", *lenient)
+    assert "NULL into zero" in merging.run("s1.t1", *changes).settle().conflicts
+    assert not merging.run("s2.t1", *changes).settle().conflicts
+    merging.assert_unparked_shards_agree()
+    assert merging.task.rows("SHOW COLUMNS FROM merged LIKE 'c'")[0][2] == "NO"
+
+
 def test_a_merged_tables_own_columns_keep_their_values(make_merge):
     merging = make_merge("s1.t1")
     task = merging.task

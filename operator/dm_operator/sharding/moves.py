@@ -102,6 +102,12 @@ class Move:
             and not (keeps_values(old, new) and (self.change.strict or covers(new, old)))
         ]
 
+    @cached_property
+    def zeroed(self) -> list[str]:
+        """The columns, in lower case, where a lenient NOT NULL may have turned NULL into zero."""
+        loose = () if self.change.strict else (c.name for c in self.before.columns if c.nullable)
+        return [n.lower() for n in loose if (new := self.after.column(n)) and not new.nullable]
+
     def repartitions(self, target: TableSchema) -> bool:
         """A target that was left unpartitioned, unlike its shards, stays so."""
         follows = target.partitioning or not self.before.partitioning
@@ -122,10 +128,7 @@ class Move:
         for column in self.added:
             if not omittable(column) and not self.relabel(target).column(column.name):
                 held |= {("name", column.name.lower()), ("type", column.name.lower())}
-        if not self.change.strict:  # NOT NULL may have turned NULL into zero
-            loose = [column.name.lower() for column in self.before.columns if column.nullable]
-            held |= {("nullable", name) for name in loose if self.after.column(name)}
-        return held
+        return held | {("nullable", name) for name in self.zeroed}
 
 
 @lru_cache(maxsize=4096)

@@ -21,6 +21,7 @@ def faults(group: Group, *, pessimistic: bool) -> Iterator[Clash]:
                 yield from _addition(group, move, column, target.column(column.name))
             yield from _conversions(group, move, target)
             yield from _defaults(group, move, target)
+    yield from _rival_additions(group)
 
 
 def _arrival(group: Group, move: Move, pessimistic: bool) -> Iterator[Clash]:
@@ -66,6 +67,16 @@ def _addition(group: Group, move: Move, new: Column, existing: Column | None) ->
     if not derived and fill(existing) != fill(new):
         cause = f"its old rows got {fill(new)} there, and {fill(existing)} on the target"
         yield clash(f"{cause}, which follows other shards", RELOAD, BY_HAND)
+
+
+def _rival_additions(group: Group) -> Iterator[Clash]:
+    """Moves at one barrier share an ALTER, which gives all old rows one value."""
+    first: dict[str, Column] = {}
+    for new in (column for move in group.moves for column in move.added):
+        rival = first.setdefault(new.name.lower(), new)
+        if fill(rival) != fill(new) and not (rival.generated and new.generated):
+            cause = f"some gave their old rows {fill(rival)}, and others {fill(new)}"
+            yield group.clash(cause, RELOAD, BY_HAND, columns=[new.name])
 
 
 def stale_values(group: Group, column: str) -> Clash:

@@ -8,7 +8,7 @@ from dm_operator.sharding.aspects import ABSENT, COLUMN_KINDS, COMMENT, aspects,
 from dm_operator.sharding.fit import agreed, loosened, misfit, tightened
 from dm_operator.sharding.groups import Group
 from dm_operator.sharding.inflight import COMMENT_ROOM, accept, alter_key, begin, unmarked
-from dm_operator.sharding.obstacles import BY_HAND, RELOAD, Clash
+from dm_operator.sharding.obstacles import BY_HAND, MATCH, RELOAD, Clash
 from dm_operator.sharding.record import Aspect, Record, halves
 from dm_operator.sharding.rules import unfit
 
@@ -66,7 +66,18 @@ def step(group: Group, *, tighten: bool) -> Accept | Alter | Refused | Clash:
     for move in moves:
         if name := misfit(wanted, move.after):
             return unfit(group, start if start.column(name) else wanted, name)
-    return _towards(group, wanted, due)
+    return _kept_nulls(group, wanted) or _towards(group, wanted, due)
+
+
+def _kept_nulls(group: Group, wanted: TableSchema) -> Clash | None:
+    """Only a NOT NULL that runs on the target too can show whether it changed a row."""
+    zeroed = sorted({name for move in group.moves for name in move.zeroed})
+    kept = [name for name in zeroed if (column := wanted.column(name)) and column.nullable]
+    if not kept:
+        return None
+    cause = "that may have turned NULL into zero, and the target must allow NULL for other shards"
+    others = group.others(lambda schema: ("name", kept[0]) not in schema)
+    return group.clash(cause, MATCH, RELOAD, columns=kept, others=others)
 
 
 def _taken_name(group: Group) -> Clash | None:
