@@ -361,6 +361,25 @@ def test_a_lenient_not_null_is_a_conflict_while_other_shards_lack_the_column(mak
     assert merging.task.rows("SHOW COLUMNS FROM merged LIKE 'c'")[0][2] == "NO"
 
 
+def test_shards_go_on_changing_after_they_drop_a_partition(make_merge):
+    merging, shards = make_merge("s1.t1 s2.t1"), "s1.t1 s2.t1"
+    ranges = "PARTITION p0 VALUES LESS THAN (0), PARTITION p1 VALUES LESS THAN (100)"
+    merging.run(shards, f"ALTER TABLE {{t}} PARTITION BY RANGE (id) ({ranges})")
+    merging.task.start().synced()
+    merging.alter(shards, "DROP PARTITION p0")
+    merging.alter(shards, "ADD PARTITION (PARTITION p2 VALUES LESS THAN (200))")
+    merging.alter(shards, "ADD c INT").run("s1.t1", "INSERT INTO {t} VALUES (150, 1, 2, 3)")
+    assert merging.task.synced().rows("SELECT c FROM merged WHERE id = 150") == [(3,)]
+
+
+def test_a_shard_widens_a_decimal_in_steps_beside_a_wider_shard(make_merge):
+    merging = make_merge("s1.t1 s2.t1", columns="a DECIMAL(10,2), b INT")
+    merging.run("s2.t1", "ALTER TABLE {t} MODIFY a DECIMAL(14,2)").task.start().synced()
+    merging.alter("s1.t1", "MODIFY a DECIMAL(12,2)").alter("s1.t1", "MODIFY a DECIMAL(14,2)")
+    assert not merging.status.pending
+    merging.assert_unparked_shards_agree()
+
+
 def test_a_merged_tables_own_columns_keep_their_values(make_merge):
     merging = make_merge("s1.t1")
     task = merging.task

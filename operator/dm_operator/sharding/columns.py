@@ -34,6 +34,11 @@ def keeps_values(old: Column, new: Column) -> bool:
     return covers(new, old) or new.type not in (*_FRACTIONAL, "char", "binary")
 
 
+def absorbs(target: Column, old: Column, new: Column) -> bool:
+    """Whether other shards have already made the target wide enough for this widening."""
+    return type_of(target) != type_of(old) and covers(new, old) and covers(target, new)
+
+
 def converts_alike(target: Column, old: Column, new: Column) -> bool:
     """Whether converting the target's column gives what converting the shard's gave."""
     if "timestamp" in (old.type, new.type) and old.type != new.type:

@@ -13,10 +13,16 @@ from dm_operator.sharding.aspects import (
     constraints,
     index_aspect,
     relabelled,
-    type_of,
     with_type,
 )
-from dm_operator.sharding.columns import covers, keeps_values, omittable, repeatable, while_partial
+from dm_operator.sharding.columns import (
+    absorbs,
+    covers,
+    keeps_values,
+    omittable,
+    repeatable,
+    while_partial,
+)
 from dm_operator.sharding.moves import Move
 from dm_operator.sharding.record import Aspect
 
@@ -78,8 +84,7 @@ def _with_columns(
 
 def _widened(current: Column, new: Column, converted_from: Column | None, partial: bool) -> Column:
     if old := converted_from:
-        roomy = type_of(current) != type_of(old) and covers(new, old) and covers(current, new)
-        retype = not roomy
+        retype = not absorbs(current, old, new)
     else:
         retype = covers(new, current) and not covers(current, new)
     if retype:

@@ -16,7 +16,7 @@ from dm_operator.sharding.aspects import (
     delta,
     relabelled,
 )
-from dm_operator.sharding.columns import covers, keeps_values, omittable
+from dm_operator.sharding.columns import absorbs, covers, keeps_values, omittable
 from dm_operator.sharding.record import Aspect, Change, halves
 
 
@@ -122,7 +122,11 @@ class Move:
         return barrier if any(barrier) else None
 
     def _incomparable(self, target: TableSchema) -> set[Aspect]:
-        held = {KEY} | {("type", new.name.lower()) for _, new in self.converted}
+        held = {KEY}
+        for old, new in self.converted:
+            current = self.relabel(target).column(new.name)
+            if not (current and absorbs(current, old, new)):
+                held.add(("type", new.name.lower()))
         if self.repartitions(target):
             held.add(PARTITIONING)
         for column in self.added:

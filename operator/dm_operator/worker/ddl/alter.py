@@ -84,6 +84,8 @@ def alter_tracked(step: Step, name: TableName, *, online: bool = False) -> None:
         ):
             if not ignored:
                 step.keep_merged(name, table.name)
+            if before != after and shards.coordinated(step.attempt, table):
+                shards.alter(step, table, name, before=before, after=after, skipped=True)
         elif shards.coordinated(step.attempt, table):
             # Without a load under way, any other such change is the record's to call a conflict.
             why = why if record.copying or ignored else misdated
