@@ -110,6 +110,18 @@ def test_dropping_a_key_that_was_left_out_spares_the_cascade_beside_it(make_task
     assert task.synced().rows("SELECT parent FROM child") == [(2,)]
 
 
+def test_a_generated_name_may_mean_another_key_on_the_target(make_task, unique):
+    task = make_task(exclude=[{"schema": unique, "table": "other"}])
+    task.sql(FAMILY[0], "CREATE TABLE other (id INT PRIMARY KEY)")
+    backlog(
+        task,
+        FAMILY[1].replace("FOREIGN", "FOREIGN KEY (id) REFERENCES other (id), FOREIGN"),
+        "ALTER TABLE child DROP FOREIGN KEY child_ibfk_1",
+    )
+    assert "may mean another key" in task.failure().message
+    assert "ON DELETE CASCADE" in task.rows("SHOW CREATE TABLE child")[0][1]
+
+
 @pytest.mark.parametrize("by_alter", [False, True])
 def test_a_child_may_be_created_before_its_parent(task, by_alter):
     columns, _, key = FAMILY[1].partition(", FOREIGN")

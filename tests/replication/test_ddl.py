@@ -99,6 +99,18 @@ def test_a_stored_column_that_may_depend_on_a_time_zone_is_pointed_out(task):
     assert [message.split()[0].rpartition(".")[2] for message in said] == ["`day`", "`late`"]
 
 
+@pytest.mark.parametrize(("ids", "copied"), [("(NULL), (0)", True), ("(1), (2)", False)])
+def test_a_column_that_becomes_auto_increment(task, ids, copied):
+    task.sql("CREATE TABLE t (id INT)", f"INSERT INTO t VALUES {ids}")
+    task.start().synced().sql(
+        "SET auto_increment_increment = 2",
+        "ALTER TABLE t MODIFY id INT AUTO_INCREMENT PRIMARY KEY",
+        "SET auto_increment_increment = 1",
+    )
+    task.assert_equal()
+    assert bool(task.noticed("Backfilling")) == copied
+
+
 def test_a_renamed_view_is_not_taken_for_a_table(task):
     task.create("t", 1)
     task.start().synced().sql(

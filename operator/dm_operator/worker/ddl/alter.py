@@ -10,12 +10,10 @@ from dm_operator.ledger.records import Ghost, TableRecord
 from dm_operator.mysql.connection import SqlError
 from dm_operator.mysql.ddl.statements import AlterTable, ClauseKind
 from dm_operator.mysql.ddl.tokens import literal
-from dm_operator.mysql.inspect import definition
-from dm_operator.mysql.names import TableName, quote
-from dm_operator.mysql.schema import ForeignKey, TableSchema, parse_create_table
-from dm_operator.problem import Problem
+from dm_operator.mysql.names import TableName
+from dm_operator.mysql.schema import parse_create_table
 from dm_operator.worker import targets
-from dm_operator.worker.ddl import shards
+from dm_operator.worker.ddl import foreign_keys, recopy, shards
 from dm_operator.worker.ddl.step import Step
 from dm_operator.worker.targets import TargetTable
 
@@ -72,13 +70,13 @@ def alter_tracked(step: Step, name: TableName, *, online: bool = False) -> None:
     before, after = parse_create_table(record.definition), parse_create_table(altered.definition)
     parents = [parent for parent in statement.parents if step.attempt.router.route(parent)]
     selection.check_source_table(name, after, statement.foreign_keys, parents)
-    misdated = _misdated(step, statement, after)
-    why = misdated or _must_recopy(step, statement, record, before, after, online)
+    filled = recopy.filled_otherwise(step, statement, record, before, after)
+    why = filled or recopy.needed(step, statement, record, before, after, online)
     why = None if ignored and not record.copying else why
 
     with targets.claimed(step.attempt, step.session, record.target) as table:
-        if not ignored and (dropped := _dropped_keys(statement, before)):
-            _check_cascades_end(step, table, name, dropped)
+        if not ignored:
+            foreign_keys.check_drops(step, statement, table, name, before, altered.keys_left_out)
         if table.claim.merged and any(
             c.kind is ClauseKind.PARTITION_DATA for c in statement.clauses
         ):
@@ -88,7 +86,7 @@ def alter_tracked(step: Step, name: TableName, *, online: bool = False) -> None:
                 shards.alter(step, table, name, before=before, after=after, skipped=True)
         elif shards.coordinated(step.attempt, table):
             # Without a load under way, any other such change is the record's to call a conflict.
-            why = why if record.copying or ignored else misdated
+            why = why if record.copying or ignored else filled
             if why is None:
                 shards.alter(step, table, name, before=before, after=after, skipped=ignored)
         elif not ignored and not (why and table.claim.merged):
@@ -102,37 +100,6 @@ def alter_tracked(step: Step, name: TableName, *, online: bool = False) -> None:
     if why:
         step.scope.forget_cascades()
         step.scope.recopy(name, why)
-
-
-def _dropped_keys(statement: AlterTable, before: TableSchema) -> set[str]:
-    """The names, in lower case, that may be those of foreign keys."""
-    checks = {check.name for check in before.checks}
-    names = {*statement.dropped_foreign_keys, *set(statement.dropped_constraints) - checks}
-    return {name.lower() for name in names}
-
-
-def _check_cascades_end(step: Step, table: TargetTable, name: TableName, dropped: set[str]) -> None:
-    """A key that has another name on the target would outlive the statement, and cascade on."""
-    if table.claim.merged:
-        targets.check_no_other_cascades(table, name, ())
-        return
-    keys = _foreign_keys(table.definition())
-    if dropped <= keys.keys() or step.steps.began(f"alter {step.change}"):
-        return
-    # The tracked definition does not follow foreign keys, so the present one must vouch for them.
-    known = dropped | _foreign_keys(definition(step.source, name)).keys()
-    for key in (key for its, key in keys.items() if key.cascades and its not in known):
-        raise Problem(
-            "TargetIncompatible",
-            f"{step.statement.excerpt} drops a key that {table.name} does not have by that name, "
-            f"and its {quote(key.name or '')} cascades. If they are one key, drop it on the "
-            "target. If not, apply the rest there, and filter the statement with ignoreSQL.",
-        )
-
-
-def _foreign_keys(text: str | None) -> dict[str, ForeignKey]:
-    keys = parse_create_table(text).foreign_keys if text else ()
-    return {(key.name or "").lower(): key for key in keys}
 
 
 def _follow(
@@ -154,52 +121,16 @@ def _follow(
             c.name.lower() for c in statement.clauses if c.kind is ClauseKind.ADD_COLUMN and c.name
         }
         omitted |= (new - old - set(renamed.values())) | added
+    keys = (*parse_create_table(record.definition).foreign_keys, *statement.foreign_keys)
     return record.but(
         definition=after,
         omitted=tuple(sorted(omitted & new)),
+        keys_left_out=record.keys_left_out or foreign_keys.leaves_out(step, name, keys),
     )
 
 
 def _column_names(text: str) -> set[str]:
     return {column.name.lower() for column in parse_create_table(text).columns}
-
-
-def _misdated(step: Step, statement: AlterTable, after: TableSchema) -> str | None:
-    added = (c.name for c in statement.clauses if c.kind is ClauseKind.ADD_COLUMN and c.name)
-    if any(map(step.statement.misdates, filter(None, map(after.column, added)))):
-        return "a new column was filled by the rules of the source's time zone"
-    return None
-
-
-def _must_recopy(
-    step: Step,
-    statement: AlterTable,
-    record: TableRecord,
-    before: TableSchema,
-    after: TableSchema,
-    online: bool,
-) -> str | None:
-    """Why the statement cannot give the target's rows the values that it gave the source's."""
-    key = record.copying.key if record.copying and record.copying.todo else ()
-    touched = {name.lower() for name in (*statement.renamed_columns, *statement.dropped_columns)}
-    if key and (before.key != after.key or touched & {name.lower() for name in key}):
-        return "its key changed during its load"
-    for parent_key in statement.foreign_keys:
-        if parent_key.cascades and not step.scope.in_step(
-            selection.parent_of(parent_key, statement.table)
-        ):
-            return "a foreign key now cascades to it from a table that is not in step"
-    former = {new.lower(): old for old, new in statement.renamed_columns.items()}
-    for column in after.writable:
-        was = before.column(former.get(column.name.lower(), column.name))
-        if was is None and column.auto_increment:
-            return "its rows were numbered in an order that only the source knows"
-        if was is None and online and not (column.default or "'").startswith(("'", "0x", "b'")):
-            return "an online schema change filled a column row by row"
-        zoned = was and was.type != column.type and "timestamp" in (was.type, column.type)
-        if zoned and step.statement.named_zone:
-            return "its values were converted by the rules of the source's time zone"
-    return None
 
 
 def _run(step: Step, statement: AlterTable, table: TargetTable, *, idle: bool) -> None:
@@ -223,7 +154,7 @@ def _run(step: Step, statement: AlterTable, table: TargetTable, *, idle: bool) -
                 with _unless_done():
                     alter(replace(statement, clauses=(clause,)))
 
-    step.steps.once(f"alter {step.change}", table.name, alter_unless_done)
+    step.steps.once(step.altering, table.name, alter_unless_done)
     if marked:
         record = step.scope.record(statement.table)
         comment = parse_create_table(record.definition).comment if record else ""

@@ -38,6 +38,11 @@ class Step:
     def session(self) -> Session:
         return self.scope.session
 
+    @property
+    def altering(self) -> str:
+        """The journal's name for its ALTER of the target."""
+        return f"alter {self.change}"
+
     def nested(self, statement: SourceStatement, number: int) -> "Step":
         """For an earlier statement that takes effect with this one."""
         part = f"+{number}"

@@ -11,7 +11,7 @@ from dm_operator.mysql.names import TableName
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.problem import Problem
 from dm_operator.worker import targets
-from dm_operator.worker.ddl import shards
+from dm_operator.worker.ddl import foreign_keys, shards
 from dm_operator.worker.ddl.step import Step
 
 
@@ -56,6 +56,7 @@ def _create(step: Step, statement: CreateTable, definition: str) -> None:
         target=target,
         lane=scope.lane,
         definition=definition,
+        keys_left_out=foreign_keys.leaves_out(step, name, keys),
         left=former.left if former else (),
     )
 
