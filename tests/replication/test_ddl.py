@@ -111,6 +111,22 @@ def test_a_column_that_becomes_auto_increment(task, ids, copied):
     assert bool(task.noticed("Backfilling")) == copied
 
 
+def test_generated_names_of_checks_follow_a_rename_and_a_copy(task):
+    task.sql(
+        "CREATE TABLE a (id INT PRIMARY KEY CHECK (id > 0), n INT, CONSTRAINT z CHECK (n > 0))"
+    )
+    task.start().synced().sql(
+        "RENAME TABLE a TO b",
+        "CREATE TABLE c LIKE b",
+        "ALTER TABLE b DROP CHECK b_chk_1",
+        "ALTER TABLE c DROP CHECK c_chk_2",
+        "INSERT INTO b VALUES (-1, 1)",
+        "INSERT INTO c VALUES (1, -1)",
+    )
+    task.assert_equal()
+    assert all(same_definition(task, table) for table in "bc")
+
+
 def test_a_renamed_view_is_not_taken_for_a_table(task):
     task.create("t", 1)
     task.start().synced().sql(

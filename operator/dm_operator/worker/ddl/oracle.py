@@ -4,6 +4,8 @@ No parser knows all that a server does with DDL, and the source has moved on by 
 """
 
 import contextlib
+import itertools
+import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,12 +15,13 @@ from dm_operator.ledger.schema import SCHEMA
 from dm_operator.ledger.session import LENIENT_MODE, STRICT_MODE, Session
 from dm_operator.mysql.ddl.statements import AlterTable, CreateTable
 from dm_operator.mysql.inspect import definition
-from dm_operator.mysql.names import TableName
+from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.schema import TableSchema, parse_create_table
 from dm_operator.worker.ddl.logged import SourceStatement
 
 _SCRATCH = TableName(SCHEMA, "scratch")
 _CHECK_PREFIX = "{}_chk_"
+_CHECK_NAME = re.compile(r"(?<=^  CONSTRAINT )`(?:[^`]|``)*`(?= CHECK )", re.M)
 
 
 class Oracle:
@@ -37,7 +40,7 @@ class Oracle:
     def altered(self, statement: SourceStatement, name: TableName, before: str) -> str:
         alter = statement.parsed
         assert isinstance(alter, AlterTable)
-        schema = _renaming_checks(parse_create_table(before), name, _SCRATCH)
+        schema = parse_create_table(renamed(before, name, _SCRATCH))
         schema = replace(schema, foreign_keys=())
         # Generated names follow the table's.
         clauses = tuple(
@@ -59,8 +62,7 @@ class Oracle:
                 statement.run(self._session, sql)
                 answer = definition(self._session.target, _SCRATCH) or ""
             self._answers.appendleft((question, answer))
-        prefix = _CHECK_PREFIX.format(name.table).replace("`", "``")
-        return answer.replace("CONSTRAINT `scratch_chk_", f"CONSTRAINT `{prefix}")
+        return renamed(answer, _SCRATCH, name)
 
     @contextlib.contextmanager
     def _scratch(self, schema: TableSchema | None) -> Iterator[None]:
@@ -79,16 +81,17 @@ class Oracle:
             session.ddl(f"DROP TABLE {_SCRATCH.sql}")
 
 
+def renamed(text: str, old: TableName, new: TableName) -> str:
+    """A definition under another name, which the generated names of its checks follow."""
+    before, after = (quote(_CHECK_PREFIX.format(name.table))[:-1] for name in (old, new))
+    return text.replace(f"CONSTRAINT {before}", f"CONSTRAINT {after}")
+
+
+def copied(text: str, new: TableName) -> str:
+    """A definition as CREATE TABLE ... LIKE repeats it, with new names for all its checks."""
+    names = (quote(f"{_CHECK_PREFIX.format(new.table)}{n}") for n in itertools.count(1))
+    return _CHECK_NAME.sub(lambda _: next(names), text)
+
+
 def _nowhere(_: TableName) -> None:
     return None
-
-
-def _renaming_checks(schema: TableSchema, old: TableName, new: TableName) -> TableSchema:
-    before, after = (_CHECK_PREFIX.format(name.table) for name in (old, new))
-    checks = tuple(
-        replace(check, name=after + check.name.removeprefix(before))
-        if check.name.startswith(before)
-        else check
-        for check in schema.checks
-    )
-    return replace(schema, checks=checks)

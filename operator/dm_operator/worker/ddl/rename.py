@@ -12,7 +12,7 @@ from dm_operator.mysql.ddl.online import trash_of
 from dm_operator.mysql.names import Shard, TableName
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.worker import targets
-from dm_operator.worker.ddl import shards, tables
+from dm_operator.worker.ddl import oracle, shards, tables
 from dm_operator.worker.ddl.alter import alter_tracked
 from dm_operator.worker.ddl.logged import SourceStatement
 from dm_operator.worker.ddl.step import Step
@@ -179,7 +179,8 @@ def _carry(step: Step, carried: Moves, records: dict[TableName, TableRecord]) ->
     for old in carried:
         scope.remove(old)
     for old, new in carried.items():
-        scope.edits[new] = records[old].but(target=routes[new], ghosts={})
+        text = oracle.renamed(records[old].definition, old, new)
+        scope.edits[new] = records[old].but(target=routes[new], definition=text, ghosts={})
 
 
 def _rename_on_target(step: Step, renames: Moves) -> None:

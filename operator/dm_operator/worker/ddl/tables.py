@@ -11,7 +11,7 @@ from dm_operator.mysql.names import TableName
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.problem import Problem
 from dm_operator.worker import targets
-from dm_operator.worker.ddl import foreign_keys, shards
+from dm_operator.worker.ddl import foreign_keys, oracle, shards
 from dm_operator.worker.ddl.step import Step
 
 
@@ -41,7 +41,7 @@ def _definition(step: Step, statement: CreateTable) -> str | None:
         collation = step.collation(statement.table.schema)
         return step.oracle.created(step.statement, statement, collation)
     model = step.scope.tracked(statement.like)
-    return model.definition if model else None
+    return oracle.copied(model.definition, statement.table) if model else None
 
 
 def _create(step: Step, statement: CreateTable, definition: str) -> None:
