@@ -153,6 +153,24 @@ def test_a_parent_that_is_swapped_in_brings_its_children_along(task):
     assert task.rows("SELECT id FROM child") == [(2,)]
 
 
+def test_a_child_that_comes_during_its_parents_backfill(make_task, unique):
+    task = make_task(exclude=[{"schema": unique, "table": "staging"}])
+    task.create("staging", 20000)
+    changes = (FAMILY[1], "INSERT INTO child VALUES (1, 1), (2, 2)", "DELETE FROM parent LIMIT 1")
+    backlog(task, "RENAME TABLE staging TO parent", *changes).assert_equal("parent", "child")
+
+
+def test_rows_that_await_a_new_copy_do_not_hold_back_their_parent(task):
+    task.sql(
+        *FAMILY,
+        "CREATE TABLE note (id INT PRIMARY KEY, p INT, FOREIGN KEY (p) REFERENCES parent (id))",
+        "INSERT INTO parent VALUES (1, '')",
+        "INSERT INTO note VALUES (1, 1)",
+    )
+    again = "ALTER TABLE note ADD n INT AUTO_INCREMENT UNIQUE"
+    backlog(task, again, "DELETE FROM note", "DELETE FROM parent").assert_equal()
+
+
 def test_changes_that_find_no_row_are_counted(task):
     task.create("t", 3)
     task.start().synced().downstream("DELETE FROM t WHERE id < 3")

@@ -11,6 +11,7 @@ from functools import cmp_to_key
 from dm_operator.ledger.catalog import Catalog, Edit
 from dm_operator.ledger.records import MAIN, Lane, Phase, Tables
 from dm_operator.mysql.cascades import Cascades
+from dm_operator.mysql.names import TableName
 
 
 def loading(tables: Tables) -> set[int | None]:
@@ -29,10 +30,16 @@ def earliest_first(ids: Iterable[int], lanes: Mapping[int, Lane]) -> list[int]:
     return sorted(sorted(ids), key=cmp_to_key(compare))
 
 
+def kin(catalog: Catalog, cascades: Cascades | None) -> set[TableName]:
+    """The tables that cascades tie to the queued ones."""
+    queued = catalog.of_lane(None, Phase.WAITING)
+    return {member for name in queued for member in cascades.family(name)} if cascades else set()
+
+
 def formed(catalog: Catalog, lane: int, cascades: Cascades | None) -> Edit:
     """The queued tables as a lane, with the main lane's tables that cascades tie to them."""
     queued = catalog.of_lane(None, Phase.WAITING)
-    family = {member for name in queued for member in cascades.family(name)} if cascades else set()
+    family = kin(catalog, cascades)
     tied = {name: r for name, r in catalog.of_lane(MAIN, Phase.LIVE).items() if name in family}
     tables = {name: record.but(lane=lane) for name, record in (queued | tied).items()}
     return Edit(tables=tables, lanes={lane: catalog.lanes[MAIN] if tied else Lane()})

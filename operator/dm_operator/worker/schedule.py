@@ -99,9 +99,12 @@ class Schedule:
         loading = lanes.loading(catalog.tables)
         lane = min(self._runnable() & loading, default=None)
         if lane is None and None in loading:
-            lane = catalog.new_lane()
             with self._attempt.links.source() as source:
                 cascades = Cascades(references(source)) if self._syncs else None
+            kin = catalog.tables.keys() & lanes.kin(catalog, cascades)
+            if self._ready_lanes() & {catalog.tables[name].lane for name in kin}:
+                return  # they must first rejoin the main lane, to be taken along
+            lane = catalog.new_lane()
             catalog.commit(self._session, lanes.formed(catalog, lane, cascades))
         if lane is not None:
             self._aside({lane}, partial(self._load_aside, lane))

@@ -12,7 +12,7 @@ from dm_operator.ledger.catalog import Edit
 from dm_operator.ledger.records import MAIN, Copy, Lane, Phase, TableRecord, Wait
 from dm_operator.ledger.session import Session
 from dm_operator.mysql.binlog.stream import current_position
-from dm_operator.mysql.inspect import list_tables, table_size
+from dm_operator.mysql.inspect import has_rows, list_tables, table_size
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.position import Position
 from dm_operator.mysql.schema import parse_create_table
@@ -72,6 +72,7 @@ def _round(attempt: Attempt, session: Session, lane: int) -> None:
         if catalog.lanes[lane].position is None:
             _begin(attempt, session, lane, snapshot)
         else:
+            _empty_early(attempt, session, lane)
             advance(attempt, session, lane, snapshot.position)
         _admit(attempt, session, lane, snapshot)
         records = _unfinished(attempt, lane)
@@ -81,6 +82,15 @@ def _round(attempt: Attempt, session: Session, lane: int) -> None:
             if lane == MAIN:
                 attempt.meter.prove(Unit.SYNC)
             copy_tables(attempt, snapshot, records)
+
+
+def _empty_early(attempt: Attempt, session: Session, lane: int) -> None:
+    """Until they go, stale rows could hold back a parent's change by their foreign keys."""
+    for record in attempt.catalog.of_lane(lane, Phase.WAITING).values():
+        with targets.claimed(attempt, session, record.target) as table:
+            doomed = table.claim.must_empty or (record.refill and not table.claim.merged)
+            if doomed and has_rows(session.target, table.name):
+                session.ddl(f"TRUNCATE TABLE {table.name.sql}")
 
 
 def _check_logged(name: TableName, record: TableRecord, snapshot: Snapshot) -> None:
