@@ -110,13 +110,14 @@ def test_dropping_a_key_that_was_left_out_spares_the_cascade_beside_it(make_task
     assert task.synced().rows("SELECT parent FROM child") == [(2,)]
 
 
-def test_a_generated_name_may_mean_another_key_on_the_target(make_task, unique):
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_generated_name_may_mean_another_key_on_the_target(make_task, unique, number):
     task = make_task(exclude=[{"schema": unique, "table": "other"}])
     task.sql(FAMILY[0], "CREATE TABLE other (id INT PRIMARY KEY)")
     backlog(
         task,
         FAMILY[1].replace("FOREIGN", "FOREIGN KEY (id) REFERENCES other (id), FOREIGN"),
-        "ALTER TABLE child DROP FOREIGN KEY child_ibfk_1",
+        f"ALTER TABLE child DROP FOREIGN KEY child_ibfk_{number}",
     )
     assert "may mean another key" in task.failure().message
     assert "ON DELETE CASCADE" in task.rows("SHOW CREATE TABLE child")[0][1]

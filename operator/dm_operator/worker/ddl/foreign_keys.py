@@ -39,12 +39,13 @@ def check_drops(
         return
     ours, theirs = _by_name(table.definition()), _by_name(definition(step.source, name))
     kept = {its: key for its, key in ours.items() if its not in dropped}
-    if keys_left_out and any(_GENERATED in its for its in dropped & ours.keys()):
+    if keys_left_out and any(_GENERATED in its for its in dropped):
         if _cascades([*kept.values(), *statement.foreign_keys]) != _cascades(theirs.values()):
             raise Problem(
                 "TargetIncompatible",
                 f"{step.statement.excerpt} may mean another key on {table.name}, which lacks "
-                f"those to unselected tables and so numbers its own otherwise. To go on, {_BY_HAND}.",
+                "those to unselected tables and so numbers its own otherwise. "
+                f"To go on, {_BY_HAND}.",
             )
     elif dropped - ours.keys():
         for key in (key for its, key in kept.items() if key.cascades and its not in theirs):
