@@ -106,7 +106,10 @@ def test_dropping_a_key_that_was_left_out_spares_the_cascade_beside_it(make_task
         "INSERT INTO parent VALUES (1, '')",
         "INSERT INTO child VALUES (1, 1, NULL)",
     )
-    backlog(task, "ALTER TABLE child DROP FOREIGN KEY k", "UPDATE parent SET id = 2")
+    drop = "ALTER TABLE child DROP FOREIGN KEY"
+    backlog(
+        task, f"{drop} k", "UPDATE parent SET id = 2", f"{drop} child_ibfk_1", "DELETE FROM parent"
+    )
     assert task.synced().rows("SELECT parent FROM child") == [(2,)]
 
 
@@ -152,6 +155,20 @@ def test_a_parent_that_is_swapped_in_brings_its_children_along(task):
         "DELETE FROM parent WHERE id = 1",
     ).assert_equal()
     assert task.rows("SELECT id FROM child") == [(2,)]
+
+
+def test_a_cascade_from_an_online_changes_copy_is_kept(task):
+    task.sql(*FAMILY, "INSERT parent VALUES (1, '')", "INSERT child VALUES (1, 1)")
+    backlog(
+        task,
+        "CREATE TABLE _parent_new LIKE parent",
+        "INSERT _parent_new SELECT * FROM parent",
+        "ALTER TABLE child DROP FOREIGN KEY child_ibfk_1, ADD CONSTRAINT _k "
+        "FOREIGN KEY (parent) REFERENCES _parent_new (id) ON DELETE CASCADE",
+        "RENAME TABLE parent TO _parent_old, _parent_new TO parent",
+        "DROP TABLE _parent_old",
+    ).synced().sql("DELETE FROM parent")
+    task.assert_equal()
 
 
 def test_a_child_that_comes_during_its_parents_backfill(make_task, unique):

@@ -5,6 +5,7 @@ import pytest
 from dm_operator.mysql.inspect import definition
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.schema import parse_create_table
+from tests.support.waiting import eventually
 
 
 def same_definition(task, table, routed=None):
@@ -109,6 +110,31 @@ def test_a_column_that_becomes_auto_increment(task, ids, copied):
     )
     task.assert_equal()
     assert bool(task.noticed("Backfilling")) == copied
+
+
+def test_rows_that_are_numbered_anew_under_the_same_column_name(task):
+    task.sql("CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, v INT)")
+    task.sql("INSERT INTO t (v) VALUES (1), (2), (3)")
+    task.start().synced().sql(
+        "SET auto_increment_increment = 2",
+        "ALTER TABLE t DROP PRIMARY KEY, DROP id, ADD id INT AUTO_INCREMENT PRIMARY KEY FIRST",
+        "SET auto_increment_increment = 1",
+    )
+    task.assert_equal()
+
+
+def test_an_interrupted_change_to_auto_increment_copies_nothing(task, target):
+    task.create("t", 2)
+    task.start().synced()
+    with target.connect() as reader:
+        reader.execute("BEGIN")
+        reader.execute(f"SELECT * FROM {task.db}.t")
+        task.sql("ALTER TABLE t MODIFY id INT AUTO_INCREMENT")
+        waiting = "SELECT 1 FROM information_schema.processlist WHERE info LIKE %s"
+        eventually(lambda: reader.rows(waiting, [f"ALTER TABLE `{task.db}`%"]))
+        task.stop()
+    task.start().assert_equal()
+    assert not task.noticed("Backfilling")
 
 
 def test_generated_names_of_checks_follow_a_rename_and_a_copy(task):

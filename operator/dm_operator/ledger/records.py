@@ -146,8 +146,8 @@ class TableRecord(Record):
     copying: Copy | None = None
     omitted: tuple[str, ...] = ()
     """Columns that a filtered statement added: the target need not have them."""
-    keys_left_out: bool = False
-    """The target has lacked a foreign key of it, so generated names may mean other keys there."""
+    keys_left_out: frozenset[str] = frozenset()
+    """Its foreign keys to unselected tables, in lower case; "" if a statement gave no name."""
     ghosts: dict[str, Ghost] = {}
     refill: bool = False
     """Its target holds rows that the coming copy replaces."""

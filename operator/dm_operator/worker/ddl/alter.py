@@ -125,7 +125,7 @@ def _follow(
     return record.but(
         definition=after,
         omitted=tuple(sorted(omitted & new)),
-        keys_left_out=record.keys_left_out or foreign_keys.leaves_out(step, name, keys),
+        keys_left_out=record.keys_left_out | foreign_keys.left_out(step, name, keys),
     )
 
 

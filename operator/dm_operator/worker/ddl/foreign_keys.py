@@ -19,8 +19,11 @@ _GENERATED = "_ibfk_"
 _BY_HAND = "apply the statement there yourself, and filter it with ignoreSQL"
 
 
-def leaves_out(step: Step, name: TableName, keys: Iterable[ForeignKey]) -> bool:
-    return not all(step.attempt.router.route(selection.parent_of(key, name)) for key in keys)
+def left_out(step: Step, name: TableName, keys: Iterable[ForeignKey]) -> frozenset[str]:
+    route = step.attempt.router.route
+    return frozenset(
+        (k.name or "").lower() for k in keys if not route(selection.parent_of(k, name))
+    )
 
 
 def check_drops(
@@ -29,7 +32,7 @@ def check_drops(
     table: targets.TargetTable,
     name: TableName,
     before: TableSchema,
-    keys_left_out: bool,
+    keys_left_out: frozenset[str],
 ) -> None:
     dropped = _dropped(statement, before)
     if not dropped or step.steps.began(step.altering):
@@ -38,6 +41,7 @@ def check_drops(
         targets.check_no_other_cascades(table, name, ())
         return
     ours, theirs = _by_name(table.definition()), _by_name(definition(step.source, name))
+    dropped -= keys_left_out - ours.keys()
     kept = {its: key for its, key in ours.items() if its not in dropped}
     if keys_left_out and any(_GENERATED in its for its in dropped):
         if _cascades([*kept.values(), *statement.foreign_keys]) != _cascades(theirs.values()):

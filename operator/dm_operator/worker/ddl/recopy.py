@@ -2,7 +2,7 @@
 
 from dm_operator.ledger import selection
 from dm_operator.ledger.records import TableRecord
-from dm_operator.mysql.ddl.statements import AlterTable
+from dm_operator.mysql.ddl.statements import AlterTable, ClauseKind
 from dm_operator.mysql.inspect import definition
 from dm_operator.mysql.names import quote
 from dm_operator.mysql.schema import Column, TableSchema, parse_create_table
@@ -55,14 +55,20 @@ def _pairs(
     statement: AlterTable, before: TableSchema, after: TableSchema
 ) -> list[tuple[Column | None, Column]]:
     former = {new.lower(): old for old, new in statement.renamed_columns.items()}
+    # A new column may take the name of one that goes.
+    added = (c.name for c in statement.clauses if c.kind is ClauseKind.ADD_COLUMN and c.name)
+    former |= dict.fromkeys(map(str.lower, added), "")
     return [(before.column(former.get(c.name.lower(), c.name)), c) for c in after.writable]
 
 
 def _unnumbered(step: Step, record: TableRecord, column: Column) -> bool:
     """Whether a row may have had no number. Some dumps make every key AUTO_INCREMENT at the end."""
-    if record.copying or step.steps.began(step.altering):
+    if record.copying:
         return True
     target, name = step.session.target, quote(column.name)
     text = definition(target, record.target)
+    found = parse_create_table(text).column(column.name) if text else None
+    if step.steps.began(step.altering) and (not found or found.auto_increment):
+        return True  # the target has numbered them already, which hides whether any needed it
     query = f"SELECT 1 FROM {record.target.sql} WHERE {name} IS NULL OR {name} = 0 LIMIT 1"
-    return bool(text and parse_create_table(text).column(column.name) and target.rows(query))
+    return bool(found and target.rows(query))

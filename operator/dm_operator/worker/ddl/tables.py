@@ -56,7 +56,7 @@ def _create(step: Step, statement: CreateTable, definition: str) -> None:
         target=target,
         lane=scope.lane,
         definition=definition,
-        keys_left_out=foreign_keys.leaves_out(step, name, keys),
+        keys_left_out=foreign_keys.left_out(step, name, keys),
         left=former.left if former else (),
     )
 

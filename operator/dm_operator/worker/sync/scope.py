@@ -58,7 +58,7 @@ class Scope:
 
     def in_step(self, parent: TableName) -> bool:
         """Whether this lane will see its cascades. A dump creates children before their parents."""
-        return bool(self.tracked(parent)) or self.vacant(parent)
+        return bool(self.tracked(parent)) or (self.vacant(parent) and not self.helper_for(parent))
 
     def helper_for(self, name: TableName) -> TableName | None:
         """The selected table that an online schema change uses `name` for."""
