@@ -191,7 +191,7 @@ class SourceStatement:
             # Setting it takes a privilege, so only where it differs.
             if any(row[1] != wanted for row in target.rows("SHOW VARIABLES LIKE %s", [name])):
                 settings[name] = wanted
-        # TiDB has no locale but English, and refuses to have it set.
+        # Nearly every server speaks English, and then there is nothing to set or to restore.
         if context.lc_time_names or target.value("SELECT @@lc_time_names") != "en_US":
             settings["lc_time_names"] = context.lc_time_names
         try:
