@@ -42,6 +42,8 @@ def test_exit_codes_and_one_line_errors(board, dm):
         (2, "'sunrise' is not one of", "wait ready --for=sunrise"),
         (2, "--for", "wait ready"),
         (2, "not a duration", "wait ready --for=ready --timeout=soon"),
+        (2, "more than 0", "pause ready --timeout=0"),
+        (2, "more than 0", "verify ready --timeout=0"),
         (2, "not the name of a DMTask", "wait ../secrets --for=ready"),
         (2, "has no source three", "pause ready --source=three"),
         (2, "paused as a whole", "resume new --source=one"),

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from dm_operator.api.config import TaskConfig
+from dm_operator.api.status import Stage
 from dm_operator.problem import Problem
 
 
@@ -26,6 +27,11 @@ def refusal(old: TaskConfig, new: TaskConfig, *, unproven: Collection[str] = ())
         if first and source.start_from and source.start_from != first:
             return start_refused(source.name)
     return None
+
+
+def is_unproven(stage: Stage | None, *, positioned: bool) -> bool:
+    """A subtask that failed may have started just before another startFrom was stored."""
+    return not positioned or stage is Stage.FAILED
 
 
 def start_refused(source: str) -> Problem:

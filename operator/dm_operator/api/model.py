@@ -1,5 +1,6 @@
 """What every model shares: frozen, camelCase on the wire, and errors that name the field."""
 
+import re
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -15,6 +16,10 @@ SOURCES = "dmsources"
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 ObjectName = Annotated[str, Field(max_length=253, pattern=rf"^{_LABEL}(\.{_LABEL})*$")]
+
+
+def is_namespace(name: str) -> bool:
+    return len(name) <= 63 and bool(re.fullmatch(_LABEL, name))
 
 
 class Model(BaseModel):

@@ -1,11 +1,11 @@
 """`dm-operator run`."""
 
-import re
 from typing import Annotated
 
 import typer
 
 from dm_operator import logs
+from dm_operator.api.model import is_namespace
 from dm_operator.cli import flags
 from dm_operator.engines.tidb_dm import urls
 
@@ -64,7 +64,7 @@ def _dm_url(url: str) -> str:
 
 
 def _namespace(name: str) -> str:
-    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
+    if not is_namespace(name):
         raise flags.BadFlags(
             f"--namespace {name!r} is not a namespace's name. Use lower-case letters, digits and "
             "hyphens, and repeat the flag for each namespace."

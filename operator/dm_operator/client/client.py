@@ -10,12 +10,11 @@ async with await Client.connect(namespace="shop") as dm:
 
 import asyncio
 import contextlib
-import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from dm_operator.api.model import TASKS
+from dm_operator.api.model import TASKS, is_namespace
 from dm_operator.api.status import Answer, QuestionKind, Verification
 from dm_operator.client import goals, login
 from dm_operator.client.asking import Asker
@@ -38,7 +37,6 @@ Observer = Callable[[Task, Answer | None], None]
 """Is shown the task at each change, with the answer so far if the wait has asked a question."""
 
 _FOLLOW_SECONDS = 1.0
-_NAMESPACE = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _PRECONDITION_FAILED = (404, 409, 422)
 
 
@@ -77,7 +75,7 @@ class Client:
         namespace: str | None = None,
     ) -> Self:
         """Log in as kubectl would."""
-        if namespace and not re.fullmatch(_NAMESPACE, namespace):  # in a URL, ".." is all of them
+        if namespace and not is_namespace(namespace):  # in a URL, ".." is all of them
             raise Impossible(f"{namespace!r} is not the name of a namespace.")
         found = login.find(kubeconfig, context)
         kube = await Kube.connect(found.files, context=found.context)

@@ -12,12 +12,12 @@ from typing import Any
 
 import yaml
 
+from dm_operator.api.changes import is_unproven
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.manifests import SOURCE, TASK, Manifest, Manifests
 from dm_operator.api.model import SOURCES, TASKS, Model
 from dm_operator.api.routing import check_rules
 from dm_operator.api.source import Server
-from dm_operator.api.status import Stage
 from dm_operator.api.task import TaskSpec
 from dm_operator.client.client import Client
 from dm_operator.client.dry_run import Body, dry_run
@@ -162,7 +162,7 @@ def _task_facts(
         raise Problem("Deleting", "the task is being deleted. Apply it again once it is gone.")
     old, notes = _running(was, live) if was else (None, [])
     on_dm = "tidbDM" in body["spec"].get("engine", ())
-    idle = {s.name for s in wanted.status.sources if not s.unit or s.stage is Stage.FAILED}
+    idle = {s.name for s in wanted.status.sources if is_unproven(s.stage, positioned=bool(s.unit))}
     found = effects(old, new, backfills=not on_dm, unproven=() if on_dm else idle)
     if on_dm and (old is None or found.changes):
         notes.append(f"On TiDB DM: {preview(new, old, wanted.status.engine_state)}")

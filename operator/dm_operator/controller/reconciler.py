@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 
-from dm_operator.api.changes import differences, refusal
+from dm_operator.api.changes import differences, is_unproven, refusal
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.model import SOURCES, TASKS
-from dm_operator.api.status import ConditionType, Phase, Stage, TaskStatus
+from dm_operator.api.status import ConditionType, Phase, TaskStatus
 from dm_operator.api.task import TaskSpec
 from dm_operator.controller import questions
 from dm_operator.controller.cache import Cache, Name
@@ -236,8 +236,11 @@ class Reconciler:
         if new is None or state.problem or not needs_checks(goal, state):
             self._checks.drop(name)
             return Checks(), None
-        # One that failed may have started just before another startFrom was stored.
-        idle = {n for n, s in state.subtasks.items() if not s.position or s.stage is Stage.FAILED}
+        idle = {
+            n
+            for n, s in state.subtasks.items()
+            if is_unproven(s.stage, positioned=bool(s.position))
+        }
         unproven = () if task.on_tidb_dm else idle
         if old and (refused := refusal(old, new, unproven=unproven)):
             self._checks.drop(name)

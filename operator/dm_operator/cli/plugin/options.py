@@ -84,6 +84,12 @@ Timeout = Annotated[
 ]
 
 
+def require_time(timeout: float | None) -> None:
+    """For commands that act: unlike `wait`, they cannot just look once."""
+    if timeout == 0:
+        raise Failure("--timeout must be more than 0 here. Give a duration such as 5m.", Exit.USAGE)
+
+
 def task_name(word: str) -> str:
     """kubectl's `dmtask/orders` means the same as `orders`."""
     name = re.sub(r"(?i)^(dmt|dmtasks?)(\.dm-operator\.dev)?/", "", word)

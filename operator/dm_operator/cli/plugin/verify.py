@@ -45,8 +45,7 @@ def verify(
     only as filters can explain, and otherwise as for wait.
     """
     name = options.task_name(task)
-    if timeout == 0:
-        raise Failure("--timeout must be more than 0 here.", Exit.USAGE)
+    options.require_time(timeout)
 
     async def work(client: "Client") -> Verification:
         with showing_progress() as observer:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dm_operator.cli.plugin import options
-from dm_operator.cli.plugin.options import Cluster, Exit, Failure, Format
+from dm_operator.cli.plugin.options import Cluster, Format
 from dm_operator.cli.plugin.progress import showing_progress
 from dm_operator.client.goals import Goal
 from dm_operator.client.tasks import Task
@@ -107,8 +107,7 @@ def _steer(
     paused: bool,
 ) -> None:
     name = options.task_name(word)
-    if timeout == 0:
-        raise Failure("--timeout must be more than 0 here.", Exit.USAGE)
+    options.require_time(timeout)
 
     async def work(client: "Client") -> Task:
         steer = client.pause if paused else client.resume
