@@ -17,6 +17,7 @@ class ScriptedWorkers:
         self.leases = {}
         self.silent = set()
         self.script = {}  # source: fields of its report
+        self.finishing = set()  # sources that say Finished where they would say Running
         self.progress = {}  # source: fields of its progress
 
     async def start(self, name):
@@ -46,7 +47,8 @@ class ScriptedWorkers:
             return
         running = state.expect.value.stages.get(source) == "Running"
         under = {"config_revision": revision_of(state.config), "ownership": owner.revision}
-        said = {"stage": "Running" if running else "Paused", "answers": state.expect.revision}
+        busy = "Finished" if source in self.finishing else "Running"
+        said = {"stage": busy if running else "Paused", "answers": state.expect.revision}
         report = records.Report(
             worker=owner.value.worker, **under | said | self.script.get(source, {})
         )

@@ -110,6 +110,22 @@ async def test_a_full_task_finishes_when_all_its_sources_have(cluster):
     assert (status["phase"], holds(status, "Ready")) == ("Finished", True)
 
 
+async def test_a_reload_too_quick_to_show_in_status_is_announced_as_finished(cluster, monkeypatch):
+    monkeypatch.setattr("dm_operator.kube.events.QUIET_SECONDS", 0)
+    cluster.workers.finishing.add("a")
+    await cluster.run_task("a", mode="Full")
+    await cluster.event("Finished")
+    monkeypatch.setattr("dm_operator.controller.reconciler.STEPS_SECONDS", 600)
+
+    await cluster.edit(reload={"serial": 1})
+
+    async def announcements():
+        events = (await cluster.kube.get(cluster.url("events")))["items"]
+        return sum(event["reason"] == "Finished" for event in events)
+
+    await eventually_async(announcements, equals=2)
+
+
 async def test_a_task_at_rest_is_not_written_to_even_by_a_new_leader(cluster):
     await cluster.run_task()
     await cluster.ready("a", "dmsources")

@@ -225,6 +225,26 @@ async def test_an_edit_repairs_a_failed_source_without_showing_stalled(cluster):
     await cluster.ready()
 
 
+async def test_a_running_sources_start_is_fixed_and_a_failed_ones_is_left_to_the_ledger(cluster):
+    def from_now():
+        with cluster.mysql["a"].connect() as source:
+            source.execute(f"INSERT INTO {table} SELECT COUNT(*) FROM {table}")
+            return [{"name": "a", "startFrom": {"gtidSet": source.value("SELECT @@gtid_executed")}}]
+
+    table = f"{cluster.namespace}.a"
+    await cluster.run_task("a", mode="Incremental", sources=from_now())
+    await cluster.edit(sources=from_now())
+    await cluster.because("Stalled", "ChangeRefused")
+    assert cluster.generations() == [1]
+
+    cluster.workers.script["a"] = {"stage": "Failed", "reason": "ChangeRefused"}
+    await cluster.waiting_for("a")
+    cluster.workers.script.clear()
+
+    await cluster.ready()
+    assert cluster.generations() == [1, 2]
+
+
 async def test_a_source_edit_updates_each_task_and_is_ready_after_the_last(cluster):
     await cluster.run_task("ab")
     await cluster.run_task("a", name="u")
