@@ -82,11 +82,15 @@ def test_an_edit_during_the_load(migration, source):
         waits = (
             "SELECT COUNT(*) FROM information_schema.processlist WHERE user = 'dm' AND info LIKE %s"
         )
-        eventually(lambda: holder.value(waits, [f"INSERT%{migration.name}%orders%"]))
+        eventually(lambda: holder.value(waits, [f"INSERT INTO `{migration.name}`.`orders`%"]))
 
         generation = migration.edit(load={"threads": 2})
         eventually(lambda: migration.history("config")[-1].json["generation"], equals=generation)
-        assert condition(migration.get()["status"], "Loaded")["status"] == "False"
+        status = eventually(
+            lambda: migration.get()["status"],
+            until=lambda status: status["observedGeneration"] == generation,
+        )
+        assert condition(status, "Loaded")["status"] == "False"
         holder.execute("ROLLBACK")
         migration.wait("Ready", "Loaded")
     migration.converges("orders")
