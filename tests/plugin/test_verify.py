@@ -11,12 +11,14 @@ from dm_operator.ledger.records import Phase, TableRecord
 from dm_operator.mysql.names import Shard, TableName, quote
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.mysql.values.select import RowReader
-from dm_operator.worker.contract import Verified, Verify
-from dm_operator.worker.sync import follower
-from dm_operator.worker.verify import plan, search, settle, verifier
-from dm_operator.worker.verify.checkpoints import Checkpoints
-from dm_operator.worker.verify.reader import Reader
-from dm_operator.worker.verify.servers import Servers
+from dm_operator.replication import follower
+from dm_operator.replication.contract import Verified, Verify
+from dm_operator.replication.verify import comparison as plan
+from dm_operator.replication.verify import recheck as settle
+from dm_operator.replication.verify import search, verifier
+from dm_operator.replication.verify.checkpoints import Checkpoints
+from dm_operator.replication.verify.reader import Reader
+from dm_operator.replication.verify.servers import Servers
 from tests.replication.conftest import etcd_link, make_task, task  # noqa: F401 - fixtures
 from tests.support.edges import run_edges
 from tests.support.replication import merge_rules

@@ -2,8 +2,8 @@ import contextlib
 
 import pytest
 
-from dm_operator.worker.load import chunks
-from dm_operator.worker.sync import gauge
+from dm_operator.replication.copy import chunks
+from dm_operator.replication.stream import lag as gauge
 from tests.support.merging import Merging
 from tests.support.replication import EtcdLink, Task, merge_rules
 

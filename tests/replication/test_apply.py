@@ -2,7 +2,7 @@
 
 import pytest
 
-from dm_operator.worker.sync import xa
+from dm_operator.replication.stream import xa
 from tests.support.waiting import eventually
 
 FAMILY = (

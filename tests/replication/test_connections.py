@@ -6,7 +6,7 @@ import pytest
 
 from dm_operator.mysql.binlog import stream
 from dm_operator.mysql.connection import Connection, SqlError, Tls
-from dm_operator.worker import links
+from dm_operator.replication import connections as links
 from tests.store.test_client import self_signed
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually

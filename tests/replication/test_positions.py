@@ -6,7 +6,7 @@ import pytest
 
 from dm_operator.mysql.binlog.stream import current_position
 from dm_operator.problem import Problem
-from dm_operator.worker.sync import follower
+from dm_operator.replication import follower
 from tests.replication.test_load import held_up
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually

@@ -7,9 +7,9 @@ import pytest
 
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
+from dm_operator.replication import schedule
 from dm_operator.store import keys
 from dm_operator.store.client import Delete, Put
-from dm_operator.worker import schedule
 from tests.support.waiting import eventually
 
 ALL = "s1.t1 s2.t1 s2.t2"

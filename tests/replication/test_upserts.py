@@ -2,7 +2,8 @@
 
 import pytest
 
-from dm_operator.worker.sync import follower, statements
+from dm_operator.replication import follower
+from dm_operator.replication.apply import statements
 from tests.support.edges import run_edges, table_names
 
 

@@ -13,11 +13,11 @@ from dm_operator.mysql.inspect import database_collations
 from dm_operator.mysql.names import TableName, quote
 from dm_operator.precheck.run import precheck
 from dm_operator.problem import Problem
+from dm_operator.replication.contract import Job
+from dm_operator.replication.replicator import replicate
 from dm_operator.store import keys
 from dm_operator.store.client import Etcd, Put, at_revision
 from dm_operator.store.options import EtcdOptions
-from dm_operator.worker.contract import Job
-from dm_operator.worker.replicator import replicate
 from tests.support.edges import fingerprint, fingerprints
 from tests.support.waiting import eventually
 

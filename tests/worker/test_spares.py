@@ -7,15 +7,15 @@ from types import SimpleNamespace
 import pytest
 
 from dm_operator.mysql.inspect import server_facts
-from dm_operator.worker.links import Links
-from dm_operator.worker.spares import Spares
+from dm_operator.replication.connections import Links
+from dm_operator.replication.idle_connections import Spares
 from tests.support.waiting import eventually
 
 
 @pytest.fixture
 def attempt(source, target, monkeypatch):
     """Yields an attempt's target session and source connection, and then stops it."""
-    monkeypatch.setattr("dm_operator.worker.spares.KEEP_SECONDS", 600)
+    monkeypatch.setattr("dm_operator.replication.idle_connections.KEEP_SECONDS", 600)
     spares = Spares()
     with source.connect() as connection:
         its_uuid = server_facts(connection).uuid
@@ -68,7 +68,7 @@ def test_a_spare_is_not_used_once_its_address_leads_to_another_source(attempt):
 
 
 def test_a_spare_serves_no_other_account_and_is_soon_closed(attempt, monkeypatch):
-    monkeypatch.setattr("dm_operator.worker.spares.KEEP_SECONDS", 0.5)
+    monkeypatch.setattr("dm_operator.replication.idle_connections.KEEP_SECONDS", 0.5)
     with attempt(user="root") as first:
         pass
     with attempt() as second:

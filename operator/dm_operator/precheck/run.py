@@ -8,14 +8,13 @@ from dm_operator.api.changes import refusal
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.routing import Router
 from dm_operator.api.task import Mode
-from dm_operator.ledger import schema, selection
+from dm_operator.ledger import schema
 from dm_operator.ledger.catalog import edited
 from dm_operator.ledger.identity import blaming_start, check_resumable, check_start, start_position
 from dm_operator.ledger.records import Phase, Tables
 from dm_operator.ledger.tables import CHECKPOINTS, SUBTASKS, TARGET_TABLES, TASKS, task_tables
 from dm_operator.mysql import inspect
 from dm_operator.mysql.binlog.stream import current_position
-from dm_operator.mysql.cascades import Cascades
 from dm_operator.mysql.connection import Connection, Endpoint
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.position import Position
@@ -23,6 +22,8 @@ from dm_operator.mysql.schema import parse_create_table
 from dm_operator.precheck import servers
 from dm_operator.precheck.scope import changed_sources, serial
 from dm_operator.problem import Problem
+from dm_operator.replication.tables import selection
+from dm_operator.replication.tables.groups import Cascades
 
 _ANSWER_SECONDS = 20
 

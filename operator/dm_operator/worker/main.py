@@ -3,9 +3,9 @@
 import asyncio
 
 from dm_operator.ledger.fence import fence
+from dm_operator.replication.replicator import Replicator
 from dm_operator.store.options import EtcdOptions
 from dm_operator.worker.child import DataPlane
-from dm_operator.worker.replicator import Replicator
 from dm_operator.worker.service import work
 
 

@@ -14,11 +14,11 @@ from dm_operator.api.status import AnswerState, ExpectedStage, QuestionKind
 from dm_operator.kube.client import Kube
 from dm_operator.kube.secrets import resolve
 from dm_operator.problem import Problem
+from dm_operator.replication.contract import Verified, Verify
 from dm_operator.store import keys, records
 from dm_operator.store.client import Compare, Etcd, EtcdError, Put, at_revision
 from dm_operator.store.mirror import Mirror
 from dm_operator.store.state import TaskState, revision_of
-from dm_operator.worker.contract import Verified, Verify
 from dm_operator.worker.process import Child
 
 log = logging.getLogger(__name__)

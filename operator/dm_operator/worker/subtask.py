@@ -14,13 +14,13 @@ from dm_operator.kube.client import Kube
 from dm_operator.kube.events import Events
 from dm_operator.mysql.connection import Endpoint
 from dm_operator.problem import Problem
+from dm_operator.replication.contract import Job, Notice, Progress, Verified
 from dm_operator.store import keys, records
 from dm_operator.store.client import Etcd, at_revision
 from dm_operator.store.mirror import Mirror
 from dm_operator.store.state import TaskState
 from dm_operator.worker import pipe
 from dm_operator.worker.child import internal_error
-from dm_operator.worker.contract import Job, Notice, Progress, Verified
 from dm_operator.worker.endpoints import Endpoints, SharedReads
 from dm_operator.worker.life import Life, Step, Verdict, next_alarm, next_step, order_for, verdict
 from dm_operator.worker.membership import Membership

@@ -1,0 +1,1 @@
+"""Applying row changes: batches, and their commit together with the checkpoint."""

@@ -1,0 +1,90 @@
+"""A batch as SQL text of bounded size, made while the target is busy with the batch before."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from dm_operator.mysql.names import TableName
+from dm_operator.mysql.values.literals import Row
+from dm_operator.replication.apply.batch import Batch, Change, Nets
+from dm_operator.replication.tables.mapping import Binding
+
+STATEMENT_BYTES = 1 << 20
+# With fewer, an upsert saves less than its round trips cost.
+UPSERT_ROWS = 32
+# Beyond a few thousand ranges the optimizer gives up on the index.
+_KEYS_A_STATEMENT = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Values:
+    """Rows as VALUES lists, one for each statement."""
+
+    binding: Binding
+    lists: list[bytes]
+    lenient: bool
+
+    @classmethod
+    def of(cls, binding: Binding, rows: Collection[Row]) -> Self:
+        lists = [b"(%b)" % b"),(".join(some) for some in _bounded(binding.values(rows))]
+        return cls(binding, lists, binding.needs_leniency(rows))
+
+
+@dataclass(frozen=True, slots=True)
+class Replacement:
+    """Statements that delete `gone` rows, and the rows to insert afterwards."""
+
+    deletes: list[bytes]
+    gone: int
+    values: Values
+
+    @classmethod
+    def of(cls, binding: Binding, gone: list[Row], rows: Collection[Row]) -> Self:
+        starts = range(0, len(gone), _KEYS_A_STATEMENT)
+        deletes = [binding.delete_keys(gone[at : at + _KEYS_A_STATEMENT]) for at in starts]
+        return cls(deletes, len(gone), Values.of(binding, rows))
+
+
+@dataclass(frozen=True, slots=True)
+class Fold:
+    """The net change to one target table. An upsert may stand in for each of `updates`."""
+
+    target: TableName
+    updates: list[Replacement]
+    others: list[Replacement]
+    rewriting: list[Binding]
+    """Those that may write a row anew, and so rely on the target table being as it was bound."""
+
+
+Step = Fold | Change
+
+
+def render(batch: Batch) -> list[Step]:
+    return [step if isinstance(step, Change) else _fold(step) for step in batch.steps]
+
+
+def _fold(nets: Nets) -> Fold:
+    updates, others = [], []
+    for binding, net in nets.items():
+        gone, rows = net.gone, net.rows
+        changed = {key: row for key, row in rows.items() if gone.get(key, row) != row}
+        if binding.upserts and len(changed) >= UPSERT_ROWS:
+            gone = dict(gone)
+            keys = sorted(changed)  # neighbours share their path through the index
+            before = [gone.pop(key) for key in keys]
+            updates.append(Replacement.of(binding, before, [changed[key] for key in keys]))
+            rows = {key: row for key, row in rows.items() if key not in changed}
+        others.append(Replacement.of(binding, list(gone.values()), rows.values()))
+    rewriting = [binding for binding, net in nets.items() if net.gone and net.rows]
+    return Fold(binding.target, updates, others, rewriting)
+
+
+def _bounded(values: list[bytes]) -> Iterator[list[bytes]]:
+    start = size = 0
+    for end, value in enumerate(values):
+        if size and size + len(value) > STATEMENT_BYTES:
+            yield values[start:end]
+            start, size = end, 0
+        size += len(value) + 3
+    if size:
+        yield values[start:]

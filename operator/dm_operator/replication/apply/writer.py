@@ -1,0 +1,152 @@
+"""Running a batch's statements on the target, and explaining what it refuses."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from dm_operator.api.task import OnDuplicate
+from dm_operator.ledger.session import LENIENT_MODE, STRICT_MODE, Session
+from dm_operator.mysql.connection import SqlError
+from dm_operator.mysql.inspect import definition
+from dm_operator.mysql.names import TableName
+from dm_operator.mysql.schema import parse_create_table
+from dm_operator.problem import Problem
+from dm_operator.replication.apply.batch import Change
+from dm_operator.replication.apply.statements import Fold, Replacement, Step, Values
+from dm_operator.replication.tables.mapping import Binding
+
+_DUPLICATE = (1062, 1586, 1761, 1762)
+
+
+class Outgrown(Exception):
+    """A target table has gained a column or a unique key since it was bound."""
+
+
+class Writer:
+    """Writes into the session's open transaction. `check` raises to stop between statements."""
+
+    def __init__(self, session: Session, check: Callable[[], None]) -> None:
+        self._session = session
+        self._check = check
+        self._max_packet = int(session.target.value("SELECT @@max_allowed_packet"))
+
+    def apply(self, steps: list[Step]) -> Counter[TableName]:
+        """Return how many changes found no row, by target table."""
+        missing: Counter[TableName] = Counter()
+        for step in steps:
+            if isinstance(step, Change):
+                missing[step.binding.target] += self._change(step)
+            else:
+                missing[step.target] += self._fold(step)
+        return +missing
+
+    def insert(self, values: Values, on_duplicate: OnDuplicate | None = None) -> None:
+        """`on_duplicate` is given by the load alone."""
+        verb = b"REPLACE" if on_duplicate is OnDuplicate.REPLACE else b"INSERT"
+        tail = values.binding.keep_existing() if on_duplicate is OnDuplicate.IGNORE else b""
+        self._send(verb, values, tail, loading=on_duplicate is not None)
+
+    def _send(self, verb: bytes, values: Values, tail: bytes, *, loading: bool = False) -> int:
+        binding = values.binding
+        head = binding.insert_head(verb)
+        with self._lenient(values.lenient):
+            return sum(
+                self._run(binding, b"".join((head, some, tail)), loading=loading)
+                for some in values.lists
+            )
+
+    def _fold(self, fold: Fold) -> int:
+        missing = sum(map(self._delete, fold.others))
+        undone = [updates for updates in fold.updates if not self._upsert(updates)]
+        missing += sum(map(self._delete, undone))
+        if fold.rewriting:
+            self._check_table(fold.rewriting)
+        for each in (*undone, *fold.others):
+            self.insert(each.values)
+        return missing
+
+    def _upsert(self, updates: Replacement) -> bool:
+        """Overwrite all the rows, or none."""
+        binding = updates.values.binding
+        self._run(binding, b"SAVEPOINT upsert")
+        try:
+            affected = self._send(b"INSERT", updates.values, binding.overwrite_existing())
+        except Problem as problem:
+            # Values may have been swapped under a unique key that is newer than the binding.
+            if problem.reason != "DuplicateKey":
+                raise
+            affected = 0
+        # A changed row counts two. One may mean missing or unchanged, and only a delete can tell.
+        if affected == 2 * updates.gone:
+            return True
+        self._run(binding, b"ROLLBACK TO SAVEPOINT upsert")
+        return False
+
+    def _delete(self, rows: Replacement) -> int:
+        return rows.gone - sum(self._run(rows.values.binding, sql) for sql in rows.deletes)
+
+    def _check_table(self, bindings: list[Binding]) -> None:
+        """After the first write, whose lock keeps the table as it is until the commit."""
+        schema = parse_create_table(definition(self._session.target, bindings[0].target) or "")
+        if any(binding.outgrown_by(schema) for binding in bindings):
+            raise Outgrown
+
+    def _change(self, change: Change) -> int:
+        binding, before, after = change.binding, change.before, change.after
+        lenient = binding.needs_leniency([after] if after else [])
+        with self._lenient(lenient), self._cascading(change.cascade):
+            if before is None:
+                assert after is not None
+                return 1 - self._run(binding, binding.insert(after))
+            sql = binding.delete(before) if after is None else binding.update(before, after)
+            if self._run(binding, sql):
+                return 0
+            if after and change.restore:
+                self._run(binding, binding.insert(after))
+            return 1
+
+    def _lenient(self, needed: bool) -> contextlib.AbstractContextManager[None]:
+        return self._setting(needed, f"sql_mode = '{LENIENT_MODE}'", f"sql_mode = '{STRICT_MODE}'")
+
+    def _cascading(self, needed: bool) -> contextlib.AbstractContextManager[None]:
+        return self._setting(needed, "foreign_key_checks = 1", "foreign_key_checks = 0")
+
+    @contextlib.contextmanager
+    def _setting(self, needed: bool, during: str, afterwards: str) -> Iterator[None]:
+        if not needed:
+            yield
+            return
+        self._session.target.execute(f"SET {during}")
+        try:
+            yield
+        finally:
+            self._session.target.execute(f"SET {afterwards}")
+
+    def _run(self, binding: Binding, sql: bytes, *, loading: bool = False) -> int:
+        self._check()
+        if len(sql) >= self._max_packet:
+            raise Problem(
+                "RowTooLarge",
+                f"a row of {binding.name} needs a statement of {len(sql)} bytes. "
+                "Raise max_allowed_packet on the target above that.",
+            )
+        self._session.begin()
+        try:
+            return self._session.target.execute(sql)
+        except SqlError as error:
+            if error.transient:
+                raise
+            raise _refused(binding, error, loading) from None
+
+
+def _refused(binding: Binding, error: SqlError, loading: bool) -> Problem:
+    cause = f"a row of {binding.name} cannot be written to {binding.target}: {error.message}."
+    if error.code not in _DUPLICATE:
+        fix = "Mend the target table, or raise reload.serial to copy it anew."
+        return Problem("ApplyFailed", f"{cause} {fix}")
+    choice = ", set load.onDuplicate" if loading else ""
+    return Problem(
+        "DuplicateKey",
+        f"{cause} Another shard or writer has that key. Remove the other row from the "
+        f"target{choice}, or raise reload.serial to copy the table anew.",
+    )

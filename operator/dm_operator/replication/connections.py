@@ -1,0 +1,178 @@
+"""An attempt's connections, and how they end: on a stop, and when the target goes silent."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+from dm_operator.ledger.fence import ANSWER_SECONDS
+from dm_operator.mysql.connection import Connection, Endpoint, SqlError
+from dm_operator.mysql.inspect import SETTINGS, server_facts
+from dm_operator.problem import Problem
+from dm_operator.replication.contract import Host, Job
+from dm_operator.replication.idle_connections import Spares
+
+SILENCE_SECONDS = 60
+SUSPECT_SECONDS = 5
+# A write in progress gets this long to end by itself, which spares a fence.
+_GRACE_SECONDS = 1.5
+_SOURCE_SETTINGS = (
+    f"SET {SETTINGS}, time_zone = '+00:00', max_execution_time = 0, wait_timeout = 86400, "
+    "lock_wait_timeout = 20, transaction_isolation = 'REPEATABLE-READ'"
+)
+
+
+class Halted(Exception):
+    """The attempt is over: it was told to stop, or another of its threads failed."""
+
+
+def open_source(endpoint: Endpoint) -> Connection:
+    source = Connection(endpoint, "source", timeout=SILENCE_SECONDS)
+    try:
+        source.execute(_SOURCE_SETTINGS)
+    except SqlError:
+        source.close()
+        raise
+    return source
+
+
+class Links:
+    def __init__(self, job: Job, host: Host, spares: Spares | None = None) -> None:
+        self._job = job
+        self._stop = host.stop
+        self._halted = threading.Event()
+        self._ended = threading.Event()
+        self._open: set[Connection] = set()
+        self._spares = spares
+        self._lasting: set[Connection] = set()  # a stop does not cut them while they are idle
+        self._used_once: list[Connection] = []
+        self.failure: BaseException | None = None
+        """The first error of any thread. Later ones follow from it."""
+        self.cut_a_write = False
+
+    def check(self) -> None:
+        if self._stop.is_set() or self._halted.is_set():
+            raise Halted
+
+    def sleep(self, seconds: float) -> None:
+        self._stop.wait(seconds)
+        self.check()
+
+    def fail(self, error: BaseException) -> None:
+        if self.failure is None and not isinstance(error, Halted):
+            self.failure = error
+        self._halted.set()
+        self._cut("source")
+
+    def source(self) -> contextlib.AbstractContextManager[Connection]:
+        return self._tracked(self._open_source())
+
+    def first_source(self) -> contextlib.AbstractContextManager[Connection]:
+        """For queries that leave nothing in the session. The next `source` goes on with it."""
+        return self._tracked(self._open_source(), then=self._used_once.append)
+
+    def asking_source(self, uuid: str) -> contextlib.AbstractContextManager[Connection]:
+        """For brief queries. The last attempt's serves, if it is to the server of this uuid."""
+        connection = self._spare(uuid) or self._open_source()
+        self._lasting.add(connection)
+        return self._tracked(connection, then=self._keep)
+
+    def target(self) -> contextlib.AbstractContextManager[Connection]:
+        self.check()
+        return self._tracked(Connection(self._job.target, "target"))
+
+    @contextlib.contextmanager
+    def guarded(self) -> Iterator[None]:
+        for guard in (self._cut_on_stop, self._cut_on_silence):
+            threading.Thread(target=guard, name=guard.__name__, daemon=True).start()
+        try:
+            yield
+        finally:
+            self._ended.set()
+            for connection in self._used_once:
+                connection.close()
+
+    def _open_source(self) -> Connection:
+        self.check()
+        if isinstance(self._job.source, Problem):
+            raise self._job.source
+        with contextlib.suppress(IndexError):
+            return self._used_once.pop()
+        return open_source(self._job.source)
+
+    def _spare(self, uuid: str) -> Connection | None:
+        self.check()
+        if self._spares is None or isinstance(self._job.source, Problem):
+            return None
+        if spare := self._spares.take(self._job.source):
+            with contextlib.suppress(SqlError), self._tracked(spare, then=lambda _: None):
+                if spare.value("SELECT @@server_uuid") == uuid:
+                    return spare
+            spare.close()
+        return None
+
+    def _keep(self, connection: Connection) -> None:
+        if self._spares and self._stop.is_set():
+            self._spares.keep(connection)
+        else:
+            connection.close()
+
+    @contextlib.contextmanager
+    def _tracked(
+        self, connection: Connection, then: Callable[[Connection], None] = Connection.close
+    ) -> Iterator[Connection]:
+        self._open.add(connection)
+        try:
+            self.check()
+            yield connection
+        finally:
+            then(connection)
+            self._open.discard(connection)
+            self._lasting.discard(connection)
+
+    def _cut(self, role: str, *, all_of_them: bool = False) -> None:
+        for connection in list(self._open):
+            idle = connection in self._lasting and not connection.busy_since
+            if connection.role == role and (all_of_them or not (idle and self._stop.is_set())):
+                connection.cut()
+
+    def _cut_on_stop(self) -> None:
+        while not (self._stop.wait(1) or self._halted.is_set()):
+            if self._ended.is_set():
+                return
+        self._cut("source")
+        if not self._ended.wait(_GRACE_SECONDS):
+            self.cut_a_write = True
+            self._cut("source", all_of_them=True)
+            self._cut("target")
+
+    def _cut_on_silence(self) -> None:
+        """A statement may rightly take hours, so ask the server whether it is running one."""
+        silent: dict[Connection, float] = {}
+        while not self._ended.wait(SUSPECT_SECONDS):
+            overdue = time.monotonic() - SUSPECT_SECONDS
+            waiting = {
+                connection: since
+                for connection in list(self._open)
+                if connection.role == "target" and (since := connection.busy_since)
+                if since < overdue
+            }
+            working = self._working_sessions() if waiting else set()
+            before = silent
+            silent = {c: since for c, since in waiting.items() if c.id not in working}
+            for connection, _ in silent.items() & before.items():
+                connection.cut()
+
+    def _working_sessions(self) -> set[int]:
+        try:
+            with Connection(self._job.target, "target", timeout=ANSWER_SECONDS) as probe:
+                view = "cluster_" * (server_facts(probe).flavour == "TiDB") + "processlist"
+                rows = probe.rows(
+                    f"SELECT id FROM information_schema.{view} WHERE command <> 'Sleep'"
+                )
+        except SqlError as error:
+            # A server that refuses us is still there; only one that is silent too is given up.
+            if error.reason == "TargetUnreachable":
+                return set()
+            return {connection.id for connection in list(self._open)}
+        return {int(row[0]) for row in rows}

@@ -1,0 +1,1 @@
+"""Target tables that several source tables write, whose schema changes are coordinated."""

@@ -1,0 +1,130 @@
+"""Turning what an attempt has committed into the progress that status shows."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+
+from dm_operator.api.status import LoadProgress, Unit
+from dm_operator.ledger.catalog import Catalog
+from dm_operator.ledger.records import MAIN, Phase
+from dm_operator.replication.contract import Host, Progress
+
+_INTERVAL_SECONDS = 0.75  # longer than the gauge's, whose news then saves a report
+
+
+class Meter:
+    """`source_time` is the source's clock now, by which the binlog is dated.
+
+    An attempt is not `working` until each unit that it has work for has got past its first write.
+    A retry starts right before the change that failed, so it never looks healthy on the way there.
+    """
+
+    def __init__(
+        self, host: Host, catalog: Catalog, *, source_time: float, reload_serial: int
+    ) -> None:
+        self._reload_serial = reload_serial
+        self._host = host
+        self._catalog = catalog
+        self._skew = source_time - time.monotonic()
+        self.started = source_time
+        self._fresh: float | None = None
+        self._unproved = set(Unit)
+        self._applied = 0
+        self._caught_up_at: float | None = None
+        self._first_sample: tuple[float, int] | None = None
+        self._news = threading.Event()
+
+    def now(self) -> float:
+        return time.monotonic() + self._skew
+
+    def prove(self, *units: Unit) -> None:
+        if not self._unproved.isdisjoint(units):
+            self._unproved = self._unproved.difference(units)
+            self._news.set()
+
+    def fresh(self, timestamp: float) -> None:
+        """The main lane has applied all that the source committed before this time."""
+        self._fresh = max(timestamp, self._fresh or 0)
+
+    def caught_up(self, asked: float) -> None:
+        """The main lane has applied all that the source had at this monotonic time."""
+        self.fresh(asked + self._skew)
+        with self._catalog.lock:
+            if len(self._catalog.lanes) == 1 and not self._loading():
+                self._caught_up_at = asked
+        self.prove(Unit.SYNC)
+        self._news.set()
+
+    def applied(self, rows: int) -> None:
+        self._applied += rows
+
+    def publish(self) -> None:
+        self._host.progress(self._progress())
+
+    @contextlib.contextmanager
+    def publishing(self) -> Iterator[None]:
+        ended = threading.Event()
+
+        def keep_publishing() -> None:
+            while not ended.is_set():
+                self._news.clear()
+                self.publish()
+                self._news.wait(_INTERVAL_SECONDS)
+
+        thread = threading.Thread(target=keep_publishing, name="meter", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            self._news.set()
+            thread.join()
+            self.publish()
+
+    def _loading(self) -> bool:
+        main = self._catalog.lanes.get(MAIN)
+        unfinished = (Phase.WAITING, Phase.COPYING)
+        return not (main and main.position) or any(
+            record.phase in unfinished for record in self._catalog.tables.values()
+        )
+
+    def _progress(self) -> Progress:
+        main = self._catalog.lanes.get(MAIN)
+        loading = self._loading()
+        if not loading:
+            self._first_sample = None
+        return Progress(
+            working=not self._unproved,
+            unit=Unit.LOAD if loading else Unit.SYNC,
+            position=str(main.position) if main and main.position else "",
+            loaded=not loading,
+            load=self._load() if loading else None,
+            lag_seconds=self._lag(),
+            missing_rows=self._catalog.subtask.missing_rows,
+            applied_rows=self._applied,
+            reload_serial=self._reload_serial,
+            caught_up_at=self._caught_up_at,
+        )
+
+    def _lag(self) -> float | None:
+        if self._fresh is None:
+            return None
+        live = {r.lane for r in self._catalog.tables.values() if r.phase is Phase.LIVE} - {MAIN}
+        parked = [its.timestamp for n, its in self._catalog.lanes.items() if its.waits or n in live]
+        return float(max(0, int(self.now() - min([self._fresh, *filter(None, parked)]))))
+
+    def _load(self) -> LoadProgress:
+        copies = [record.copying for record in self._catalog.tables.values() if record.copying]
+        rows = sum(copy.rows for copy in copies)
+        total = sum(
+            max(copy.rows + 1, copy.estimate) if copy.todo else copy.rows for copy in copies
+        )
+        since, rows_then = self._first_sample = self._first_sample or (time.monotonic(), rows)
+        rate = (rows - rows_then) / max(time.monotonic() - since, _INTERVAL_SECONDS)
+        return LoadProgress(
+            rows=rows,
+            total_rows=total,
+            percent=int(1000 * rows / total) / 10 if total else 0,
+            eta_seconds=round((total - rows) / rate) if rate > 0 else None,
+        )

@@ -1,0 +1,1 @@
+"""A source's transactions and statements, in the order in which it committed them."""

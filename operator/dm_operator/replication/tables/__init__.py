@@ -1,0 +1,1 @@
+"""The source tables that a subtask tracks, and the target tables that they are written to."""

@@ -1,0 +1,136 @@
+"""How one target table is compared with the source tables that feed it. Pure."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from dm_operator.api.routing import Router
+from dm_operator.api.status import Difference
+from dm_operator.api.task import EventKind
+from dm_operator.ledger.records import TableRecord
+from dm_operator.mysql.names import Shard, TableName, quote
+from dm_operator.mysql.schema import Column, TableSchema, parse_create_table
+from dm_operator.problem import Problem
+from dm_operator.replication.verify.values import Field, Form
+
+_LABEL_COLUMNS = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Side:
+    source: str | None  # None is the target
+    table: TableName
+    schema: TableSchema
+
+    def __str__(self) -> str:
+        return f"{self.source}: {self.table}" if self.source else str(self.table)
+
+    def column(self, field: Field) -> Column:
+        column = self.schema.column(field.name)
+        assert column
+        return column
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    target: Side
+    shards: tuple[Side, ...]
+    fields: tuple[Field, ...]
+    key: tuple[Field, ...]  # without one, a row is known by all of its values
+    ranged: bool  # every side has an index to read the key's ranges by
+    unchecked: str
+
+    @classmethod
+    def of(
+        cls,
+        target: Side,
+        records: Mapping[Shard, TableRecord],
+        *,
+        live: Collection[TableSchema] = (),
+        alike_servers: bool = True,
+    ) -> Self:
+        """`live` has the shards as their sources define them now."""
+        shards = tuple(
+            Side(
+                source=shard.source, table=shard.table, schema=parse_create_table(record.definition)
+            )
+            for shard, record in sorted(records.items())
+        )
+        omitted = {name for record in records.values() for name in record.omitted}
+        omitted -= {column.name.lower() for column in target.schema.columns}
+        fields, unchecked = _fields((target, *shards), live, omitted, alike_servers)
+        if not fields:
+            raise Problem("NothingToCompare", "its tables have no comparable column in common.")
+        key = _key(target.schema, fields)
+        ranged = bool(key) and all(field.seekable for field in key)
+        return cls(
+            target=target,
+            shards=shards,
+            fields=fields,
+            key=key,
+            ranged=ranged and all(_indexed(side, key) for side in (target, *shards)),
+            unchecked=unchecked,
+        )
+
+    @property
+    def sides(self) -> tuple[Side, ...]:
+        return self.target, *self.shards
+
+    @property
+    def label(self) -> tuple[Field, ...]:
+        """What tells a person which row is meant."""
+        return self.key or tuple(field for field in self.fields if field.short)[:_LABEL_COLUMNS]
+
+
+def explained(router: Router, table: TableName, *, keyed: bool) -> set[Difference]:
+    """The kinds of difference that the filters on a source table cause."""
+    found = set()
+    if router.ignores(table, EventKind.INSERT):
+        found.add(Difference.MISSING)
+    if router.ignores(table, EventKind.UPDATE):
+        found |= {Difference.CHANGED} if keyed else {Difference.MISSING, Difference.EXTRA}
+    if router.keeps_rows(table):
+        found.add(Difference.EXTRA)
+    return found
+
+
+def _fields(
+    sides: Sequence[Side],
+    live: Collection[TableSchema],
+    omitted: Collection[str],
+    alike_servers: bool,
+) -> tuple[tuple[Field, ...], str]:
+    """Columns that only the target has are its own affair, and so are those filtered out."""
+    names = {column.name.lower(): column.name for s in sides[1:] for column in s.schema.writable}
+    fields, partial, foreign = [], [], []
+    for lower, name in names.items():
+        columns = [column for side in sides if (column := side.schema.column(name))]
+        if len(columns) < len(sides):
+            partial += [] if lower in omitted else [quote(name)]
+        elif (field := Field.of(columns)).form in (Form.FLOAT, Form.JSON) and not alike_servers:
+            foreign.append(quote(name))
+        else:
+            fields.append(field)
+    unknown = {quote(c.name) for s in live for c in s.writable if c.name.lower() not in names}
+    reasons = [
+        (sorted(unknown), "which the task has not copied"),
+        (partial, "which not every table has"),
+        (foreign, "which TiDB prints differently"),
+    ]
+    return tuple(fields), "; ".join(f"{', '.join(names)}, {why}" for names, why in reasons if names)
+
+
+def _key(target: TableSchema, fields: Sequence[Field]) -> tuple[Field, ...]:
+    """The target's, since a shard's own key may recur in another shard."""
+    usable = {
+        field.name.lower(): field
+        for field in fields
+        if (column := target.column(field.name)) and not column.nullable
+    }
+    index = target.unique_within(usable)
+    return tuple(usable[name] for name in index.names) if index else ()
+
+
+def _indexed(side: Side, key: Sequence[Field]) -> bool:
+    nullable = any(side.column(field).nullable for field in key)
+    return not nullable and side.schema.ordered_by([field.name for field in key])

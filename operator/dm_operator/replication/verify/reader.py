@@ -1,0 +1,184 @@
+"""Checksums and row digests, which the servers compute, so that no row crosses the network.
+
+A checksum is a count and a sum of digests. Sums add up across shards, and, unlike an XOR, two
+equal rows do not cancel out.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from dm_operator.mysql.binlog.decoder import Image
+from dm_operator.mysql.values.compare import ordered
+from dm_operator.replication.tables import ranges
+from dm_operator.replication.verify.comparison import Plan, Side
+from dm_operator.replication.verify.servers import Servers
+from dm_operator.replication.verify.values import Field, digest
+
+T = TypeVar("T")
+
+Bound = tuple[bytes, ...]
+Span = tuple[Bound | None, Bound | None]  # above the first, up to and including the second
+Identity = tuple[bytes | None, ...]
+"""A row's key. Where that is no use as a bound, its label and then a digest that identifies it."""
+Rows = Mapping[Identity, Sequence[str]]
+"""The sorted digests of the rows with each identity."""
+
+_KEYS_A_QUERY = 500
+_IMAGES_A_QUERY = 100
+_STATEMENT_BYTES = 1 << 18
+_LABEL_BYTES = 64
+
+
+class Checksum(NamedTuple):
+    rows: int = 0
+    total: int = 0
+
+    @classmethod
+    def of_all(cls, parts: Iterable["Checksum"]) -> "Checksum":
+        return cls(*map(sum, zip(*parts, strict=True)))
+
+
+class Reader:
+    def __init__(self, servers: Servers, plan: Plan) -> None:
+        self._servers = servers
+        self._plan = plan
+        self._digest = digest(plan.fields)
+        self._sums = b"COUNT(*), SUM(CAST(CONV(LEFT(%b,16),16,10) AS UNSIGNED))" % self._digest
+        self._identifying = plan.key or plan.fields
+        self._mark = digest(self._identifying)
+        self._bucket = b"LEFT(%b,3)" % self._mark
+        self._identity = self._identity_sql({field: field.sql for field in plan.fields})
+
+    def checksum(self, side: Side, span: Span) -> Checksum:
+        ((rows, total),) = self._select(side, self._sums, self._within(side, span))
+        return Checksum(int(rows), int(total or 0))
+
+    def cut(self, side: Side, span: Span, rows: int) -> Bound | None:
+        """The key that ends the span's first so many rows, if it has more."""
+        order = b",".join(field.sql for field in self._plan.key)
+        rest = b"%b ORDER BY %b LIMIT 2 OFFSET %d" % (self._within(side, span), order, rows - 1)
+        found = self._select(side, self._identity, rest)
+        return found[0] if len(found) == 2 and found[0] not in span else None
+
+    def rows_within(self, side: Side, span: Span) -> Rows:
+        return self._rows(side, [self._within(side, span)])
+
+    def buckets(self, side: Side) -> dict[str, Checksum]:
+        """The whole table in one scan, in 4,096 parts that need no index."""
+        found = self._select(side, b"%b, %b" % (self._bucket, self._sums), b"TRUE GROUP BY 1")
+        return {bucket: Checksum(int(rows), int(total)) for bucket, rows, total in found}
+
+    def rows_in_buckets(self, side: Side, buckets: Collection[str]) -> Rows:
+        return self._rows(side, [_among(self._bucket, [name.encode() for name in buckets])])
+
+    def rows_of(self, side: Side, identities: Collection[Identity]) -> Rows:
+        if self._plan.ranged:
+            tests = [self._keys(side, some) for some in _batches(list(identities), _KEYS_A_QUERY)]
+        else:
+            tests = [_among(self._mark, [identity[-1] or b"" for identity in identities])]
+        # A collation may match more than was asked for.
+        return {key: rows for key, rows in self._rows(side, tests).items() if key in identities}
+
+    def identities(self, side: Side, images: Iterable[Image]) -> dict[Image, Identity] | None:
+        """Of rows from the binlog. None if one lacks the columns that tell, or is too large."""
+        needed = {*self._identifying, *self._plan.label}
+        literals = {image: self._literals(side, image, needed) for image in images}
+        lists = {image: self._identity_sql(found) for image, found in literals.items() if found}
+        rows = self._evaluate(side, set(lists.values()))
+        if len(lists) < len(literals) or any(sql not in rows for sql in lists.values()):
+            return None
+        return {image: rows[sql] for image, sql in lists.items()}
+
+    def digests(self, side: Side, images: Iterable[Image]) -> dict[Image, str]:
+        """Of those rows from the binlog that are whole, and not too large."""
+        fields = self._plan.fields
+        literals = {image: self._literals(side, image, fields) for image in images}
+        lists = {i: digest(fields, [at[f] for f in fields]) for i, at in literals.items() if at}
+        rows = self._evaluate(side, set(lists.values()))
+        return {image: str(rows[sql][0]) for image, sql in lists.items() if sql in rows}
+
+    def show(self, identity: Identity) -> str:
+        target = self._plan.target
+        parts = [
+            f"{field.name}={field.show(value, target.column(field).charset)}"
+            for field, value in zip(self._plan.label, identity, strict=False)
+        ]
+        return ", ".join(parts or [f"a row with the digest {(identity[-1] or b'').decode()}"])
+
+    def _identity_sql(self, subjects: Mapping[Field, bytes]) -> bytes:
+        values = [
+            b"CAST(%b AS BINARY)" % field.value(subjects[field]) for field in self._plan.label
+        ]
+        if not self._plan.ranged:
+            mark = digest(self._identifying, [subjects[field] for field in self._identifying])
+            values = [b"LEFT(%b,%d)" % (value, _LABEL_BYTES) for value in values]
+            values.append(b"CAST(%b AS BINARY)" % mark)
+        return b",".join(values)
+
+    def _select(self, side: Side, what: bytes, where: bytes) -> list[tuple[Any, ...]]:
+        sql = b"SELECT %b FROM %b WHERE %b" % (what, side.table.sql.encode(), where)
+        return self._servers.rows(side.source, sql)
+
+    def _rows(self, side: Side, tests: Sequence[bytes]) -> Rows:
+        found: defaultdict[Identity, list[str]] = defaultdict(list)
+        for test in tests:
+            here: defaultdict[Identity, list[str]] = defaultdict(list)
+            for row in self._select(side, b"%b, %b" % (self._identity, self._digest), test):
+                here[row[:-1]].append(str(row[-1]))
+            found.update(here)  # not added: two tests may match the same row
+        return {identity: sorted(digests) for identity, digests in found.items()}
+
+    def _bound(self, side: Side, bound: Identity) -> list[bytes]:
+        pairs = zip(self._plan.key, bound, strict=True)
+        return [field.literal(value or b"", side.column(field)) for field, value in pairs]
+
+    def _within(self, side: Side, span: Span) -> bytes:
+        low, high = (tuple(self._bound(side, bound)) if bound else None for bound in span)
+        return ranges.within([side.column(field) for field in self._plan.key], (low, high))
+
+    def _keys(self, side: Side, keys: Sequence[Identity]) -> bytes:
+        names = [field.sql for field in self._plan.key]
+        columns = [side.column(field) for field in self._plan.key]
+        values = [list(map(ordered, columns, self._bound(side, key))) for key in keys]
+        if len(names) == 1:
+            return b"%b IN (%b)" % (names[0], b",".join(value for (value,) in values))
+        tests = (
+            b" AND ".join(b"%b=%b" % pair for pair in zip(names, v, strict=True)) for v in values
+        )
+        return b" OR ".join(tests)
+
+    def _literals(self, side: Side, image: Image, fields: Collection[Field]) -> dict[Field, bytes]:
+        """Empty unless the image has them all."""
+        by_name = {c.name.lower(): v for c, v in zip(side.schema.writable, image, strict=True)}
+        found = {field: value for field in fields if (value := by_name.get(field.name.lower()))}
+        return found if len(found) == len(fields) else {}
+
+    def _evaluate(self, side: Side, lists: Collection[bytes]) -> dict[bytes, tuple[Any, ...]]:
+        """Each select list's row, but for the few that would make too large a statement."""
+        found, waiting = {}, [sql for sql in lists if len(sql) <= _STATEMENT_BYTES]
+        while waiting:
+            some = [waiting.pop()]
+            while (
+                waiting and len(some) < _IMAGES_A_QUERY and sum(map(len, some)) < _STATEMENT_BYTES
+            ):
+                some.append(waiting.pop())
+            union = b" UNION ALL ".join(b"SELECT %d,%b" % pair for pair in enumerate(some))
+            found.update({some[row[0]]: row[1:] for row in self._servers.rows(side.source, union)})
+        return found
+
+
+def merged(parts: Iterable[Rows]) -> Rows:
+    found: defaultdict[Identity, list[str]] = defaultdict(list)
+    for part in parts:
+        for identity, digests in part.items():
+            found[identity] += digests
+    return {identity: sorted(digests) for identity, digests in found.items()}
+
+
+def _among(subject: bytes, hexes: Sequence[bytes]) -> bytes:
+    return b"%b IN (%b)" % (subject, b",".join(b"'%b'" % text for text in hexes))
+
+
+def _batches(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))

@@ -1,0 +1,81 @@
+"""A verification's connections. It only reads, and takes no lock that a writer would wait for."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from dm_operator.mysql.connection import Connection
+from dm_operator.mysql.values.select import prepare_session
+from dm_operator.problem import Problem
+from dm_operator.replication.contract import Verify
+from dm_operator.replication.verify.comparison import Side
+
+T = TypeVar("T")
+
+_THREADS = 4
+_SETTINGS = (
+    "SET time_zone = '+00:00', sql_mode = 'ALLOW_INVALID_DATES', sql_quote_show_create = 1, "
+    "wait_timeout = 86400, transaction_isolation = 'REPEATABLE-READ', max_execution_time = 0"
+)
+# A value that was too large to compute, or cut short. Its row must not pass for equal.
+_LOSSY = (1260, 1301)
+
+
+class Servers:
+    """By source name; None is the target."""
+
+    def __init__(self, job: Verify) -> None:
+        self._job = job
+        self._open: dict[str | None, Connection] = {}
+        self._pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="verify")
+
+    def __getitem__(self, source: str | None) -> Connection:
+        if source not in self._open:
+            connection = self._open[source] = self.connect(source)
+            if "TiDB" not in connection.value("SELECT @@version"):
+                prepare_session(connection)
+                connection.execute("SET character_set_results = utf8mb4")
+            connection.execute(_SETTINGS)
+        return self._open[source]
+
+    def connect(self, source: str | None) -> Connection:
+        """One more, for the caller to close."""
+        if source is None:
+            return Connection(self._job.target, "target")
+        return Connection(self._job.sources[source], "source")
+
+    def close(self) -> None:
+        self._pool.shutdown()
+        for connection in self._open.values():
+            connection.close()
+
+    def rows(self, source: str | None, sql: bytes) -> list[tuple[Any, ...]]:
+        connection = self[source]
+        rows = connection.rows(sql)
+        if connection.warning_count:
+            for _, code, message in connection.rows("SHOW WARNINGS"):
+                if code in _LOSSY:
+                    raise Problem("ValueTooLarge", f"the {connection.role} said: {message}.")
+        return rows
+
+    def each(self, sides: Sequence[Side], read: Callable[[Side], T]) -> list[T]:
+        """Different servers at the same time, which also keeps their reads close together."""
+        results: dict[int, T] = {}
+
+        def on_server(source: str | None) -> None:
+            results.update((i, read(side)) for i, side in enumerate(sides) if side.source == source)
+
+        jobs = [self._pool.submit(on_server, s) for s in dict.fromkeys(x.source for x in sides)]
+        for error in [job.exception() for job in jobs]:
+            if error:
+                raise error
+        return [results[i] for i in range(len(sides))]
+
+    @contextlib.contextmanager
+    def target_snapshot(self) -> Iterator[None]:
+        self[None].execute("START TRANSACTION WITH CONSISTENT SNAPSHOT")
+        try:
+            yield
+        finally:
+            self[None].execute("ROLLBACK")

@@ -1,1 +1,0 @@
-"""Following the binlog: decoding, batching and writing row changes."""
