@@ -26,11 +26,12 @@ from benchmarks.rig import (
 )
 from dm_operator.mysql.binlog.decoder import RowDecoder
 from dm_operator.mysql.binlog.events import Begin, Rows, RowsKind
-from dm_operator.mysql.binlog.stream import BinlogStream, EndOfBinlog, current_position
+from dm_operator.mysql.binlog.stream import current_position
 from dm_operator.mysql.connection import SqlError
 from dm_operator.mysql.inspect import definition
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.schema import parse_create_table
+from dm_operator.replication.stream.scan import scan
 from dm_operator.sandbox.mysql import MySQLServer
 from tests.support.cluster import condition
 
@@ -137,17 +138,17 @@ def position(server):
 def commits(server, start):
     """Each new highest key in its binlog, and when the server committed it."""
     found = [(0, 0)]
-    with server.connect() as connection, contextlib.suppress(EndOfBinlog):
+    with server.connect() as connection:
         schema = parse_create_table(definition(connection, TableName(*TABLE.split("."))))
-        stream = BinlogStream(connection, start, stop_at_end=True)
-        while True:
-            match stream.read(1):
-                case Begin(timestamp=committed):
-                    pass
-                case Rows(kind=RowsKind.INSERT) as rows if rows.table.name.schema == "bench":
-                    pairs = RowDecoder(rows.table, schema).decode(rows)
-                    if (key := max(int(row[0]) for _, row in pairs)) > found[-1][0]:
-                        found.append((key, committed))
+        end = current_position(connection)
+    for event, _ in scan(server.connect, start, end):
+        match event:
+            case Begin(timestamp=committed):
+                pass
+            case Rows(kind=RowsKind.INSERT) as rows if rows.table.name.schema == "bench":
+                pairs = RowDecoder(rows.table, schema).decode(rows)
+                if (key := max(int(row[0]) for _, row in pairs)) > found[-1][0]:
+                    found.append((key, committed))
     return found[1:]
 
 

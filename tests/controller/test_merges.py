@@ -2,7 +2,7 @@
 
 from dm_operator.api.task import ShardMode
 from dm_operator.mysql.names import TableName
-from dm_operator.sharding.stored import Stored
+from dm_operator.sharding.stored import StoredMerge
 from dm_operator.store import keys
 from dm_operator.store.client import Delete, Put
 from tests.controller.cluster import condition, holds
@@ -15,7 +15,7 @@ def shards(cluster, connection, mode):
 
 
 async def store(cluster, merge):
-    value = Stored(record=merge.record, token="t").encode()
+    value = StoredMerge(record=merge.record, token="t").encode()
     await cluster.etcd.transact(
         [], [Put(key=keys.merge(cluster.uids["t"], merge.target), value=value)]
     )

@@ -6,8 +6,8 @@ that damage gets in.
 
 import contextlib
 
-from dm_operator.mysql.ddl.tokens import Cursor, scan
 from dm_operator.mysql.schema import parse_create_table
+from dm_operator.mysql.tokens import Cursor, scan
 from dm_operator.problem import Problem
 from tests.mysql.binlog_sample import TABLE, logged, record, replay, sealed
 from tests.support.definitions import shown

@@ -12,10 +12,10 @@ import re
 from dm_operator.mysql.connection import Connection, Endpoint, SqlError
 from dm_operator.mysql.ddl import statements, tokens
 from dm_operator.mysql.ddl.parse import parse
-from dm_operator.mysql.ddl.tokens import Cursor, literal, scan, string_value, text_of
 from dm_operator.mysql.inspect import server_facts
 from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.schema import parse_create_table
+from dm_operator.mysql.tokens import Cursor, literal, scan, string_value, text_of
 from dm_operator.problem import Problem
 from dm_operator.sandbox.ports import LOOPBACK
 from tests.support import edges

@@ -4,11 +4,12 @@ import contextlib
 
 from dm_operator.mysql.binlog.decoder import RowDecoder
 from dm_operator.mysql.binlog.events import Commit, Rows, XaOutcome, XaPrepare
-from dm_operator.mysql.binlog.stream import BinlogStream, EndOfBinlog
+from dm_operator.mysql.binlog.stream import current_position
 from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.mysql.values.compare import exact_match
 from dm_operator.mysql.values.select import RowReader
+from dm_operator.replication.stream.scan import scan as scan_binlog
 from tests.support.edges import fingerprints, table_names
 
 MODE = "ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO"
@@ -16,14 +17,9 @@ MODE = "ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO"
 
 def scan(server, start):
     """Every event from `start` to the end, each with the stream's position after it."""
-    found = []
-    with server.connect("dm") as conn, contextlib.suppress(EndOfBinlog):
-        stream = BinlogStream(conn, start, stop_at_end=True)
-        while True:
-            event = stream.read(60)
-            assert event, "the source fell silent"
-            found.append((event, stream.position))
-    return found
+    with server.connect("dm") as conn:
+        end = current_position(conn)
+    return list(scan_binlog(lambda: server.connect("dm"), start, end))
 
 
 def events(server, start):

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from dm_operator.mysql.ddl import statements as s
 from dm_operator.mysql.ddl.online import ghost_of, trash_of
 from dm_operator.mysql.ddl.parse import parse
-from dm_operator.mysql.ddl.tokens import (
+from dm_operator.mysql.names import TableName, quote
+from dm_operator.mysql.tokens import (
     ANSI_QUOTES,
     NO_BACKSLASH_ESCAPES,
     literal,
@@ -17,7 +18,6 @@ from dm_operator.mysql.ddl.tokens import (
     string_value,
     text_of,
 )
-from dm_operator.mysql.names import TableName, quote
 from dm_operator.problem import Problem
 
 T, U = TableName("d", "t"), TableName("e", "u")

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from dm_operator.mysql.ddl.parse import parse
-from dm_operator.mysql.ddl.tokens import ANSI_QUOTES, NO_BACKSLASH_ESCAPES
 from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.schema import parse_create_table
+from dm_operator.mysql.tokens import ANSI_QUOTES, NO_BACKSLASH_ESCAPES
 from dm_operator.problem import Problem
 from tests.support.definitions import shown
 

@@ -19,7 +19,6 @@ def test_gtid_sets_behave_as_sets(left, right, one):
     first, second = set_of(left), set_of(right)
     assert first | second == set_of(left | right)
     assert first - second == set_of(left - right)
-    assert first.add(one) == set_of(left | {one})
     assert (first >= second, first <= second) == (left >= right, left <= right)
     assert (one in first, bool(first), first == second) == (one in left, bool(left), left == right)
     assert GtidSet.parse(str(first)) == first == set_of(left)

@@ -11,11 +11,9 @@ from dm_operator.ledger.records import Phase, TableRecord
 from dm_operator.mysql.names import Shard, TableName, quote
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.mysql.values.select import RowReader
-from dm_operator.replication import follower
+from dm_operator.replication.apply import applier
 from dm_operator.replication.contract import Verified, Verify
-from dm_operator.replication.verify import comparison as plan
-from dm_operator.replication.verify import recheck as settle
-from dm_operator.replication.verify import search, verifier
+from dm_operator.replication.verify import comparison, recheck, search, verifier
 from dm_operator.replication.verify.checkpoints import Checkpoints
 from dm_operator.replication.verify.reader import Reader
 from dm_operator.replication.verify.servers import Servers
@@ -28,7 +26,7 @@ from tests.support.replication import merge_rules
 
 @pytest.fixture(autouse=True)
 def prompt_checkpoints(monkeypatch):
-    monkeypatch.setattr(follower, "CHECKPOINT_SECONDS", 0.2)
+    monkeypatch.setattr(applier, "CHECKPOINT_SECONDS", 0.2)
 
 
 @pytest.fixture
@@ -108,8 +106,8 @@ def test_edge_values_of_every_type_match(task):
     with contextlib.closing(Servers(job_for(task))) as servers, task.sources["one"].connect() as up:
         for shard, record in Checkpoints(servers, task.config(), print).tables().items():
             schema = parse_create_table(record.definition)
-            how = plan.Plan.of(
-                plan.Side(source=None, table=record.target, schema=schema), {shard: record}
+            how = comparison.Comparison.of(
+                comparison.Side(source=None, table=record.target, schema=schema), {shard: record}
             )
             reader, (side,), rows = Reader(servers, how), how.shards, RowReader(schema)
             images = list(rows.read(up, f"SELECT {rows.select_list} FROM {shard.table.sql}"))
@@ -321,10 +319,10 @@ def test_a_row_that_comes_and_goes_between_the_reads_is_no_difference(task, monk
         task.sql("DELETE FROM t WHERE id = 2")
 
     before(monkeypatch, search.Search, "steps", come)
-    before(monkeypatch, settle.Settler, "_round", task.start)
+    before(monkeypatch, recheck.Rechecker, "_round", task.start)
     before(monkeypatch, Servers, "target_snapshot", come)
     before(monkeypatch, verifier.findings, "with_rows", task.start)
-    monkeypatch.setattr(settle, "ROUNDS", 1)
+    monkeypatch.setattr(recheck, "ROUNDS", 1)
     tally = verify(task)
     assert tally.different_rows == 0
     # With a key the binlog tells what the row was. Without, it only tells that it was written.
@@ -341,7 +339,7 @@ def test_a_cascade_that_the_target_has_yet_to_make_is_no_difference(task, monkey
     task.start().synced().stop()
     monkeypatch.setattr(Checkpoints, "catch_up", once_skipped(Checkpoints.catch_up))
     task.sql("DELETE FROM z WHERE id = 2")
-    before(monkeypatch, settle.Settler, "_round", task.start)
+    before(monkeypatch, recheck.Rechecker, "_round", task.start)
     tally = verify(task)
     assert (tally.outcome, tally.rows, list(task.runs)) == (Outcome.MATCH, 4, ["one"])
 
@@ -396,8 +394,8 @@ def test_a_filtered_column_is_excused_only_if_the_target_lacks_it():
         Shard("two", name): record,
     }
     for target, unchecked in [(narrow, ""), (wide, "`c`, which not every table has")]:
-        side = plan.Side(source=None, table=name, schema=parse_create_table(target))
-        assert plan.Plan.of(side, shards).unchecked == unchecked
+        side = comparison.Side(source=None, table=name, schema=parse_create_table(target))
+        assert comparison.Comparison.of(side, shards).unchecked == unchecked
 
 
 def test_an_emptied_table_ends_its_search_early(task, monkeypatch, small_chunks):
@@ -421,7 +419,7 @@ def test_it_carries_on_after_the_last_table_that_was_reported(make_task, monkeyp
     heard = reports(task)
     halfway = next(report for report in heard if report.tally.tables == 2)
     planned = []
-    before(monkeypatch, plan.Plan, "of", lambda: planned.append(1))
+    before(monkeypatch, comparison.Comparison, "of", lambda: planned.append(1))
     before(monkeypatch, Checkpoints, "of", pytest.fail)  # a Full task has no position to read
     assert (reports(task, halfway)[-1], len(planned)) == (heard[-1], 1)
     assert found(heard[-1].tally) == {"a": {"id=1": "Missing"}, "c": {"id=3": "Missing"}}

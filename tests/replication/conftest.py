@@ -3,16 +3,16 @@ import contextlib
 import pytest
 
 from dm_operator.replication.copy import chunks
-from dm_operator.replication.stream import lag as gauge
+from dm_operator.replication.stream import lag
 from tests.support.merging import Merging
 from tests.support.replication import EtcdLink, Task, merge_rules
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _eager_gauge():
+def _eager_lag_probe():
     """Tests wait for "caught up" all the time."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(gauge, "SAMPLE_SECONDS", 0.05)
+        patch.setattr(lag, "SAMPLE_SECONDS", 0.05)
         yield
 
 

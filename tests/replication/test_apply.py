@@ -92,9 +92,8 @@ def test_dropping_a_cascade_that_the_target_knows_by_another_name(task):
     task.start().synced().sql(
         "ALTER TABLE child DROP FOREIGN KEY child_ibfk_1, ADD n INT", "DELETE FROM parent"
     )
-    assert "`mine` cascades" in task.failure().message
-    task.downstream("ALTER TABLE child DROP FOREIGN KEY mine")
-    assert task.restart().synced().rows("SELECT * FROM child") == [(1, 1, None)]
+    assert task.synced().rows("SELECT * FROM child") == [(1, 1, None)]
+    assert "FOREIGN KEY" not in task.rows("SHOW CREATE TABLE child")[0][1]
 
 
 def test_dropping_a_key_that_was_left_out_spares_the_cascade_beside_it(make_task, unique):
@@ -122,8 +121,10 @@ def test_a_generated_name_may_mean_another_key_on_the_target(make_task, unique, 
         FAMILY[1].replace("FOREIGN", "FOREIGN KEY (id) REFERENCES other (id), FOREIGN"),
         f"ALTER TABLE child DROP FOREIGN KEY child_ibfk_{number}",
     )
-    assert "may mean another key" in task.failure().message
-    assert "ON DELETE CASCADE" in task.rows("SHOW CREATE TABLE child")[0][1]
+    task.sql("INSERT INTO other VALUES (1)", "INSERT INTO parent VALUES (1, '')")
+    task.sql("INSERT INTO child VALUES (1, 1)", "DELETE FROM parent")
+    task.assert_equal("parent", "child")
+    assert ("ON DELETE CASCADE" in task.rows("SHOW CREATE TABLE child")[0][1]) == (number == 1)
 
 
 @pytest.mark.parametrize("by_alter", [False, True])

@@ -6,7 +6,7 @@ import pytest
 
 from dm_operator.mysql.binlog import stream
 from dm_operator.mysql.connection import Connection, SqlError, Tls
-from dm_operator.replication import connections as links
+from dm_operator.replication import connections
 from tests.store.test_client import self_signed
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
@@ -59,8 +59,8 @@ def test_a_server_without_tls_is_not_spoken_to_in_the_clear(secured, start_mysql
 @pytest.mark.parametrize("side", ["one", "target"])
 def test_a_half_open_connection_is_given_up(task, monkeypatch, side):
     monkeypatch.setattr(stream, "MISSED_HEARTBEATS", 5)
-    monkeypatch.setattr(links, "SILENCE_SECONDS", 5)
-    monkeypatch.setattr(links, "SUSPECT_SECONDS", 0.5)
+    monkeypatch.setattr(connections, "SILENCE_SECONDS", 5)
+    monkeypatch.setattr(connections, "SUSPECT_SECONDS", 0.5)
     task.create("t")
     with Proxy(task.endpoints[side].port) as proxy:
         task.through(proxy, side)

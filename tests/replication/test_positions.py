@@ -6,7 +6,7 @@ import pytest
 
 from dm_operator.mysql.binlog.stream import current_position
 from dm_operator.problem import Problem
-from dm_operator.replication import follower
+from dm_operator.replication.apply import applier
 from tests.replication.test_load import held_up
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
@@ -26,7 +26,7 @@ def test_a_binlog_connection_cut_inside_a_large_transaction(task, source):
 
 
 def test_restart_inside_a_transaction_then_ddl_then_another_restart(task, monkeypatch):
-    monkeypatch.setattr(follower, "BATCH_BYTES", 10_000)
+    monkeypatch.setattr(applier, "BATCH_BYTES", 10_000)
     task.sql("CREATE TABLE t (id INT, v VARCHAR(40))")
     task.start().synced().stop()
     task.fill("t", 5000)
@@ -62,8 +62,8 @@ def test_a_commit_whose_reply_is_lost_is_not_repeated(task, target):
 
 
 def test_the_checkpoint_advances_when_only_other_tables_are_written(task, monkeypatch):
-    assert follower.CHECKPOINT_SECONDS < 30
-    monkeypatch.setattr(follower, "CHECKPOINT_SECONDS", 0.5)
+    assert applier.CHECKPOINT_SECONDS < 30
+    monkeypatch.setattr(applier, "CHECKPOINT_SECONDS", 0.5)
     task.spec["exclude"] = [{"schema": "*", "table": "other"}]
     task.create("other")
     task.start().synced().sql("INSERT INTO other VALUES (1, '')")

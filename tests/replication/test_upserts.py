@@ -2,8 +2,7 @@
 
 import pytest
 
-from dm_operator.replication import follower
-from dm_operator.replication.apply import statements
+from dm_operator.replication.apply import applier, statements
 from tests.support.edges import run_edges, table_names
 
 
@@ -64,7 +63,7 @@ def test_nor_is_one_whose_key_only_begins_the_same(task):
 
 def test_values_may_be_swapped_under_a_unique_key_that_is_new(task, monkeypatch):
     # A transaction that is sent in parts cannot be narrowed down and tried again.
-    monkeypatch.setattr(follower, "BATCH_BYTES", 1)
+    monkeypatch.setattr(applier, "BATCH_BYTES", 1)
     task.create("t", 2)
     task.start().synced().sql("UPDATE t SET v = id")
     task.synced().downstream("ALTER TABLE t ADD UNIQUE (v)")

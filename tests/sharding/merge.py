@@ -12,7 +12,7 @@ from dm_operator.sharding.decide import Accept, Alter, decide, describe
 from dm_operator.sharding.fit import misfit
 from dm_operator.sharding.inflight import confirm, fail, observe
 from dm_operator.sharding.members import join, leave, propose
-from dm_operator.sharding.record import Record
+from dm_operator.sharding.record import MergeRecord
 
 
 def shard_of(name):
@@ -34,7 +34,7 @@ class Merge:
         self.alters, self.serial = [], 0
         self.crash = lambda point: False
         sql.execute(f"CREATE TABLE {self.target} {target_body or body}")
-        self.record = Record.create(self.target, self.definition())
+        self.record = MergeRecord.create(self.target, self.definition())
         for name in shards:
             self.run(name, f"CREATE TABLE {{t}} {body}")
         self.settle()
@@ -111,7 +111,7 @@ class Merge:
 
     def swap(self, record):
         """Through JSON, so that every step also survives a restart."""
-        self.record = Record.from_json(json.loads(json.dumps(record.to_json())))
+        self.record = MergeRecord.from_json(json.loads(json.dumps(record.to_json())))
         assert self.record == record
 
     def coordinate(self):

@@ -7,7 +7,7 @@ from dm_operator.problem import Problem
 from dm_operator.sharding.decide import Idle, Wait, decide, describe
 from dm_operator.sharding.inflight import observe, retry
 from dm_operator.sharding.members import arrive, join, leave, propose
-from dm_operator.sharding.record import Record
+from dm_operator.sharding.record import MergeRecord
 from tests.sharding.merge import shard_of
 
 ONE, TWO, THREE, BOTH = "s1.t1", "s2.t1", "s3.t1", "s1.t1 s2.t1"
@@ -64,7 +64,7 @@ def test_defect_1_marks_outlast_a_drop_that_the_target_has_not_run(merge):
 )
 def test_defect_2_a_damaged_record_is_a_problem_of_its_own_table(merge, damage, reason):
     with pytest.raises(Problem) as raised:
-        Record.from_json(merge().record.to_json() | damage)
+        MergeRecord.from_json(merge().record.to_json() | damage)
     assert raised.value.reason == reason
 
 

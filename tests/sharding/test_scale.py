@@ -15,9 +15,9 @@ from dm_operator.mysql.schema import Column, TableSchema
 from dm_operator.sharding.decide import Accept, Alter, decide, describe
 from dm_operator.sharding.inflight import confirm
 from dm_operator.sharding.members import propose
-from dm_operator.sharding.record import Member, Record, shard_text
+from dm_operator.sharding.record import Member, MergeRecord, shard_text
 from dm_operator.sharding.roster import Roster
-from dm_operator.sharding.stored import Stored, at_rest
+from dm_operator.sharding.stored import StoredMerge, at_rest
 
 MODE = ShardMode.OPTIMISTIC
 COLUMNS = tuple(Column(name=f"column_{n}", type="int") for n in range(4))
@@ -36,7 +36,7 @@ def group(size, comment=""):
         )
         for n in range(size)
     }
-    record = replace(Record.create(TableName("d", "t"), BEFORE), members=Roster.of(members))
+    record = replace(MergeRecord.create(TableName("d", "t"), BEFORE), members=Roster.of(members))
     return record, list(members)
 
 
@@ -47,12 +47,12 @@ def proposed(record, shard, clause, comment=""):
 
 def swapped(data, shard, clause):
     """As a worker takes one shard's change."""
-    record = proposed(Stored.decode(data).record, shard, clause)
+    record = proposed(StoredMerge.decode(data).record, shard, clause)
     while isinstance(decision := decide(record, MODE), Accept | Alter):
         record = decision.record
         record = confirm(record, AFTER[clause]) if record.inflight else record
     assert at_rest(record) is None
-    return Stored(record=record, token="t").encode()
+    return StoredMerge(record=record, token="t").encode()
 
 
 @contextlib.contextmanager
@@ -73,14 +73,14 @@ def counting_lines():
 def cost(size, clause):
     """Lines of Python run, and bytes written, for the shard in the middle of a rollout."""
     record, shards = group(size)
-    data = swapped(Stored(record=record, token="t").encode(), shards[0], clause)
-    record, half = Stored.decode(data).record, size // 2
+    data = swapped(StoredMerge(record=record, token="t").encode(), shards[0], clause)
+    record, half = StoredMerge.decode(data).record, size // 2
     members = {**record.members, **dict.fromkeys(shards[:half], record.members[shards[0]])}
-    data = Stored(record=replace(record, members=Roster.of(members)), token="t").encode()
+    data = StoredMerge(record=replace(record, members=Roster.of(members)), token="t").encode()
     data = swapped(data, shards[half], clause)
     with counting_lines() as lines:
         data = swapped(data, shards[half + 1], clause)
-    assert len(Stored.decode(data).record.members.states) == 2
+    assert len(StoredMerge.decode(data).record.members.states) == 2
     return len(lines), len(data)
 
 
@@ -103,7 +103,7 @@ def test_1024_shards_that_all_differ_fit_in_one_record_and_take_one_alter():
     altering = decide(replace(record, members=Roster.of(pending)), MODE)
     assert isinstance(altering, Alter)
     assert all(member.inflight for member in altering.record.members.states)
-    assert len(Stored(record=altering.record, token="t").encode()) < 500_000
+    assert len(StoredMerge(record=altering.record, token="t").encode()) < 500_000
 
 
 NAMES = st.text("ab1é😀", max_size=3)

@@ -12,7 +12,7 @@ def remove_fence():
 
     _replace(fence, "evict", None)
     _replace(session.Session, "check_epoch", None)
-    _replace(session.Session, "sit", None)
+    _replace(session.Session, "take_slot", None)
 
 
 def remove_barrier():

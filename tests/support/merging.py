@@ -8,7 +8,7 @@ from dm_operator.mysql.inspect import definition, list_tables
 from dm_operator.mysql.names import Shard, TableName, quote
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.sharding.decide import Accept, Alter, decide, describe
-from dm_operator.sharding.stored import Stored
+from dm_operator.sharding.stored import StoredMerge
 from tests.support.waiting import eventually
 
 _beats = itertools.count(1)
@@ -37,7 +37,7 @@ class Merging:
         etcd = self.task.etcd()
         entry = etcd.call(etcd.client.get(self.task.merge_key(table or self.table)))
         assert entry, "there is no record"
-        return Stored.decode(entry.value)
+        return StoredMerge.decode(entry.value)
 
     @property
     def status(self):

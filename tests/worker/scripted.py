@@ -13,7 +13,8 @@ from pathlib import Path
 from dm_operator.api.status import Unit
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
-from dm_operator.replication.contract import Notice, Progress
+from dm_operator.replication.contract import Progress
+from dm_operator.replication.notices import Notice
 
 
 def _directory():

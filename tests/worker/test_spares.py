@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from dm_operator.mysql.inspect import server_facts
-from dm_operator.replication.connections import Links
-from dm_operator.replication.idle_connections import Spares
+from dm_operator.replication.connections import Connections
+from dm_operator.replication.idle_connections import IdleConnections
 from tests.support.waiting import eventually
 
 
@@ -16,7 +16,7 @@ from tests.support.waiting import eventually
 def attempt(source, target, monkeypatch):
     """Yields an attempt's target session and source connection, and then stops it."""
     monkeypatch.setattr("dm_operator.replication.idle_connections.KEEP_SECONDS", 600)
-    spares = Spares()
+    idle = IdleConnections()
     with source.connect() as connection:
         its_uuid = server_facts(connection).uuid
 
@@ -24,8 +24,12 @@ def attempt(source, target, monkeypatch):
     def run(*, user="dm", uuid=its_uuid, stopped=True):
         job = SimpleNamespace(source=source.endpoint(user), target=target.endpoint(user))
         host = SimpleNamespace(stop=threading.Event())
-        links = Links(job, host, spares)
-        with links.guarded(), links.target() as down, links.asking_source(uuid) as up:
+        connections = Connections(job, host, idle)
+        with (
+            connections.guarded(),
+            connections.target() as down,
+            connections.asking_source(uuid) as up,
+        ):
             yield down, up
             if stopped:
                 host.stop.set()

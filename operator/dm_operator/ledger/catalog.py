@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from dm_operator.ledger.records import (
     MAIN,
@@ -13,14 +12,12 @@ from dm_operator.ledger.records import (
     SubtaskRecord,
     TableRecord,
     Tables,
+    edited,
 )
 from dm_operator.ledger.session import Session
 from dm_operator.ledger.tables import CHECKPOINTS, SOURCE_TABLES, SUBTASKS
 from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.names import TableName
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,16 +91,3 @@ class Catalog:
 
 def _place(record: TableRecord | None) -> tuple[int | None, Phase] | None:
     return None if record is None else (record.lane, record.phase)
-
-
-def edited(old: Mapping[K, V], changes: Mapping[K, V | None]) -> Mapping[K, V]:
-    """None deletes."""
-    if not changes:
-        return old
-    new = dict(old)
-    for key, value in changes.items():
-        if value is None:
-            new.pop(key, None)
-        else:
-            new[key] = value
-    return new

@@ -2,7 +2,7 @@
 
 Raising the epoch fails its next commit. That is not enough: a frozen owner's open transaction
 would hold its row locks for ever, and DDL has no commit to fail. So every writing session holds a
-named lock, its seat, by which a new owner finds it, ends it, and sees that it has ended.
+named lock, its writer slot, by which a new owner finds it, ends it, and sees that it has ended.
 """
 
 import contextlib
@@ -15,11 +15,11 @@ from dm_operator.ledger.records import SubtaskKey
 from dm_operator.mysql.connection import Connection, Endpoint, SqlError
 from dm_operator.problem import Problem
 
-STARTING_SEAT = 0
-FIRST_LOAD_SEAT = 3
-MAIN_SEAT, SIDE_SEAT = 1, 2
-WRITING_SEATS = range(MAIN_SEAT, FIRST_LOAD_SEAT + 64)
-ALL_SEATS = range(WRITING_SEATS.stop)
+STARTING_SLOT = 0
+FIRST_LOAD_SLOT = 3
+MAIN_SLOT, BACKFILL_SLOT = 1, 2
+WRITING_SLOTS = range(MAIN_SLOT, FIRST_LOAD_SLOT + 64)
+ALL_SLOTS = range(WRITING_SLOTS.stop)
 
 ANSWER_SECONDS = 5
 _EVICTION_SECONDS = 20
@@ -27,11 +27,12 @@ _SUBTASKS_A_STATEMENT = 16
 _KEY = "namespace = %s AND name = %s AND source = %s"
 
 
-def seat_lock(key: SubtaskKey, seat: int) -> str:
-    return f"{_seats_of(key)}{seat}"
+def slot_lock(key: SubtaskKey, slot: int) -> str:
+    return f"{_slots_of(key)}{slot}"
 
 
-def _seats_of(key: SubtaskKey) -> str:
+def _slots_of(key: SubtaskKey) -> str:
+    # The word is part of the lock's name, by which workers of every release find each other.
     return lock_name("seat", *key) + ":"
 
 
@@ -53,18 +54,18 @@ def require_lease(owns: Callable[[], bool]) -> None:
         )
 
 
-def _holders(target: Connection, keys: Sequence[SubtaskKey], seats: range) -> Iterator[int]:
+def _holders(target: Connection, keys: Sequence[SubtaskKey], slots: range) -> Iterator[int]:
     """Asked as one column, since the driver takes far longer over a column than the server."""
     for start in range(0, len(keys), _SUBTASKS_A_STATEMENT):
-        prefixes = map(_seats_of, keys[start : start + _SUBTASKS_A_STATEMENT])
-        asked = ",".join(f"IS_USED_LOCK('{prefix}{seat}')" for prefix in prefixes for seat in seats)
+        prefixes = map(_slots_of, keys[start : start + _SUBTASKS_A_STATEMENT])
+        asked = ",".join(f"IS_USED_LOCK('{prefix}{slot}')" for prefix in prefixes for slot in slots)
         yield from map(int, target.value(f"SELECT CONCAT_WS(' ', {asked}) AS holders").split())
 
 
-def evict(target: Connection, keys: Sequence[SubtaskKey], seats: range) -> None:
-    """End the other sessions in these seats, and wait until they have rolled back."""
+def evict(target: Connection, keys: Sequence[SubtaskKey], slots: range) -> None:
+    """End the other sessions in these slots, and wait until they have rolled back."""
     deadline = time.monotonic() + _EVICTION_SECONDS
-    while sessions := set(_holders(target, keys, seats)) - {target.id}:
+    while sessions := set(_holders(target, keys, slots)) - {target.id}:
         for session in sessions:
             # It may have just ended, or belong to an account that the task used before.
             with contextlib.suppress(SqlError):
@@ -80,16 +81,16 @@ def evict(target: Connection, keys: Sequence[SubtaskKey], seats: range) -> None:
 
 
 def raise_epochs(
-    target: Connection, keys: Sequence[SubtaskKey], seats: range = WRITING_SEATS
+    target: Connection, keys: Sequence[SubtaskKey], slots: range = WRITING_SLOTS
 ) -> None:
-    evict(target, keys, seats)
+    evict(target, keys, slots)
     target.execute(
         f"INSERT INTO {schema.SCHEMA}.epochs VALUES {', '.join(['%s'] * len(keys))} "
         "ON DUPLICATE KEY UPDATE epoch = epoch + 1",
         [(*key, 1) for key in sorted(keys)],
     )
-    # A session that sat down in between saw the old epoch.
-    evict(target, keys, seats)
+    # A session that took its slot in between saw the old epoch.
+    evict(target, keys, slots)
 
 
 def read_epoch(target: Connection, key: SubtaskKey) -> int | None:
@@ -107,4 +108,4 @@ def fence(
     with Connection(target, "target", timeout=ANSWER_SECONDS) as connection:
         schema.ensure(connection)
         require_lease(owns)
-        raise_epochs(connection, [SubtaskKey(namespace, name, source)], ALL_SEATS)
+        raise_epochs(connection, [SubtaskKey(namespace, name, source)], ALL_SLOTS)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from dm_operator.ledger import schema
-from dm_operator.ledger.fence import ALL_SEATS, ANSWER_SECONDS, raise_epochs, require_lease
+from dm_operator.ledger.fence import ALL_SLOTS, ANSWER_SECONDS, raise_epochs, require_lease
 from dm_operator.ledger.records import SubtaskKey
 from dm_operator.ledger.tables import (
     CHECKPOINTS,
@@ -30,7 +30,7 @@ def forget_task(
         sources = f"SELECT source FROM {schema.SCHEMA}.epochs WHERE namespace = %s AND name = %s"
         for (source,) in connection.rows(sources, task):
             require_lease(owns)
-            raise_epochs(connection, [SubtaskKey(*task, source)], ALL_SEATS)
+            raise_epochs(connection, [SubtaskKey(*task, source)], ALL_SLOTS)
         connection.execute("BEGIN")
         TARGET_TABLES.write(
             connection,

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
 
@@ -10,6 +10,10 @@ from dm_operator.api.config import TaskConfig
 from dm_operator.api.task import Exclusion, Reload, StartFrom, TableRule
 from dm_operator.mysql.names import Shard, TableName
 from dm_operator.mysql.position import Position
+from dm_operator.mysql.schema import ForeignKey
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 MAIN = 0
 """The lane that has every table which no other lane has."""
@@ -35,14 +39,14 @@ class SubtaskKey(NamedTuple):
     source: str
 
 
-class Record(BaseModel):
+class LedgerRecord(BaseModel):
     model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
 
-class TaskRecord(Record):
+class TaskRecord(LedgerRecord):
     config: TaskConfig
     reload_serial: int
     reload: Reload | None = None
@@ -50,7 +54,7 @@ class TaskRecord(Record):
     reload_sources: tuple[str, ...] = ()
 
 
-class Selection(Record):
+class Selection(LedgerRecord):
     tables: tuple[TableRule, ...]
     exclude: tuple[Exclusion, ...]
 
@@ -59,7 +63,7 @@ class Selection(Record):
         return cls(tables=config.tables, exclude=config.exclude)
 
 
-class SubtaskRecord(Record):
+class SubtaskRecord(LedgerRecord):
     server_uuid: str = ""
     start_from: StartFrom | None = None
     """As it was at the first start, the only time that it counts."""
@@ -72,7 +76,7 @@ class SubtaskRecord(Record):
     """Of the last reload that it has met."""
 
 
-class Journal(Record):
+class JournalRecord(LedgerRecord):
     """How far the target got with the DDL after a checkpoint, since DDL commits on its own."""
 
     change: str
@@ -84,21 +88,21 @@ class Journal(Record):
     """Shards, by their old names and their new, whose merged table may know them by either."""
 
 
-class Wait(Record):
+class Wait(LedgerRecord):
     """The shard that a parked lane waits for."""
 
     table: TableName
     target: TableName
 
 
-class Lane(Record):
+class Lane(LedgerRecord):
     """Tables that stand at one binlog position. A lane's record is its checkpoint."""
 
     position: StoredPosition | None = None
     """None until the lane's first snapshot."""
     timestamp: float | None = None
     """The source's time at that position."""
-    journal: Journal | None = None
+    journal: JournalRecord | None = None
     waits: Wait | None = None
 
 
@@ -110,7 +114,7 @@ class Phase(StrEnum):
     RELEASED = "Released"  # no longer selected
 
 
-class Copy(Record):
+class Copy(LedgerRecord):
     key: tuple[str, ...]
     """The columns that the table is cut along. Without any it is copied in one piece."""
     todo: tuple[Range, ...] = ((None, None),)
@@ -118,7 +122,7 @@ class Copy(Record):
     estimate: int = 0
 
 
-class Logged(Record):
+class Logged(LedgerRecord):
     """A statement from the binlog, kept to be run later."""
 
     sql: bytes
@@ -126,14 +130,16 @@ class Logged(Record):
     context: dict[str, Any]
 
 
-class Ghost(Record):
+class Ghost(LedgerRecord):
     """An online schema change's working copy of a table."""
 
     definition: str
+    foreign_keys: tuple[ForeignKey, ...] = ()
+    """Those that it was created with."""
     alters: tuple[Logged, ...] = ()
 
 
-class TableRecord(Record):
+class TableRecord(LedgerRecord):
     """A source table, as it stands at its lane's position."""
 
     phase: Phase
@@ -146,8 +152,8 @@ class TableRecord(Record):
     copying: Copy | None = None
     omitted: tuple[str, ...] = ()
     """Columns that a filtered statement added: the target need not have them."""
-    keys_left_out: frozenset[str] = frozenset()
-    """Its foreign keys to unselected tables, in lower case; "" if a statement gave no name."""
+    foreign_keys: tuple[ForeignKey, ...] = ()
+    """As the source has them, whatever `definition` shows. A key's name is None if unknown."""
     ghosts: dict[str, Ghost] = {}
     refill: bool = False
     """Its target holds rows that the coming copy replaces."""
@@ -173,7 +179,7 @@ class TableRecord(Record):
 Tables = Mapping[TableName, TableRecord]
 
 
-class TargetRecord(Record):
+class TargetRecord(LedgerRecord):
     """A task's claim on a target table."""
 
     namespace: str
@@ -193,5 +199,22 @@ class TargetRecord(Record):
     found: str | None = None
     """As it was before the task first changed it."""
 
+    def without_merge(self) -> Self:
+        """Its record in etcd no longer describes it, and is to be made afresh."""
+        return self.but(merge_token=None)
+
     def held_by(self, namespace: str, name: str) -> bool:
         return (self.namespace, self.name) == (namespace, name)
+
+
+def edited(old: Mapping[K, V], changes: Mapping[K, V | None]) -> Mapping[K, V]:
+    """None deletes."""
+    if not changes:
+        return old
+    new = dict(old)
+    for key, value in changes.items():
+        if value is None:
+            new.pop(key, None)
+        else:
+            new[key] = value
+    return new

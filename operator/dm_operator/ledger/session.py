@@ -48,17 +48,24 @@ class Session:
         self._waiting = waiting
         target.execute(SETTINGS)
 
-    def sit(self, seat: int) -> None:
-        locks.acquire(self.target, fence.seat_lock(self.key, seat), self._waiting)
+    def take_slot(self, slot: int) -> None:
+        locks.acquire(self.target, fence.slot_lock(self.key, slot), self._waiting)
 
-    def take_over(self) -> int:
-        """Fence every earlier owner, and return the new epoch."""
+    def another(self, target: Connection, slot: int) -> "Session":
+        """One more session of the same owner, under the same epoch."""
+        session = Session(target, self.key, owns=self._owns, waiting=self._waiting)
+        session.epoch = self.epoch
+        session.take_slot(slot)
+        session.confirm()
+        return session
+
+    def take_over(self) -> None:
+        """Fence every earlier owner."""
         fence.require_lease(self._owns)
         fence.raise_epochs(self.target, [self.key])
-        self.sit(fence.MAIN_SEAT)
+        self.take_slot(fence.MAIN_SLOT)
         self.epoch = fence.read_epoch(self.target, self.key)
         assert self.epoch is not None
-        return self.epoch
 
     def check_epoch(self) -> None:
         if fence.read_epoch(self.target, self.key) != self.epoch:

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from dm_operator.ledger.records import (
     Lane,
-    Record,
+    LedgerRecord,
     SubtaskRecord,
     TableRecord,
     TargetRecord,
@@ -19,7 +19,7 @@ from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
 
-R = TypeVar("R", bound=Record)
+R = TypeVar("R", bound=LedgerRecord)
 Key = tuple[Any, ...]
 
 _ROWS_A_STATEMENT = 100

@@ -4,8 +4,8 @@ Values travel as exact SQL literals with charset introducers, and ENUM and SET a
 """
 
 from dm_operator.mysql.binlog.charsets import CHARACTER_BYTES
-from dm_operator.mysql.ddl.tokens import Cursor, scan
 from dm_operator.mysql.schema import ALL_OF_UNICODE, BINARY_TYPES, INTEGER_BITS, TEXT_TYPES, Column
+from dm_operator.mysql.tokens import Cursor, scan
 
 _SIZES = {"tiny": 2**8 - 1, "": 2**16 - 1, "medium": 2**24 - 1, "long": 2**32 - 1}
 _LARGE_BYTES = {size + kind: most for size, most in _SIZES.items() for kind in ("text", "blob")}

@@ -39,15 +39,6 @@ class TableSize(NamedTuple):
     row_bytes: int
 
 
-class Reference(NamedTuple):
-    """One column of a foreign key."""
-
-    child: TableName
-    parent: TableName
-    parent_column: str
-    cascades: bool
-
-
 def variables(connection: Connection, *names: str) -> dict[str, str]:
     """Global variables, less those that this server does not have."""
     marks = ", ".join(["%s"] * len(names))
@@ -106,23 +97,3 @@ def database_collations(connection: Connection) -> dict[str, str]:
         "SELECT schema_name, default_collation_name FROM information_schema.schemata"
     )
     return dict(rows)
-
-
-def references(connection: Connection) -> list[Reference]:
-    """Every foreign key that the account can see."""
-    rules = connection.rows(
-        "SELECT constraint_schema, constraint_name, table_name, update_rule, delete_rule "
-        "FROM information_schema.referential_constraints"
-    )
-    if not rules:
-        return []
-    cascading = {rule[:3] for rule in rules if {"CASCADE", "SET NULL"} & set(rule[3:])}
-    rows = connection.rows(
-        "SELECT table_schema, constraint_name, table_name, referenced_table_schema, "
-        "referenced_table_name, referenced_column_name FROM information_schema.key_column_usage "
-        "WHERE referenced_table_name IS NOT NULL"
-    )
-    return [
-        Reference(TableName(row[0], row[2]), TableName(*row[3:5]), row[5], row[:3] in cascading)
-        for row in rows
-    ]

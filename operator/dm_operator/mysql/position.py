@@ -60,9 +60,6 @@ class GtidSet:
             for first, last in intervals:
                 yield origin, first, last
 
-    def add(self, gtid: Gtid) -> "GtidSet":
-        return GtidSet([*self.runs(), (gtid.origin, gtid.number, gtid.number)])
-
     def encode(self) -> bytes:
         """As COM_BINLOG_DUMP_GTID wants it. Servers before 8.3 know only the untagged form."""
         count = len(self._intervals)

@@ -9,10 +9,9 @@ from dm_operator.api.config import TaskConfig
 from dm_operator.api.routing import Router
 from dm_operator.api.task import Mode
 from dm_operator.ledger import schema
-from dm_operator.ledger.catalog import edited
 from dm_operator.ledger.identity import blaming_start, check_resumable, check_start, start_position
-from dm_operator.ledger.records import Phase, Tables
-from dm_operator.ledger.tables import CHECKPOINTS, SUBTASKS, TARGET_TABLES, TASKS, task_tables
+from dm_operator.ledger.records import Phase, Tables, edited
+from dm_operator.ledger.tables import CHECKPOINTS, SUBTASKS, TARGET_TABLES, TASKS
 from dm_operator.mysql import inspect
 from dm_operator.mysql.binlog.stream import current_position
 from dm_operator.mysql.connection import Connection, Endpoint
@@ -23,7 +22,7 @@ from dm_operator.precheck import servers
 from dm_operator.precheck.scope import changed_sources, serial
 from dm_operator.problem import Problem
 from dm_operator.replication.tables import selection
-from dm_operator.replication.tables.groups import Cascades
+from dm_operator.replication.tables.upgrade import upgraded_task_tables
 
 _ANSWER_SECONDS = 20
 
@@ -84,10 +83,9 @@ class _Check:
         self._facts = servers.check_target(target)
         has_ledger = schema.exists(target)
         self._stored = TASKS.get(target, self._task) if has_ledger else None
-        self._tables = task_tables(target, *self._task) if has_ledger else {}
+        self._tables = upgraded_task_tables(target, *self._task) if has_ledger else {}
         self._has_ledger = has_ledger
         self._reloading = self._stored is not None and serial(config) > self._stored.reload_serial
-        self._cascades = Cascades(inspect.references(target))
         self._targets: set[TableName] = set()
         self.backfill: list[str] = []
         self.warnings: list[str] = []
@@ -103,7 +101,7 @@ class _Check:
                 check_start(each.name, started, each.start_from)
             for source in self._tables.keys() & config.source_names:
                 router = Router(config, source)
-                selection.check_parents_stay(self._tables[source], router, self._cascades)
+                selection.check_parents_stay(self._tables[source], router)
         elif old and (old.target.host, old.target.port) != (config.target.host, config.target.port):
             if serial(config) <= serial(old) or (config.reload and config.reload.tables):
                 raise selection.checkpoints_missing(serial(old))
@@ -157,7 +155,10 @@ class _Check:
                     f"reload.tables names {name}, which this task does not write. "
                     "Name tables as they are called on the target.",
                 )
-        selection.check_reload(config.reload, written, self._cascades)
+        for source in self._tables.keys() & config.source_names:
+            known = self._tables[source]
+            routed = edited(known, selection.rerouted(known, Router(config, source)))
+            selection.check_reload(config.reload, routed)
         self.backfill += [
             f"reload {t}" for t in sorted(written) if selection.reloads(config.reload, t)
         ]
@@ -203,7 +204,9 @@ class _Check:
                 raise selection.stale_rows(name, target)
             if text := inspect.definition(source, name):
                 table = parse_create_table(text)
-                selection.check_source_table(name, table, table.foreign_keys, routes)
+                selection.check_source_table(
+                    name, table, table.foreign_keys_in(name.schema), routes
+                )
 
 
 def _check_case(targets: set[TableName]) -> None:

@@ -10,11 +10,11 @@ from dm_operator.mysql.connection import Connection, Endpoint, SqlError
 from dm_operator.mysql.inspect import SETTINGS, server_facts
 from dm_operator.problem import Problem
 from dm_operator.replication.contract import Host, Job
-from dm_operator.replication.idle_connections import Spares
+from dm_operator.replication.idle_connections import IdleConnections
 
 SILENCE_SECONDS = 60
 SUSPECT_SECONDS = 5
-# A write in progress gets this long to end by itself, which spares a fence.
+# A write in progress gets this long to end by itself, which saves a fence.
 _GRACE_SECONDS = 1.5
 _SOURCE_SETTINGS = (
     f"SET {SETTINGS}, time_zone = '+00:00', max_execution_time = 0, wait_timeout = 86400, "
@@ -22,7 +22,7 @@ _SOURCE_SETTINGS = (
 )
 
 
-class Halted(Exception):
+class AttemptEnded(Exception):
     """The attempt is over: it was told to stop, or another of its threads failed."""
 
 
@@ -36,14 +36,14 @@ def open_source(endpoint: Endpoint) -> Connection:
     return source
 
 
-class Links:
-    def __init__(self, job: Job, host: Host, spares: Spares | None = None) -> None:
+class Connections:
+    def __init__(self, job: Job, host: Host, idle: IdleConnections | None = None) -> None:
         self._job = job
         self._stop = host.stop
         self._halted = threading.Event()
         self._ended = threading.Event()
         self._open: set[Connection] = set()
-        self._spares = spares
+        self._idle = idle
         self._lasting: set[Connection] = set()  # a stop does not cut them while they are idle
         self._used_once: list[Connection] = []
         self.failure: BaseException | None = None
@@ -52,14 +52,14 @@ class Links:
 
     def check(self) -> None:
         if self._stop.is_set() or self._halted.is_set():
-            raise Halted
+            raise AttemptEnded
 
     def sleep(self, seconds: float) -> None:
         self._stop.wait(seconds)
         self.check()
 
     def fail(self, error: BaseException) -> None:
-        if self.failure is None and not isinstance(error, Halted):
+        if self.failure is None and not isinstance(error, AttemptEnded):
             self.failure = error
         self._halted.set()
         self._cut("source")
@@ -73,7 +73,7 @@ class Links:
 
     def asking_source(self, uuid: str) -> contextlib.AbstractContextManager[Connection]:
         """For brief queries. The last attempt's serves, if it is to the server of this uuid."""
-        connection = self._spare(uuid) or self._open_source()
+        connection = self._reused(uuid) or self._open_source()
         self._lasting.add(connection)
         return self._tracked(connection, then=self._keep)
 
@@ -100,20 +100,20 @@ class Links:
             return self._used_once.pop()
         return open_source(self._job.source)
 
-    def _spare(self, uuid: str) -> Connection | None:
+    def _reused(self, uuid: str) -> Connection | None:
         self.check()
-        if self._spares is None or isinstance(self._job.source, Problem):
+        if self._idle is None or isinstance(self._job.source, Problem):
             return None
-        if spare := self._spares.take(self._job.source):
-            with contextlib.suppress(SqlError), self._tracked(spare, then=lambda _: None):
-                if spare.value("SELECT @@server_uuid") == uuid:
-                    return spare
-            spare.close()
+        if kept := self._idle.take(self._job.source):
+            with contextlib.suppress(SqlError), self._tracked(kept, then=lambda _: None):
+                if kept.value("SELECT @@server_uuid") == uuid:
+                    return kept
+            kept.close()
         return None
 
     def _keep(self, connection: Connection) -> None:
-        if self._spares and self._stop.is_set():
-            self._spares.keep(connection)
+        if self._idle and self._stop.is_set():
+            self._idle.keep(connection)
         else:
             connection.close()
 

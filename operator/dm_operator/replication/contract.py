@@ -14,6 +14,7 @@ from dm_operator.api.status import LoadProgress, Tally, Unit
 from dm_operator.mysql.connection import Endpoint
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
+from dm_operator.replication.notices import Notice
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,15 +45,6 @@ class Progress:
     reload_serial: int = 0  # the last one recorded at the target
     # Every table has all that the source had committed at this time of the monotonic clock.
     caught_up_at: float | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Notice:
-    """Becomes a Kubernetes Event on the task."""
-
-    reason: str
-    message: str
-    warning: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,73 +1,75 @@
 """Applying the binlog to one lane's tables, whole transactions at a time."""
 
-import contextlib
 import time
 from collections.abc import Callable
-from typing import Any, Self
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
 
-from dm_operator.api.status import Unit
-from dm_operator.ledger.catalog import Edit
-from dm_operator.ledger.records import MAIN, Lane, Phase, TableRecord
+from dm_operator.ledger.records import Lane
 from dm_operator.ledger.session import Session
 from dm_operator.mysql.binlog import events
-from dm_operator.mysql.binlog.stream import BinlogStream
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.position import Position
 from dm_operator.problem import Problem
-from dm_operator.replication.apply.batch import Batch
-from dm_operator.replication.apply.committer import Committer
-from dm_operator.replication.apply.table import CopySpoiled, Feed
-from dm_operator.replication.apply.writer import Outgrown
-from dm_operator.replication.attempt import Attempt
-from dm_operator.replication.ddl.apply import Applier
+from dm_operator.replication import lanes
+from dm_operator.replication.apply.applier import Applier
+from dm_operator.replication.apply.table import CopySpoiled
+from dm_operator.replication.apply.writer import TargetTableChanged
+from dm_operator.replication.ddl.execute import Executor
 from dm_operator.replication.merge.shards import Parked
-from dm_operator.replication.stream.lag import Gauge
-from dm_operator.replication.stream.statement import Dialect, SourceStatement
-from dm_operator.replication.stream.xa import Prepared
-from dm_operator.replication.tables.tracked import Scope
+from dm_operator.replication.stream.lag import LagProbe
+from dm_operator.replication.stream.transactions import Event, TransactionStream
 
-BATCH_BYTES = 8 << 20
-# How often the checkpoint moves when only other tables are written.
-CHECKPOINT_SECONDS = 10
 _CONFIRM_SECONDS = 1
 _IDLE_SECONDS = 0.05
 _OPENING_SECONDS = 0.003
 _GATHER_SECONDS = 0.001
-_BATCH_SECONDS = 0.05
+
+
+@dataclass(slots=True)
+class _Reading:
+    """How far the follower is since the stream was opened."""
+
+    timestamp: float | None
+    """Of the last whole transaction."""
+    begin: events.Begin
+    inside: bool = False
+    """The batch holds part of a transaction."""
+    wrote: bool = False
+    retracked: bool = False
+    """The transaction has changed tables' records, so it commits at once."""
+    read: int = 0
+    committed: int = 0
+    idle_at: int = -1
+    """Counts of transactions."""
 
 
 class Follower:
-    def __init__(self, attempt: Attempt, session: Session, lane: int) -> None:
-        self._attempt = attempt
-        self._session = session
-        self._batch_size = attempt.config.sync.batch_size
-        self._scope = Scope(attempt, session, lane)
-        self._resources = contextlib.ExitStack()
-        self._handlers: dict[type, Callable[[Any], None]] = {
-            events.Begin: self._begin,
-            events.Rows: self._rows,
-            events.Commit: self._commit,
-            events.Query: self._query,
-            events.XaStart: self._xa_start,
-            events.XaPrepare: self._xa_prepare,
-            events.XaOutcome: self._xa_outcome,
-        }
-        self._careful = 0
-        """How many transactions to commit one by one."""
+    """`check` raises to stop it."""
 
-    def __enter__(self) -> Self:
-        with contextlib.ExitStack() as undo:
-            undo.push(self)
-            self._open()
-            undo.pop_all()
-        return self
-
-    def __exit__(self, *exc: object) -> None:
-        self._resources.close()
+    def __init__(
+        self,
+        stream: TransactionStream,
+        applier: Applier,
+        ddl: Executor,
+        lag: LagProbe,
+        check: Callable[[], None],
+    ) -> None:
+        self._lane = ddl.lane
+        self._stream = stream
+        self._applier = applier
+        self._ddl = ddl
+        self._lag = lag
+        self._check = check
+        self._one_by_one = 0
+        """How many transactions to commit singly, in search of one that fails."""
+        self._confirmed_at = time.monotonic()
+        self._rewind()
 
     @property
     def lane(self) -> int:
-        return self._scope.lane
+        return self._lane.number
 
     @property
     def position(self) -> Position:
@@ -80,8 +82,8 @@ class Follower:
             try:
                 self._follow(done)
                 return
-            except Outgrown:
-                self._start_over()
+            except TargetTableChanged:
+                self._rewind()
             except Problem as problem:
                 if problem.transient:
                     raise
@@ -92,43 +94,29 @@ class Follower:
 
     def become(self, lane: int) -> None:
         """Carry on as the lane that this one has been merged into."""
-        self._scope.lane = lane
+        self._lane.number = lane
 
-    def _open(self) -> None:
-        links, enter = self._attempt.links, self._resources.enter_context
-        stored = self._attempt.catalog.lanes[self.lane]
+    def _rewind(self) -> None:
+        """To the checkpoint."""
+        self._applier.reset()
+        stored = self._lane.stored
         assert stored.position
-        self._source = enter(links.asking_source(self._attempt.source_facts.uuid))
-        self._stream = BinlogStream(enter(links.source()), stored.position)
-        self._committer = Committer(self._attempt, self._session)
-        self._resources.callback(self._committer.close)
-        self._dialect = Dialect(self._source, self._attempt.source_facts)
-        self._ddl = Applier(self._scope, self._source)
-        self._prepared = Prepared(links, self._source)
-        self._scope.clear()
-        self._refresh()
-        self._batch = Batch()
-        self._transaction = events.Begin(None, stored.timestamp or 0)
-        self._timestamp = stored.timestamp
-        self._inside = False
-        """Whether the batch holds part of a transaction."""
-        self._wrote = self._urgent = False
-        self._changed = False
-        """Whether there is more to commit than a position."""
-        self._read = self._safe = 0
-        """Counts of transactions: read, and committed."""
-        self._idle_at = -1
-        self._saved_at = self._confirmed_at = time.monotonic()
-        self._gauge = Gauge(self._attempt.meter, self._source)
+        self._stream.seek(stored.position)
+        self._at = _Reading(stored.timestamp, events.Begin(None, stored.timestamp or 0))
 
     def _refresh(self) -> None:
-        self._feeds: dict[TableName, Feed | None] = {}
-        self._scope.forget_cascades()
-        self._ended = self.lane != MAIN and not self._attempt.catalog.of_lane(self.lane)
+        self._applier.refresh()
+        self._ended = self._lane.has_ended()
 
     def _follow(self, done: Callable[[], bool]) -> None:
-        read, handlers, check = self._stream.read, self._handlers, self._attempt.links.check
-        while self._inside or not (self._ended or done()):
+        handlers: dict[type, Callable[[Any], None]] = {
+            events.Begin: self._begin,
+            events.Rows: self._rows,
+            events.Query: self._query,
+            events.Commit: self._commit,
+        }
+        at, read, check = self._at, self._stream.read, self._check
+        while at.inside or not (self._ended or done()):
             check()
             event = read(0) or self._wait()
             if event is not None:
@@ -137,211 +125,138 @@ class Follower:
 
     def _narrow_down(self, problem: Problem) -> None:
         """Repeat a failed batch one transaction at a time, to stop right before the fault."""
-        self._committer.abandon()
-        if self._careful or self._read == self._safe:
-            stored = self._attempt.catalog.lanes[self.lane].position
-            where = f"The checkpoint stays before it, at {stored}."
+        self._applier.reset()
+        uncommitted = self._at.read - self._at.committed
+        if self._one_by_one or not uncommitted:
+            where = f"The checkpoint stays before it, at {self._lane.stored.position}."
             raise Problem(problem.reason, f"{problem.message} {where}") from None
-        self._careful = self._read - self._safe + 1
-        self._start_over()
+        self._one_by_one = uncommitted + 1
+        self._rewind()
 
-    def _start_over(self) -> None:
-        self._committer.abandon()
-        self._resources.close()
-        self._open()
-
-    def _wait(self) -> events.Event | None:
-        if self._committer.busy:
+    def _wait(self) -> Event | None:
+        at = self._at
+        if self._applier.committer.busy:
             return self._stream.read(_GATHER_SECONDS)
-        if not self._inside:
-            if self._changed:
+        if not at.inside:
+            if self._applier.changed:
                 self._send()
                 return None
             self._rest()
         # An idle subtask counts as running only after the first probe, which waits for the dump.
         if not self._stream.accepted:
             return self._stream.read(_OPENING_SECONDS)
-        # With one lane there is only the gauge to wake for, and a worker may hold many like it.
-        dozing = self._idle_at == self._read and len(self._attempt.catalog.lanes) == 1
-        self._idle_at = self._read
-        return self._stream.read(self._gauge.patience() if dozing else _IDLE_SECONDS)
+        # With one lane there is only the probe to wake for, and a worker may hold many like it.
+        idle = at.idle_at == at.read and len(self._lane.catalog.lanes) == 1
+        at.idle_at = at.read
+        return self._stream.read(self._lag.until_sample() if idle else _IDLE_SECONDS)
 
     def _rest(self) -> None:
-        now = time.monotonic()
-        if now - self._saved_at > CHECKPOINT_SECONDS:
+        if self._applier.overdue:
             self._settle()
-        if now - self._confirmed_at > _CONFIRM_SECONDS:
+        if (now := time.monotonic()) - self._confirmed_at > _CONFIRM_SECONDS:
             # With nothing to write, a dead target would go unnoticed.
             self._confirmed_at = now
-            self._session.check_epoch()
+            self._ddl.session.check_epoch()
         self._probe()
 
     def _probe(self) -> None:
         """With nothing left to commit."""
-        if self.lane == MAIN and self._stream.accepted and self._gauge.due():
-            self._gauge.sample()
-            self._gauge.applied(self.position)
-
-    def _fresh(self, timestamp: float, *, proof: bool) -> None:
-        """All that the source committed before this time is applied."""
-        if self.lane == MAIN:
-            self._attempt.meter.fresh(timestamp)
-        if proof:
-            self._attempt.meter.prove(Unit.SYNC if self.lane == MAIN else Unit.LOAD)
+        if self._stream.accepted and self._lag.due():
+            self._lag.sample()
+            self._lag.applied(self.position)
 
     def _begin(self, begin: events.Begin) -> None:
-        self._transaction = begin
-        if not (self._changed or self._committer.busy):
-            self._fresh(begin.timestamp, proof=False)
+        self._at.begin = begin
+        if not (self._applier.changed or self._applier.committer.busy):
+            self._lag.fresh(begin.timestamp, proof=False)
 
     def _rows(self, rows: events.Rows) -> None:
-        self._inside = True
-        name = rows.table.name
-        if self._prepared.preparing:
-            if self._attempt.router.route(name):
-                self._prepared.hold(rows)
+        self._at.inside = True
+        table = self._applier.table(rows.table.name, self._copy)
+        if table is None:
             return
-        try:
-            feed = self._feeds[name]
-        except KeyError:
-            feed = self._feeds[name] = self._feed(name)
-        if feed is None:
-            return
-        if self._careful and not self._changed:
+        if self._one_by_one and not self._applier.changed:
             self._settle()
-        self._changed = self._wrote = True
+        self._at.wrote = True
         try:
-            feed.add(rows, self._batch)
+            self._applier.add(table, rows)
         except CopySpoiled as why:
-            self._committer.drain()
-            self._scope.recopy(name, str(why), family=True)
-            self._requeued()
-        if self._batch.size > BATCH_BYTES:
-            batch, self._batch = self._batch, Batch()
-            self._committer.send(batch, None, lambda: None)
+            self._copy(rows.table.name, str(why))
 
-    def _feed(self, name: TableName) -> Feed | None:
-        scope = self._scope
-        if scope.tracked(name):
-            self._committer.drain()
-            return Feed(scope, self._source, name)
-        if scope.vacant(name) and not scope.helper_for(name):
-            self._committer.drain()
-            scope.queue(name, "it has rows from before the task knew of it")
-            self._requeued()
-        return None
-
-    def _requeued(self) -> None:
-        self._feeds = {n: f for n, f in self._feeds.items() if self._scope.tracked(n)}
-        self._changed = self._urgent = True
+    def _copy(self, name: TableName, why: str = "it has rows from before the task knew it") -> None:
+        self._applier.committer.drain()
+        self._ddl.copy(name, why)
+        self._applier.refresh()
+        self._applier.changed = self._at.retracked = True
 
     def _query(self, query: events.Query) -> None:
-        statement = SourceStatement.of(query, self._dialect)
-        if not self._ddl.concerns(statement, wrote=self._wrote):
-            self._inside = True
+        at = self._at
+        statement = self._ddl.observer.source.read(query.sql, query.schema, query.context)
+        if not self._ddl.concerns(statement, after_rows=at.wrote):
+            at.inside = True
             return
-        if self._inside:
+        if at.inside:
             raise Problem(
                 "UnsupportedStatement",
-                f"{statement.excerpt} comes in the middle of a transaction. Raise reload.serial "
-                "to copy the tables anew.",
+                f"the statement {statement.excerpt} comes in the middle of a transaction. Raise "
+                "reload.serial to copy the tables again.",
             )
         self._settle()
-        self._inside = True
-        change = str(self._transaction.gtid or self.position)
+        at.inside = True
         while True:
             try:
-                self._ddl.apply(statement, change)
+                self._ddl.apply(statement, str(at.begin.gtid or self.position))
                 break
             except Parked as parked:
-                self._park(parked)
-        self._changed = self._urgent = True
+                # The shard stays behind in a lane of its own, which will read this statement again.
+                self._lane.clear()
+                behind = Lane(
+                    position=self.position, timestamp=at.begin.timestamp, waits=parked.wait
+                )
+                catalog = self._lane.catalog
+                edit = lanes.parked(self._lane.tables, catalog.new_lane(), behind)
+                catalog.commit(self._ddl.session, edit)
+        self._applier.changed = at.retracked = True
         self._refresh()
 
-    def _park(self, parked: Parked) -> None:
-        """Leave a shard behind in a lane of its own, which will read this statement again."""
-        scope, catalog, wait = self._scope, self._attempt.catalog, parked.wait
-        scope.clear()
-        lane, family = catalog.new_lane(), scope.cascades.family(wait.target)
-        unborn = TableRecord(phase=Phase.ABSENT, target=wait.target)
-        members = {wait.table: scope.record(wait.table) or unborn}
-        if family:
-            members |= {n: r for n, r in scope.all_tracked() if r.target in family}
-        behind = Lane(position=self.position, timestamp=self._transaction.timestamp, waits=wait)
-        tables = {name: record.but(lane=lane) for name, record in members.items()}
-        catalog.commit(self._session, Edit(tables=tables, lanes={lane: behind}))
-
-    def _xa_start(self, start: events.XaStart) -> None:
-        self._inside = True
-        self._prepared.start(start.xid)
-
-    def _xa_prepare(self, _: events.XaPrepare) -> None:
-        self._prepared.preparing = None
-        self._commit(None)
-
-    def _xa_outcome(self, outcome: events.XaOutcome) -> None:
-        self._inside = True
-        if outcome.committed:
-            self._replay(outcome.xid)
-        self._prepared.forget(outcome.xid)
-
-    def _replay(self, xid: str) -> None:
-        for event in self._prepared.take(xid, self.position):
-            self._handlers[type(event)](event)
-
-    def _commit(self, _: events.Commit | None) -> None:
-        if one_phase := self._prepared.preparing:
-            self._prepared.preparing = None
-            self._replay(one_phase)
-        self._inside = self._wrote = False
-        self._read += 1
-        self._timestamp = self._transaction.timestamp
-        if self._urgent or (self._careful and self._changed):
+    def _commit(self, _: events.Commit) -> None:
+        at, applier = self._at, self._applier
+        at.inside = at.wrote = False
+        at.read += 1
+        at.timestamp = at.begin.timestamp
+        if at.retracked or (self._one_by_one and applier.changed):
             self._settle()
-        elif self._batch.changes >= self._batch_size or self._batch.size > BATCH_BYTES // 2:
+        elif applier.full:
             self._send()
-        elif not self._committer.busy:
-            if not self._changed:
-                self._fresh(self._timestamp, proof=self._timestamp > self._attempt.meter.started)
+        elif not applier.committer.busy:
+            if not applier.changed:
+                self._lag.fresh(at.timestamp)
                 self._probe()
-            patience = _BATCH_SECONDS if self._changed else CHECKPOINT_SECONDS
-            if time.monotonic() - self._saved_at > patience:
+            if applier.overdue:
                 self._send()
-        self._careful -= self._careful > 0
+        self._one_by_one -= self._one_by_one > 0
 
     def _send(self) -> None:
-        """Hand over the batch with its checkpoint. Only between transactions."""
-        if not self._changed:
-            # Only then does the stored lane matter, which the batch being written will move.
-            self._committer.drain()
-        catalog, timestamp, read = self._attempt.catalog, self._timestamp, self._read
-        stored, position, changed = catalog.lanes[self.lane], self.position, self._changed
-        self._saved_at = time.monotonic()
-        if not changed and stored.position and stored.position.covers(position):
-            return
-        journal = None if changed else stored.journal
-        collations = self._scope.collations
-        checkpoint = Edit(
-            tables=self._scope.edits,
-            lanes={self.lane: Lane(position=position, timestamp=timestamp, journal=journal)},
-            subtask={} if collations is None else {"collations": collations},
-        )
+        at, position = self._at, self.position
+        read, timestamp = at.read, at.timestamp
 
         def committed() -> None:
-            self._safe = read
-            if self.lane == MAIN:
-                self._gauge.applied(position)
+            at.committed = read
+            self._lag.applied(position)
             if timestamp:
-                self._fresh(timestamp, proof=True)
+                self._lag.fresh(timestamp, proof=True)
 
-        self._gauge.sample()
-        batch, self._batch, self._changed = self._batch, Batch(), False
-        self._committer.send(batch, checkpoint, committed)
+        self._lag.sample()
+        self._applier.send(position, timestamp, committed)
 
     def _settle(self) -> None:
         self._send()
-        self._committer.drain()
-        if self._urgent:
-            self._urgent = False
-            self._scope.clear()
+        self._applier.committer.drain()
+        if self._at.retracked:
+            self._at.retracked = False
+            self._lane.clear()
             self._refresh()
+
+
+Follow = Callable[[Session, int], AbstractContextManager[Follower]]
+"""Opens a follower of a lane, which writes with that session."""

@@ -10,7 +10,7 @@ from dm_operator.mysql.connection import Connection, Endpoint
 KEEP_SECONDS = 5.0
 
 
-class Spares:
+class IdleConnections:
     """Whoever pops a connection from the dict owns it, so there is no lock."""
 
     def __init__(self) -> None:

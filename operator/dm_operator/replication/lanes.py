@@ -5,13 +5,13 @@ backfill, or a shard that waits for others, gets a lane of its own, and comes ba
 stand at exactly the same position: so no change is applied twice, or not at all.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cmp_to_key
 
 from dm_operator.ledger.catalog import Catalog, Edit
-from dm_operator.ledger.records import MAIN, Lane, Phase, Tables
+from dm_operator.ledger.records import MAIN, Lane, Phase, TableRecord, Tables
 from dm_operator.mysql.names import TableName
-from dm_operator.replication.tables.groups import Cascades
+from dm_operator.replication.tables.tracked import TrackedTables
 
 
 def loading(tables: Tables) -> set[int | None]:
@@ -30,19 +30,23 @@ def earliest_first(ids: Iterable[int], lanes: Mapping[int, Lane]) -> list[int]:
     return sorted(sorted(ids), key=cmp_to_key(compare))
 
 
-def kin(catalog: Catalog, cascades: Cascades | None) -> set[TableName]:
-    """The tables that cascades tie to the queued ones."""
+def formed(catalog: Catalog, lane: int, group: Collection[TableName] = ()) -> Edit:
+    """The queued tables as a lane, with those of the main lane that are in their `group`."""
     queued = catalog.of_lane(None, Phase.WAITING)
-    return {member for name in queued for member in cascades.family(name)} if cascades else set()
-
-
-def formed(catalog: Catalog, lane: int, cascades: Cascades | None) -> Edit:
-    """The queued tables as a lane, with the main lane's tables that cascades tie to them."""
-    queued = catalog.of_lane(None, Phase.WAITING)
-    family = kin(catalog, cascades)
-    tied = {name: r for name, r in catalog.of_lane(MAIN, Phase.LIVE).items() if name in family}
+    tied = {name: r for name, r in catalog.of_lane(MAIN, Phase.LIVE).items() if name in group}
     tables = {name: record.but(lane=lane) for name, record in (queued | tied).items()}
     return Edit(tables=tables, lanes={lane: catalog.lanes[MAIN] if tied else Lane()})
+
+
+def parked(tables: TrackedTables, number: int, lane: Lane) -> Edit:
+    """The shard that the lane waits for, with its group, as that lane."""
+    assert lane.waits
+    name = lane.waits.table
+    members = {
+        name: tables.records.get(name) or TableRecord(phase=Phase.ABSENT, target=lane.waits.target)
+    }
+    members |= {n: record for n in tables.groups.of(name) if (record := tables.tracked(n))}
+    return Edit(tables={n: r.but(lane=number) for n, r in members.items()}, lanes={number: lane})
 
 
 def merged(catalog: Catalog, lane: int, *, into: int) -> Edit:

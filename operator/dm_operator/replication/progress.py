@@ -10,10 +10,10 @@ from dm_operator.ledger.catalog import Catalog
 from dm_operator.ledger.records import MAIN, Phase
 from dm_operator.replication.contract import Host, Progress
 
-_INTERVAL_SECONDS = 0.75  # longer than the gauge's, whose news then saves a report
+_INTERVAL_SECONDS = 0.75  # longer than the lag probe's, whose news then saves a report
 
 
-class Meter:
+class ProgressTracker:
     """`source_time` is the source's clock now, by which the binlog is dated.
 
     An attempt is not `working` until each unit that it has work for has got past its first write.
@@ -72,7 +72,7 @@ class Meter:
                 self.publish()
                 self._news.wait(_INTERVAL_SECONDS)
 
-        thread = threading.Thread(target=keep_publishing, name="meter", daemon=True)
+        thread = threading.Thread(target=keep_publishing, name="progress", daemon=True)
         thread.start()
         try:
             yield

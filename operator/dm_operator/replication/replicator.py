@@ -1,47 +1,67 @@
 """One attempt at a subtask: fence the earlier owners, then load and sync until told to stop."""
 
+import contextlib
 import time
+from collections import deque
+from collections.abc import Iterator
 
+from dm_operator.api.config import TaskConfig
 from dm_operator.api.routing import Router
 from dm_operator.api.status import Unit
 from dm_operator.api.task import Mode
 from dm_operator.ledger import fence, schema
-from dm_operator.ledger.catalog import Catalog
+from dm_operator.ledger.catalog import Catalog, Edit
 from dm_operator.ledger.records import MAIN, Selection, SubtaskKey, TaskRecord
 from dm_operator.ledger.session import Session
-from dm_operator.mysql.inspect import server_facts
+from dm_operator.mysql.inspect import ServerFacts, server_facts
 from dm_operator.problem import Problem
 from dm_operator.replication import lanes
-from dm_operator.replication.attempt import Attempt
-from dm_operator.replication.connections import Halted, Links
+from dm_operator.replication.apply.applier import Applier
+from dm_operator.replication.apply.committer import Committer
+from dm_operator.replication.connections import AttemptEnded, Connections
 from dm_operator.replication.contract import Host, Job
-from dm_operator.replication.idle_connections import Spares
-from dm_operator.replication.progress import Meter
+from dm_operator.replication.copy.loader import Loader
+from dm_operator.replication.ddl.execute import Executor
+from dm_operator.replication.ddl.observe import Observer
+from dm_operator.replication.ddl.scratch import Answers, ScratchTable
+from dm_operator.replication.follower import Follow, Follower
+from dm_operator.replication.idle_connections import IdleConnections
+from dm_operator.replication.merge.parking import Parking
+from dm_operator.replication.merge.shards import Shards
+from dm_operator.replication.merge.state import Merges
+from dm_operator.replication.notices import once_each
+from dm_operator.replication.progress import ProgressTracker
 from dm_operator.replication.schedule import Schedule
 from dm_operator.replication.start.adopt import adopt
 from dm_operator.replication.start.tables import settle_tables
+from dm_operator.replication.stream.lag import LagProbe
+from dm_operator.replication.stream.source_session import SourceSession
+from dm_operator.replication.stream.transactions import TransactionStream
+from dm_operator.replication.tables.open_lane import OpenLane
+from dm_operator.replication.tables.targets import Targets
+from dm_operator.replication.tables.upgrade import upgrades
 
 
 class Replicator:
     """`replicate` for the attempts of one process, which hand their connections on."""
 
     def __init__(self) -> None:
-        self._spares = Spares()
+        self._idle = IdleConnections()
 
     def __call__(self, job: Job, host: Host) -> bool:
-        return replicate(job, host, self._spares)
+        return replicate(job, host, self._idle)
 
 
-def replicate(job: Job, host: Host, spares: Spares | None = None) -> bool:
+def replicate(job: Job, host: Host, idle: IdleConnections | None = None) -> bool:
     """Return True when a Full task has finished, and False once stopped. Raises `Problem`."""
-    links = Links(job, host, spares)
+    connections = Connections(job, host, idle)
     try:
-        with links.guarded():
-            _run(job, host, links)
-    except (Halted, Problem) as error:
+        with connections.guarded():
+            _run(job, host, connections)
+    except (AttemptEnded, Problem) as error:
         if not host.stop.is_set():
-            raise links.failure or error from None
-        if links.cut_a_write:
+            raise connections.failure or error from None
+        if connections.cut_a_write:
             # The target may not have noticed yet, and could still finish that statement.
             namespace, name = job.config.namespace, job.config.name
             fence.fence(
@@ -51,40 +71,94 @@ def replicate(job: Job, host: Host, spares: Spares | None = None) -> bool:
     return True
 
 
-def _run(job: Job, host: Host, links: Links) -> None:
+def _run(job: Job, host: Host, connections: Connections) -> None:
     config = job.config
     key = SubtaskKey(config.namespace, config.name, job.source_name)
-    with links.target() as target:
-        session = Session(target, key, owns=host.owns, waiting=links.check)
+    with connections.target() as target:
+        session = Session(target, key, owns=host.owns, waiting=connections.check)
         schema.ensure(target)
         fence.require_lease(host.owns)
-        fence.evict(target, [key], fence.ALL_SEATS)
-        session.sit(fence.STARTING_SEAT)
+        fence.evict(target, [key], fence.ALL_SLOTS)
+        session.take_slot(fence.STARTING_SLOT)
         task = adopt(session, job, host)
-        epoch = session.take_over()
+        session.take_over()
         catalog = Catalog(target, key)
+        if upgraded := upgrades(target, key, catalog.tables):
+            catalog.commit(session, Edit(tables=upgraded))
+        serial = task.reload_serial
         if _has_finished(task, catalog):
-            meter = Meter(host, catalog, source_time=time.time(), reload_serial=task.reload_serial)
-            meter.prove(*Unit)
-            meter.publish()
+            progress = ProgressTracker(host, catalog, source_time=time.time(), reload_serial=serial)
+            progress.prove(*Unit)
+            progress.publish()
             return
-        with links.first_source() as source:
+        targets = Targets(
+            catalog=catalog,
+            router=Router(config, job.source_name),
+            shard_mode=config.shard_mode,
+            task_exists=host.task_exists,
+            notify=once_each(host.notice),
+        )
+        with connections.first_source() as source:
             facts = server_facts(source)
             now = float(source.value("SELECT UNIX_TIMESTAMP(NOW(6))"))
-            attempt = Attempt(
-                config=config,
-                key=key,
-                epoch=epoch,
-                host=host,
-                links=links,
-                router=Router(config, job.source_name),
-                catalog=catalog,
-                meter=Meter(host, catalog, source_time=now, reload_serial=task.reload_serial),
-                source_facts=facts,
+            progress = ProgressTracker(host, catalog, source_time=now, reload_serial=serial)
+            settle_tables(
+                session, source, facts, task.but(config=config), targets, connections.source
             )
-            settle_tables(attempt, session, source, task)
-        with attempt.meter.publishing():
-            Schedule(attempt, session).run()
+        merges = Merges(config, host)
+        shards = Shards(merges)
+        loader = Loader(
+            settings=config.load,
+            catalog=catalog,
+            connections=connections,
+            progress=progress,
+            targets=targets,
+            shards=shards,
+            follow=_followers(config, facts, connections, progress, targets, shards),
+        )
+        parking = Parking(session, catalog, targets, merges)
+        with progress.publishing():
+            Schedule(session, loader, parking, syncs=config.mode is not Mode.FULL).run()
+
+
+def _followers(
+    config: TaskConfig,
+    facts: ServerFacts,
+    connections: Connections,
+    progress: ProgressTracker,
+    targets: Targets,
+    shards: Shards,
+) -> Follow:
+    answers: Answers = deque(maxlen=16)
+    catalog, check = targets.catalog, connections.check
+
+    @contextlib.contextmanager
+    def follow(session: Session, number: int) -> Iterator[Follower]:
+        lane = OpenLane(catalog, targets.router, number)
+        committer = Committer(
+            session, catalog, check=check, applied=progress.applied, notify=targets.notify
+        )
+        with connections.asking_source(facts.uuid) as source, contextlib.closing(committer):
+            logged = SourceSession(source, facts)
+            scratch = ScratchTable(session, logged, answers)
+            observer = Observer(session.target, logged, scratch, len(config.sources) == 1)
+            stream = TransactionStream(connections.source, source, targets.router.route)
+            with contextlib.closing(stream):
+                yield Follower(
+                    stream,
+                    Applier(lane, committer, source, config.sync.batch_size),
+                    Executor(
+                        lane=lane,
+                        session=session,
+                        observer=observer,
+                        targets=targets,
+                        shards=shards,
+                    ),
+                    LagProbe(progress, source, lambda: lane.number == MAIN),
+                    check,
+                )
+
+    return follow
 
 
 def _has_finished(task: TaskRecord, catalog: Catalog) -> bool:

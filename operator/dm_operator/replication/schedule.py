@@ -8,18 +8,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 from dm_operator.api.status import Unit
-from dm_operator.api.task import Mode
 from dm_operator.ledger.catalog import Edit
-from dm_operator.ledger.fence import SIDE_SEAT
+from dm_operator.ledger.fence import BACKFILL_SLOT
 from dm_operator.ledger.records import MAIN, Phase
 from dm_operator.ledger.session import Session
-from dm_operator.mysql.inspect import references
 from dm_operator.replication import lanes
-from dm_operator.replication.attempt import Attempt
-from dm_operator.replication.copy.loader import advance, load_lane, mark_loaded
+from dm_operator.replication.copy.loader import Loader
 from dm_operator.replication.follower import Follower
 from dm_operator.replication.merge.parking import Parking
-from dm_operator.replication.tables.groups import Cascades
 
 # A backfill is handed to the main thread once it covers the gap in this long, or stops gaining.
 _NEAR_SECONDS = 0.5
@@ -28,12 +24,13 @@ FAR_SECONDS = 10.0
 
 
 class Schedule:
-    def __init__(self, attempt: Attempt, session: Session) -> None:
-        self._attempt = attempt
+    def __init__(self, session: Session, loader: Loader, parking: Parking, *, syncs: bool) -> None:
         self._session = session
-        self._catalog = attempt.catalog
-        self._syncs = attempt.config.mode is not Mode.FULL
-        self._parking = Parking(attempt, session)
+        self._loader = loader
+        self._catalog = loader.catalog
+        self._connections = loader.connections
+        self._syncs = syncs
+        self._parking = parking
         self._side = ThreadPoolExecutor(1, thread_name_prefix="backfill")
         self._backfill: tuple[set[int], Future[None]] | None = None
         self._chased: set[int] = set()
@@ -46,9 +43,9 @@ class Schedule:
             self._parking.start()
             with self._following:
                 while not self._step():
-                    self._attempt.links.check()
+                    self._connections.check()
         except BaseException as error:
-            self._attempt.links.fail(error)
+            self._connections.fail(error)
             raise
         finally:
             self._side.shutdown()
@@ -90,26 +87,24 @@ class Schedule:
         """The first load, which has nothing to keep syncing meanwhile."""
         catalog = self._catalog
         if catalog.lanes[MAIN].position is None:
-            catalog.commit(self._session, lanes.formed(catalog, MAIN, None))
-        load_lane(self._attempt, self._session, MAIN)
-        mark_loaded(self._attempt, self._session, MAIN)
+            catalog.commit(self._session, lanes.formed(catalog, MAIN))
+        self._loader.load(self._session, MAIN)
+        self._loader.mark_loaded(self._session, MAIN)
 
     def _start_backfill(self) -> None:
         catalog = self._catalog
         loading = lanes.loading(catalog.tables)
         lane = min(self._runnable() & loading, default=None)
         if lane is None and None in loading:
-            with self._attempt.links.source() as source:
-                cascades = Cascades(references(source)) if self._syncs else None
-            kin = catalog.tables.keys() & lanes.kin(catalog, cascades)
-            if self._ready_lanes() & {catalog.tables[name].lane for name in kin}:
+            group = self._loader.group_of_queue() if self._syncs else set()
+            if self._ready_lanes() & {r.lane for n, r in catalog.tables.items() if n in group}:
                 return  # they must first rejoin the main lane, to be taken along
             lane = catalog.new_lane()
-            catalog.commit(self._session, lanes.formed(catalog, lane, cascades))
+            catalog.commit(self._session, lanes.formed(catalog, lane, group))
         if lane is not None:
             self._aside({lane}, partial(self._load_aside, lane))
             return
-        self._attempt.meter.prove(Unit.LOAD)
+        self._loader.progress.prove(Unit.LOAD)
         ready, now = self._ready_lanes(), catalog.lanes[MAIN].timestamp or 0
         far = any(
             now - (catalog.lanes[n].timestamp or now) > FAR_SECONDS for n in ready - self._chased
@@ -121,23 +116,23 @@ class Schedule:
     def _aside(self, taken: set[int], work: Callable[[Session], None]) -> None:
         def run() -> None:
             try:
-                with self._attempt.session(SIDE_SEAT) as session:
-                    work(session)
+                with self._connections.target() as target:
+                    work(self._session.another(target, BACKFILL_SLOT))
             except BaseException as error:
-                self._attempt.links.fail(error)
+                self._connections.fail(error)
                 raise
 
         self._backfill = taken, self._side.submit(run)
 
     def _load_aside(self, lane: int, session: Session) -> None:
-        load_lane(self._attempt, session, lane)
+        self._loader.load(session, lane)
         if self._syncs:
             self._chase(session, lane)
-        mark_loaded(self._attempt, session, lane)
+        self._loader.mark_loaded(session, lane)
 
     def _catch_up(self, woken: set[int], session: Session) -> None:
         first, *others = lanes.earliest_first(woken, self._catalog.lanes)
-        with Follower(self._attempt, session, first) as follower:
+        with self._loader.follow(session, first) as follower:
             self._take_in(follower, session, others)
         self._chase(session, first)
 
@@ -146,7 +141,7 @@ class Schedule:
         took = math.inf
         while goal := self._catalog.lanes[MAIN].position:
             began, before = time.monotonic(), took
-            advance(self._attempt, session, lane, goal)
+            self._loader.advance(session, lane, goal)
             took = time.monotonic() - began
             if not _NEAR_SECONDS < took < before * 0.9:
                 return
@@ -195,18 +190,16 @@ class Schedule:
     def _follow(self, lane: int) -> Follower:
         if self._follower is None or self._follower.lane != lane:
             self._following.close()
-            self._follower = self._following.enter_context(
-                Follower(self._attempt, self._session, lane)
-            )
+            self._follower = self._following.enter_context(self._loader.follow(self._session, lane))
         return self._follower
 
     def _finish(self) -> bool:
         """A Full task's tables each stay as their snapshot left them."""
         catalog = self._catalog
-        self._attempt.meter.prove(Unit.SYNC)
+        self._loader.progress.prove(Unit.SYNC)
         for lane in self._ready_lanes():
             catalog.commit(self._session, lanes.merged(catalog, lane, into=MAIN))
         if len(catalog.lanes) == 1 and not catalog.of_lane(None, Phase.WAITING):
             return True
-        self._attempt.links.sleep(0.05)
+        self._connections.sleep(0.05)
         return False

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from dm_operator.mysql.compatibility import holds
-from dm_operator.mysql.ddl.tokens import Kind, scan
 from dm_operator.mysql.schema import BINARY_TYPES, INTEGER_BITS, TEXT_TYPES, Column
+from dm_operator.mysql.tokens import Kind, scan
 from dm_operator.sharding.aspects import type_of
 
 _FAMILIES = (INTEGER_BITS, TEXT_TYPES, BINARY_TYPES)

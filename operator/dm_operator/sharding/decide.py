@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from dm_operator.api.task import ShardMode
+from dm_operator.mysql.ddl.marks import unmarked
 from dm_operator.mysql.names import Shard
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.sharding.aspects import aspects_of
 from dm_operator.sharding.fit import agreed, misfit
 from dm_operator.sharding.groups import Group, pending_groups
-from dm_operator.sharding.inflight import unmarked
 from dm_operator.sharding.obstacles import BY_HAND, REDEFINE, Clash, Waiting
-from dm_operator.sharding.record import Member, Record, halves
+from dm_operator.sharding.record import Member, MergeRecord, halves
 from dm_operator.sharding.rules import faults, stale_values, unfit
 from dm_operator.sharding.steps import Accept, Alter, Refused, step
 
@@ -48,7 +48,7 @@ class Description:
 
 
 def decide(
-    record: Record, mode: ShardMode, unregistered: Collection[str] = ()
+    record: MergeRecord, mode: ShardMode, unregistered: Collection[str] = ()
 ) -> Idle | Accept | Alter | Wait | Conflict:
     """`unregistered` sources have yet to `join` their shards; barriers and tightening wait."""
     if record.inflight:
@@ -71,7 +71,9 @@ def decide(
     return Wait(tuple(waiting)) if waiting else Idle()
 
 
-def describe(record: Record, mode: ShardMode, unregistered: Collection[str] = ()) -> Description:
+def describe(
+    record: MergeRecord, mode: ShardMode, unregistered: Collection[str] = ()
+) -> Description:
     pending, conflicts = [], []
     for group, outcome in _survey(record, mode, unregistered):
         if isinstance(outcome, Waiting):
@@ -93,7 +95,7 @@ def describe(record: Record, mode: ShardMode, unregistered: Collection[str] = ()
 
 
 def _survey(
-    record: Record, mode: ShardMode, unregistered: Collection[str]
+    record: MergeRecord, mode: ShardMode, unregistered: Collection[str]
 ) -> Iterator[tuple[Group, Accept | Alter | Refused | Clash | Waiting]]:
     """Each group's outcome, as though it went first. Tidying the target precedes them all."""
     pessimistic = mode is ShardMode.PESSIMISTIC
@@ -131,7 +133,7 @@ def _at_barriers(
             yield group, group.waiting(missing, unregistered)
 
 
-def _unfit_members(record: Record) -> Iterator[tuple[Group, Clash]]:
+def _unfit_members(record: MergeRecord) -> Iterator[tuple[Group, Clash]]:
     """Only someone else's ALTER of the target can cause these."""
     alike: dict[str, tuple[str, list[Member]]] = {}
     for member in record.members.states:

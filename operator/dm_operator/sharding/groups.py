@@ -8,14 +8,14 @@ from dm_operator.mysql.names import Shard
 from dm_operator.sharding.aspects import Aspects, aspects_of
 from dm_operator.sharding.moves import Barrier, Move, move_of
 from dm_operator.sharding.obstacles import Clash, Waiting
-from dm_operator.sharding.record import Change, Member, Record
+from dm_operator.sharding.record import Change, Member, MergeRecord
 
 
 @dataclass(eq=False)
 class Group:
     """Shards that are accepted together: they make the same move, or stand at the same barrier."""
 
-    record: Record
+    record: MergeRecord
     barrier: Barrier | None = None
     moves: list[Move] = field(default_factory=list)
     members: list[Member] = field(default_factory=list)
@@ -68,7 +68,7 @@ class Group:
         return self.others(lambda schema: ("name", column.lower()) in schema)
 
 
-def pending_groups(record: Record, *, pessimistic: bool) -> list[Group]:
+def pending_groups(record: MergeRecord, *, pessimistic: bool) -> list[Group]:
     """Arrivals come first, so that no barrier passes without a shard that is already known."""
     examples: dict[tuple[str | None, Change], Move] = {}
     by_move: dict[Move, list[Member]] = defaultdict(list)

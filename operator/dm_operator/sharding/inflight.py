@@ -1,25 +1,17 @@
 """The life of an ALTER on the target, which cannot commit together with the record.
 
-Schemas alone cannot tell whether two names were swapped, so the ALTER also puts its number in the
-table's comment. The next step takes it out again.
+It marks the table's comment with its number, and the next step takes the mark out again.
 """
 
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from hashlib import sha256
 
-from dm_operator.mysql.ddl.tokens import literal
+from dm_operator.mysql.ddl.marks import mark_of, marked
 from dm_operator.mysql.schema import TableSchema
+from dm_operator.mysql.tokens import literal
 from dm_operator.sharding.moves import move_of
-from dm_operator.sharding.record import Aspect, Inflight, Member, Record, target_text
-
-_MARKER = re.compile(r" ?\[dm-operator ([0-9]+)\]\Z")
-COMMENT_ROOM = 2048 - len(" [dm-operator 9999999999]")
-
-
-def unmarked(comment: str) -> str:
-    return _MARKER.sub("", comment)
+from dm_operator.sharding.record import Aspect, Inflight, Member, MergeRecord, target_text
 
 
 def alter_key(clauses: str) -> str:
@@ -28,7 +20,7 @@ def alter_key(clauses: str) -> str:
 
 
 def begin(
-    record: Record,
+    record: MergeRecord,
     members: Collection[Member],
     *,
     clauses: Sequence[str],
@@ -36,13 +28,11 @@ def begin(
     partitioning: str,
     key: str,
     due: frozenset[Aspect],
-) -> Record:
+) -> MergeRecord:
     number = record.operations + 1
     if clauses:
-        marked = f"{comment[:COMMENT_ROOM]} [dm-operator {number}]".removeprefix(
-            " " * (not comment)
-        )
-        sql = f"{', '.join(clauses)}, COMMENT={literal(marked)} {partitioning}".rstrip(" ")
+        mark = literal(marked(comment, number))
+        sql = f"{', '.join(clauses)}, COMMENT={mark} {partitioning}".rstrip(" ")
     else:  # These show in the definition, and ADD PARTITION takes no other clause.
         sql = partitioning or f"COMMENT={literal(comment)}"
     flagged = set(members)
@@ -54,15 +44,14 @@ def begin(
     )
 
 
-def observe(record: Record, actual: TableSchema) -> Record:
+def observe(record: MergeRecord, actual: TableSchema) -> MergeRecord:
     """Take in the target's definition, read under its lock: no ALTER of ours is running then.
 
     An operation that ran is confirmed. One that did not is forgotten, to be decided again.
     """
     if running := record.inflight:
-        marker = _MARKER.search(actual.comment)
-        if f"[dm-operator {running.number}]'" in running.clauses:
-            ran = marker is not None and int(marker[1]) == running.number
+        if marked("", running.number) + "'" in running.clauses:
+            ran = mark_of(actual.comment) == running.number
         else:
             known = record.target_schema
             ran = (actual.comment, actual.partitioning) != (known.comment, known.partitioning)
@@ -71,7 +60,7 @@ def observe(record: Record, actual: TableSchema) -> Record:
     return replace(_grounded(record), target=target_text(actual))
 
 
-def confirm(record: Record, actual: TableSchema) -> Record:
+def confirm(record: MergeRecord, actual: TableSchema) -> MergeRecord:
     """The inflight ALTER has run, and left the target as `actual`."""
     record = replace(record, target=target_text(actual))
     if not record.inflight:
@@ -80,7 +69,7 @@ def confirm(record: Record, actual: TableSchema) -> Record:
     return accept(replace(record, inflight=None), members, record.inflight.due)
 
 
-def fail(record: Record, error: str) -> Record:
+def fail(record: MergeRecord, error: str) -> MergeRecord:
     """The target refused the inflight ALTER. That is a conflict until `retry`."""
     if not record.inflight:
         return record
@@ -89,18 +78,18 @@ def fail(record: Record, error: str) -> Record:
     )
 
 
-def retry(record: Record) -> Record:
+def retry(record: MergeRecord) -> MergeRecord:
     return replace(record, failures={})
 
 
-def _grounded(record: Record) -> Record:
+def _grounded(record: MergeRecord) -> MergeRecord:
     if not record.inflight:
         return record
     members = record.members.mapped(lambda member: member._replace(inflight=False))
     return replace(record, members=members, inflight=None)
 
 
-def accept(record: Record, members: Collection[Member], due: frozenset[Aspect]) -> Record:
+def accept(record: MergeRecord, members: Collection[Member], due: frozenset[Aspect]) -> MergeRecord:
     """Make the members' pending changes their schemas. The target must be ready for them.
 
     A shard's mark on a column that it dropped lasts exactly as long as the target's column.

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from dm_operator.mysql.ddl.clauses import Clause, ClauseKind
 from dm_operator.mysql.names import Shard
 from dm_operator.mysql.schema import TableSchema
 from dm_operator.problem import Problem
-from dm_operator.sharding.record import Change, Member, Record, shard_text
+from dm_operator.sharding.record import Change, Member, MergeRecord, shard_text
 from dm_operator.sharding.roster import Roster
 
 _STATEMENT_LENGTH = 300
@@ -16,14 +16,26 @@ _STATEMENT_LENGTH = 300
 _LONG_DEFAULT = re.compile(r"DEFAULT\W*[0.]*[1-9](?:\.?[0-9]){6}", re.IGNORECASE)
 
 
-def join(record: Record, shard: Shard, schema: TableSchema) -> Record:
+@dataclass(frozen=True, kw_only=True)
+class Proposal:
+    """A shard's DDL. See `propose`."""
+
+    id: str
+    before: TableSchema
+    after: TableSchema
+    clauses: tuple[Clause, ...]
+    strict: bool
+    skipped: bool
+
+
+def join(record: MergeRecord, shard: Shard, schema: TableSchema) -> MergeRecord:
     """A shard arrives, and may write once `record.admitted(shard)`. A member stays as it is."""
     if record.admitted(shard):
         return record
     return _with_pending(record, shard, Change(shard_text(schema)), "")
 
 
-def arrive(record: Record, shard: Shard, schema: TableSchema) -> Record:
+def arrive(record: MergeRecord, shard: Shard, schema: TableSchema) -> MergeRecord:
     """As `join`, for a table that is new to the ledger, and so numbers its changes afresh."""
     member = record.members.get(shard)
     if member and member.schema == shard_text(schema):
@@ -31,12 +43,12 @@ def arrive(record: Record, shard: Shard, schema: TableSchema) -> Record:
     return join(leave(record, shard) if record.admitted(shard) else record, shard, schema)
 
 
-def leave(record: Record, *shards: Shard) -> Record:
+def leave(record: MergeRecord, *shards: Shard) -> MergeRecord:
     """Their rows stay on the target."""
     return replace(record, members=record.members.without(set(shards)))
 
 
-def rename(record: Record, names: Mapping[Shard, Shard], change_id: str) -> Record:
+def rename(record: MergeRecord, names: Mapping[Shard, Shard], change_id: str) -> MergeRecord:
     """Where a shard takes the name of another, only `change_id` can show that this was done."""
     members = record.members
     moved = {new: members[old] for old, new in names.items() if old in members}
@@ -48,7 +60,7 @@ def rename(record: Record, names: Mapping[Shard, Shard], change_id: str) -> Reco
 
 
 def propose(
-    record: Record,
+    record: MergeRecord,
     shard: Shard,
     change_id: str,
     after: TableSchema,
@@ -56,7 +68,7 @@ def propose(
     *,
     strict: bool = True,
     skipped: bool = False,
-) -> Record:
+) -> MergeRecord:
     """The shard has committed every row before this DDL, and waits for `record.accepted`.
 
     `change_id` tells it from the shard's other changes, and is best the same for all shards.
@@ -101,7 +113,7 @@ def _lower(name: str | None) -> str:
     return (name or "").lower()
 
 
-def _with_pending(record: Record, shard: Shard, change: Change, change_id: str) -> Record:
+def _with_pending(record: MergeRecord, shard: Shard, change: Change, change_id: str) -> MergeRecord:
     member = record.members.get(shard, Member())
     if (member.pending, member.pending_id) == (change, change_id):
         return record

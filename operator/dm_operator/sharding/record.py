@@ -59,7 +59,7 @@ class Inflight:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Record:
+class MergeRecord:
     """Schemas are SQL text (`shard_text`, `target_text`), and equal ones are stored once.
 
     `due` holds what the shards' DDL has changed and the target has yet to follow exactly. All else

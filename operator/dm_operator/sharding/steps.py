@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass, replace
 
+from dm_operator.mysql.ddl.marks import COMMENT_ROOM, unmarked
 from dm_operator.mysql.schema import TableSchema, parse_create_table
 from dm_operator.sharding import alter
 from dm_operator.sharding.aspects import ABSENT, COLUMN_KINDS, COMMENT, aspects, aspects_of, delta
 from dm_operator.sharding.fit import agreed, loosened, misfit, tightened
 from dm_operator.sharding.groups import Group
-from dm_operator.sharding.inflight import COMMENT_ROOM, accept, alter_key, begin, unmarked
+from dm_operator.sharding.inflight import accept, alter_key, begin
 from dm_operator.sharding.obstacles import BY_HAND, MATCH, RELOAD, Clash
-from dm_operator.sharding.record import Aspect, Record, halves
+from dm_operator.sharding.record import Aspect, MergeRecord, halves
 from dm_operator.sharding.rules import unfit
 
 
@@ -17,7 +18,7 @@ from dm_operator.sharding.rules import unfit
 class Accept:
     """Swap in `record`. The target needs no change."""
 
-    record: Record
+    record: MergeRecord
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Alter:
     """Swap in `record`, which holds this as `inflight`; run `sql`; then `confirm` or `fail`."""
 
     clauses: str
-    record: Record
+    record: MergeRecord
 
     @property
     def sql(self) -> str:

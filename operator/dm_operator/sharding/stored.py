@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from dm_operator.problem import Problem
-from dm_operator.sharding.record import Member, Record
+from dm_operator.sharding.record import Member, MergeRecord
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stored:
+class StoredMerge:
     """The target keeps `token` too, and so can tell this record from an earlier or a lost one."""
 
-    record: Record
+    record: MergeRecord
     token: str
     unregistered: tuple[str, ...] = ()
 
@@ -22,10 +22,10 @@ class Stored:
         return json.dumps(fields, separators=(",", ":")).encode()
 
     @classmethod
-    def decode(cls, data: bytes) -> "Stored":
+    def decode(cls, data: bytes) -> "StoredMerge":
         try:
             fields = json.loads(data)
-            record = Record.from_json(fields)
+            record = MergeRecord.from_json(fields)
             sources = tuple(map(str, fields["unregistered"]))
             return cls(record=record, token=str(fields["token"]), unregistered=sources)
         except (ValueError, LookupError, TypeError):
@@ -35,7 +35,7 @@ class Stored:
             ) from None
 
 
-def at_rest(record: Record) -> str | None:
+def at_rest(record: MergeRecord) -> str | None:
     """A digest of the members, if the record says nothing that their definitions do not."""
     members = record.members
     if record.inflight or record.due or any(m.pending or m.dropped for m in members.states):

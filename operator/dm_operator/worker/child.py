@@ -24,7 +24,8 @@ from typing import Protocol, cast
 from dm_operator.mysql.connection import Endpoint
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
-from dm_operator.replication.contract import Host, Job, Notice, Progress, Verified, Verify
+from dm_operator.replication.contract import Host, Job, Progress, Verified, Verify
+from dm_operator.replication.notices import Notice
 from dm_operator.replication.verify.verifier import verify
 from dm_operator.worker import pipe
 

@@ -13,7 +13,8 @@ from dm_operator.api.config import TaskConfig
 from dm_operator.mysql.connection import Endpoint
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
-from dm_operator.replication.contract import Job, Notice, Progress, Verified, Verify
+from dm_operator.replication.contract import Job, Progress, Verified, Verify
+from dm_operator.replication.notices import Notice
 
 LENGTH = struct.Struct("!I")
 

@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.process import BaseProcess
 
 from dm_operator.problem import Problem
-from dm_operator.replication.contract import Notice, Progress, Verified
+from dm_operator.replication.contract import Progress, Verified
+from dm_operator.replication.notices import Notice
 from dm_operator.worker import child, pipe
 
 Listener = Callable[[Progress | Verified | Notice | pipe.Log], None]

@@ -14,7 +14,8 @@ from dm_operator.kube.client import Kube
 from dm_operator.kube.events import Events
 from dm_operator.mysql.connection import Endpoint
 from dm_operator.problem import Problem
-from dm_operator.replication.contract import Job, Notice, Progress, Verified
+from dm_operator.replication.contract import Job, Progress, Verified
+from dm_operator.replication.notices import Notice
 from dm_operator.store import keys, records
 from dm_operator.store.client import Etcd, at_revision
 from dm_operator.store.mirror import Mirror

@@ -14,7 +14,7 @@ from dm_operator.api.task import ShardMode
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
 from dm_operator.sharding.decide import describe
-from dm_operator.sharding.stored import Stored
+from dm_operator.sharding.stored import StoredMerge
 from dm_operator.store.state import TaskState
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class Merges:
 def _read(table: TableName, data: bytes, mode: ShardMode) -> MergeStatus | None:
     """One bad record must not hide the others, whatever is wrong with it."""
     try:
-        return _status(table, Stored.decode(data), mode)
+        return _status(table, StoredMerge.decode(data), mode)
     except Problem as problem:
         why = problem.message
     except Exception:
@@ -58,7 +58,7 @@ def _read(table: TableName, data: bytes, mode: ShardMode) -> MergeStatus | None:
     return MergeStatus(table=str(table), conflicts=(f"{table}: {why}",))
 
 
-def _status(table: TableName, stored: Stored, mode: ShardMode) -> MergeStatus | None:
+def _status(table: TableName, stored: StoredMerge, mode: ShardMode) -> MergeStatus | None:
     said = describe(stored.record, mode, stored.unregistered)
     if not (said.conflicts or said.pending or said.partly_dropped or said.altering):
         return None

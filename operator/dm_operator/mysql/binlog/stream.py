@@ -20,12 +20,7 @@ from dm_operator.mysql.position import FIRST_EVENT, GtidSet, Position
 from dm_operator.problem import Problem
 
 MISSED_HEARTBEATS = 20
-_DO_NOT_WAIT = 1
 _CANNOT_DUMP = 1236
-
-
-class EndOfBinlog(Exception):
-    """A stream with `stop_at_end` has given all that the source had."""
 
 
 def current_position(conn: Connection) -> Position:
@@ -48,20 +43,14 @@ class BinlogStream:
     """
 
     def __init__(
-        self,
-        conn: Connection,
-        start: Position,
-        *,
-        heartbeat_seconds: float = 1.0,
-        stop_at_end: bool = False,
+        self, conn: Connection, start: Position, *, heartbeat_seconds: float = 1.0
     ) -> None:
         self._conn, self._start = conn, start
-        self._stop_at_end = stop_at_end
         self._patience = heartbeat_seconds * MISSED_HEARTBEATS
         self._silence = 0.0
         self._parser = Parser(start)
-        self._failure: Exception | None = None
-        request = _dump_request(start, _DO_NOT_WAIT if stop_at_end else 0)
+        self._failure: Problem | None = None
+        request = _dump_request(start)
         # The checksum variable says that we know of checksums, and that the first event has none.
         settings = [
             f"@{name}_binlog_checksum = 'NONE', "
@@ -93,7 +82,7 @@ class BinlogStream:
             raise self._failure
         try:
             return next(self._events) or self._wait(timeout)
-        except (Problem, EndOfBinlog) as failure:
+        except Problem as failure:
             self._failure = failure
             raise
 
@@ -158,8 +147,6 @@ class BinlogStream:
                 if error.code != _CANNOT_DUMP:
                     raise
                 raise self._refusal(packet[9:].decode(errors="replace")) from None
-        if self._stop_at_end and packet[:1] == bytes([packets.END]):
-            raise EndOfBinlog
         self._lost(ConnectionError("the source ended the binlog stream"))
 
     def _refusal(self, said: str) -> Problem:
@@ -177,14 +164,14 @@ class BinlogStream:
         return problems.purged(self.position, said)
 
 
-def _dump_request(start: Position, flags: int) -> tuple[int, bytes]:
+def _dump_request(start: Position) -> tuple[int, bytes]:
     # The source drops an earlier stream with the same id, and real replicas tend to have low ones.
     server_id = 1 << 31 | secrets.randbits(31)
     if start.gtids is not None:
         gtids = start.gtids.encode()
-        header = struct.pack("<HIIQI", flags, server_id, 0, FIRST_EVENT, len(gtids))
+        header = struct.pack("<HIIQI", 0, server_id, 0, FIRST_EVENT, len(gtids))
         return COMMAND.COM_BINLOG_DUMP_GTID, header + gtids
     if not start.file or start.offset >> 32:
         raise problems.purged(start, "a dump needs a file's name, and an offset below 4 GB")
-    header = struct.pack("<IHI", start.offset, flags, server_id)
+    header = struct.pack("<IHI", start.offset, 0, server_id)
     return COMMAND.COM_BINLOG_DUMP, header + start.file.encode()

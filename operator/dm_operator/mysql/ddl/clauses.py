@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 
-from dm_operator.mysql.ddl.tokens import Cursor, Token, text_of
 from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.schema import ForeignKey, read_reference
+from dm_operator.mysql.tokens import Cursor, Token, text_of
 
 # Earlier servers parse a column's own REFERENCES and ignore it.
 _INLINE_REFERENCES_SINCE = 90000

@@ -21,8 +21,8 @@ from dm_operator.mysql.ddl.statements import (
     Unknown,
     Unreplicated,
 )
-from dm_operator.mysql.ddl.tokens import Cursor, Kind, Token, scan, text_of, unreadable
 from dm_operator.mysql.names import TableName
+from dm_operator.mysql.tokens import Cursor, Kind, Token, scan, text_of, unreadable
 
 _HARMLESS = (
     *("ANALYZE", "OPTIMIZE", "REPAIR", "CHECK", "CHECKSUM", "FLUSH", "CACHE INDEX", "LOAD INDEX"),

@@ -5,10 +5,10 @@ from dataclasses import replace
 from itertools import takewhile
 
 from dm_operator.mysql.ddl.clauses import Clause, ClauseKind
-from dm_operator.mysql.ddl.placement import without_placement
-from dm_operator.mysql.ddl.tokens import Cursor, scan, text_of
 from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.schema import IndexKind, TableSchema
+from dm_operator.mysql.schema.placement import without_placement
+from dm_operator.mysql.tokens import Cursor, scan, text_of
 from dm_operator.problem import Problem
 
 Parent = Callable[[TableName], TableName | None]

@@ -1,13 +1,13 @@
 """A table's definition as values, and the SQL that would create it."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 
-from dm_operator.mysql.ddl.tokens import literal
 from dm_operator.mysql.names import TableName, quote
+from dm_operator.mysql.tokens import literal
 
 INTEGER_BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
 TEXT_TYPES = frozenset({"char", "varchar", "tinytext", "text", "mediumtext", "longtext"})
@@ -144,6 +144,12 @@ class ForeignKey:
     def cascades(self) -> bool:
         return bool({self.on_delete, self.on_update} & {"CASCADE", "SET NULL"})
 
+    @property
+    def parent(self) -> TableName:
+        """Only for a key whose `parent_schema` is filled in."""
+        assert self.parent_schema is not None
+        return TableName(self.parent_schema, self.parent_table)
+
     def sql_to(self, parent: TableName) -> str:
         """Without the constraint's name."""
         return _words(
@@ -192,14 +198,11 @@ class TableSchema:
     def column(self, name: str) -> Column | None:
         return self._by_name.get(name.lower())
 
-    @cached_property
-    def _unique(self) -> list[Index]:
-        unique = (index for index in self.indexes if index.unique)
-        return sorted(unique, key=lambda index: index.kind is not IndexKind.PRIMARY)
-
-    def unique_within(self, names: Collection[str]) -> Index | None:
-        """The primary key, or else a unique one, that has only these columns (in lower case)."""
-        return next((index for index in self._unique if set(index.names) <= set(names)), None)
+    def row_key(self, among: Iterable[Column]) -> Index | None:
+        """The index that finds one row by these columns: the primary key, or else a unique one."""
+        names = {column.name.lower() for column in among if not column.nullable}
+        unique = (index for index in self.indexes if index.unique and set(index.names) <= names)
+        return min(unique, key=lambda index: index.kind is not IndexKind.PRIMARY, default=None)
 
     def ordered_by(self, names: Sequence[str]) -> bool:
         """Whether an index gives the rows in the order of these columns."""
@@ -214,19 +217,21 @@ class TableSchema:
     @cached_property
     def key(self) -> tuple[Column, ...]:
         """The columns that identify a row; empty if none do."""
-        for index in self._unique:
-            found = [self.column(name) for name in index.names]
-            columns = tuple(column for column in found if column)
-            whole = len(columns) == len(found) and not any(part.prefix for part in index.parts)
-            plain = not any(column.nullable or column.generated for column in columns)
-            if index.kind is IndexKind.PRIMARY or (whole and plain):
-                return columns
-        return ()
+        index = self.row_key(self.columns)
+        if not (index and index.kind is IndexKind.PRIMARY):
+            index = self.row_key(self.writable)
+            if index is None or any(part.prefix for part in index.parts):
+                return ()
+        return tuple(self._by_name[name] for name in index.names)
 
     @cached_property
     def lossy(self) -> str | None:
         """The name of a column whose definition the server may have printed wrongly."""
         return next((column.name for column in self.columns if column.lossy), None)
+
+    def foreign_keys_in(self, schema: str) -> tuple[ForeignKey, ...]:
+        """Its foreign keys with `parent_schema` filled in, for a table of that schema."""
+        return tuple(replace(k, parent_schema=k.parent_schema or schema) for k in self.foreign_keys)
 
     def create_sql(
         self,

@@ -7,8 +7,6 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from dm_operator.mysql.ddl.placement import without_placement
-from dm_operator.mysql.ddl.tokens import Cursor, Kind, literal, scan, string_value, text_of
 from dm_operator.mysql.schema.model import (
     INTEGER_BITS,
     TEXT_TYPES,
@@ -20,6 +18,8 @@ from dm_operator.mysql.schema.model import (
     IndexPart,
     TableSchema,
 )
+from dm_operator.mysql.schema.placement import without_placement
+from dm_operator.mysql.tokens import Cursor, Kind, literal, scan, string_value, text_of
 from dm_operator.problem import Problem
 
 # The default collations that are not <charset>_general_ci.

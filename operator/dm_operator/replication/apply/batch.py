@@ -13,7 +13,7 @@ from typing import Any
 
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.values.literals import Row
-from dm_operator.replication.tables.mapping import Binding, PartialRow
+from dm_operator.replication.apply.dml import PartialRow, TableDml
 
 Pair = tuple[Any, Any]
 """A row before and after; None where there is none."""
@@ -25,7 +25,7 @@ class Net:
     rows: dict[Any, Row] = field(default_factory=dict)
 
 
-Nets = dict[Binding, Net]
+Nets = dict[TableDml, Net]
 """Of shards of one target. A key can move between shards, so all delete before any inserts."""
 
 
@@ -33,7 +33,7 @@ Nets = dict[Binding, Net]
 class Change:
     """One row change that must keep its place. `restore` inserts a row that an update misses."""
 
-    binding: Binding
+    dml: TableDml
     before: PartialRow | None
     after: PartialRow | None
     cascade: bool = False
@@ -42,42 +42,42 @@ class Change:
 
 class Batch:
     def __init__(self) -> None:
-        self.steps: list[Nets | Change] = []
+        self.operations: list[Nets | Change] = []
         self.changes = 0
         self.size = 0
         self._folding: dict[TableName, Nets] = {}
 
-    def fold(self, binding: Binding, pairs: Iterable[Pair]) -> None:
+    def fold(self, dml: TableDml, pairs: Iterable[Pair]) -> None:
         """For whole rows of a keyed table whose order against other tables does not matter."""
-        nets = self._folding.get(binding.target)
-        net = nets.setdefault(binding, Net()) if nets else self._start(binding)
-        key_of = binding.key_of
+        nets = self._folding.get(dml.target)
+        net = nets.setdefault(dml, Net()) if nets else self._start(dml)
+        key_of = dml.key_of
         for before, after in pairs:
             if before is not None:
                 key = key_of(before)
                 if net.rows.pop(key, None) is None:
                     if key in net.gone:
-                        net = self._start(binding)
+                        net = self._start(dml)
                     net.gone[key] = before
             if after is not None:
                 key = key_of(after)
                 if key in net.rows:
                     # Only the target may decide a collision, so it must see both rows.
-                    net = self._start(binding)
+                    net = self._start(dml)
                 net.rows[key] = after
 
     def append(self, change: Change) -> None:
-        self._folding.pop(change.binding.target, None)
-        self.steps.append(change)
+        self._folding.pop(change.dml.target, None)
+        self.operations.append(change)
 
-    def append_insert(self, binding: Binding, row: Row) -> None:
+    def append_insert(self, dml: TableDml, row: Row) -> None:
         """In order, but in one statement with the inserts right before it."""
-        last = self.steps[-1] if self.steps else None
-        net = last.get(binding) if isinstance(last, dict) else None
-        (net or self._start(binding)).rows[object()] = row
-        self._folding.pop(binding.target, None)
+        last = self.operations[-1] if self.operations else None
+        net = last.get(dml) if isinstance(last, dict) else None
+        (net or self._start(dml)).rows[object()] = row
+        self._folding.pop(dml.target, None)
 
-    def _start(self, binding: Binding) -> Net:
-        nets = self._folding[binding.target] = {binding: Net()}
-        self.steps.append(nets)
-        return nets[binding]
+    def _start(self, dml: TableDml) -> Net:
+        nets = self._folding[dml.target] = {dml: Net()}
+        self.operations.append(nets)
+        return nets[dml]

@@ -7,7 +7,7 @@ from typing import Self
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.values.literals import Row
 from dm_operator.replication.apply.batch import Batch, Change, Nets
-from dm_operator.replication.tables.mapping import Binding
+from dm_operator.replication.apply.dml import TableDml
 
 STATEMENT_BYTES = 1 << 20
 # With fewer, an upsert saves less than its round trips cost.
@@ -20,14 +20,14 @@ _KEYS_A_STATEMENT = 1000
 class Values:
     """Rows as VALUES lists, one for each statement."""
 
-    binding: Binding
+    dml: TableDml
     lists: list[bytes]
     lenient: bool
 
     @classmethod
-    def of(cls, binding: Binding, rows: Collection[Row]) -> Self:
-        lists = [b"(%b)" % b"),(".join(some) for some in _bounded(binding.values(rows))]
-        return cls(binding, lists, binding.needs_leniency(rows))
+    def of(cls, dml: TableDml, rows: Collection[Row]) -> Self:
+        lists = [b"(%b)" % b"),(".join(some) for some in _bounded(dml.values(rows))]
+        return cls(dml, lists, dml.needs_leniency(rows))
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,10 +39,10 @@ class Replacement:
     values: Values
 
     @classmethod
-    def of(cls, binding: Binding, gone: list[Row], rows: Collection[Row]) -> Self:
+    def of(cls, dml: TableDml, gone: list[Row], rows: Collection[Row]) -> Self:
         starts = range(0, len(gone), _KEYS_A_STATEMENT)
-        deletes = [binding.delete_keys(gone[at : at + _KEYS_A_STATEMENT]) for at in starts]
-        return cls(deletes, len(gone), Values.of(binding, rows))
+        deletes = [dml.delete_keys(gone[at : at + _KEYS_A_STATEMENT]) for at in starts]
+        return cls(deletes, len(gone), Values.of(dml, rows))
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,31 +52,34 @@ class Fold:
     target: TableName
     updates: list[Replacement]
     others: list[Replacement]
-    rewriting: list[Binding]
+    rewriting: list[TableDml]
     """Those that may write a row anew, and so rely on the target table being as it was bound."""
 
 
-Step = Fold | Change
+Operation = Fold | Change
 
 
-def render(batch: Batch) -> list[Step]:
-    return [step if isinstance(step, Change) else _fold(step) for step in batch.steps]
+def render(batch: Batch) -> list[Operation]:
+    return [
+        operation if isinstance(operation, Change) else _fold(operation)
+        for operation in batch.operations
+    ]
 
 
 def _fold(nets: Nets) -> Fold:
     updates, others = [], []
-    for binding, net in nets.items():
+    for dml, net in nets.items():
         gone, rows = net.gone, net.rows
         changed = {key: row for key, row in rows.items() if gone.get(key, row) != row}
-        if binding.upserts and len(changed) >= UPSERT_ROWS:
+        if dml.upserts and len(changed) >= UPSERT_ROWS:
             gone = dict(gone)
             keys = sorted(changed)  # neighbours share their path through the index
             before = [gone.pop(key) for key in keys]
-            updates.append(Replacement.of(binding, before, [changed[key] for key in keys]))
+            updates.append(Replacement.of(dml, before, [changed[key] for key in keys]))
             rows = {key: row for key, row in rows.items() if key not in changed}
-        others.append(Replacement.of(binding, list(gone.values()), rows.values()))
-    rewriting = [binding for binding, net in nets.items() if net.gone and net.rows]
-    return Fold(binding.target, updates, others, rewriting)
+        others.append(Replacement.of(dml, list(gone.values()), rows.values()))
+    rewriting = [dml for dml, net in nets.items() if net.gone and net.rows]
+    return Fold(dml.target, updates, others, rewriting)
 
 
 def _bounded(values: list[bytes]) -> Iterator[list[bytes]]:

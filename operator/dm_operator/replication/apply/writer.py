@@ -12,13 +12,13 @@ from dm_operator.mysql.names import TableName
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.problem import Problem
 from dm_operator.replication.apply.batch import Change
-from dm_operator.replication.apply.statements import Fold, Replacement, Step, Values
-from dm_operator.replication.tables.mapping import Binding
+from dm_operator.replication.apply.dml import TableDml
+from dm_operator.replication.apply.statements import Fold, Operation, Replacement, Values
 
 _DUPLICATE = (1062, 1586, 1761, 1762)
 
 
-class Outgrown(Exception):
+class TargetTableChanged(Exception):
     """A target table has gained a column or a unique key since it was bound."""
 
 
@@ -30,28 +30,28 @@ class Writer:
         self._check = check
         self._max_packet = int(session.target.value("SELECT @@max_allowed_packet"))
 
-    def apply(self, steps: list[Step]) -> Counter[TableName]:
+    def apply(self, operations: list[Operation]) -> Counter[TableName]:
         """Return how many changes found no row, by target table."""
         missing: Counter[TableName] = Counter()
-        for step in steps:
-            if isinstance(step, Change):
-                missing[step.binding.target] += self._change(step)
+        for operation in operations:
+            if isinstance(operation, Change):
+                missing[operation.dml.target] += self._change(operation)
             else:
-                missing[step.target] += self._fold(step)
+                missing[operation.target] += self._fold(operation)
         return +missing
 
     def insert(self, values: Values, on_duplicate: OnDuplicate | None = None) -> None:
         """`on_duplicate` is given by the load alone."""
         verb = b"REPLACE" if on_duplicate is OnDuplicate.REPLACE else b"INSERT"
-        tail = values.binding.keep_existing() if on_duplicate is OnDuplicate.IGNORE else b""
+        tail = values.dml.keep_existing() if on_duplicate is OnDuplicate.IGNORE else b""
         self._send(verb, values, tail, loading=on_duplicate is not None)
 
     def _send(self, verb: bytes, values: Values, tail: bytes, *, loading: bool = False) -> int:
-        binding = values.binding
-        head = binding.insert_head(verb)
+        dml = values.dml
+        head = dml.insert_head(verb)
         with self._lenient(values.lenient):
             return sum(
-                self._run(binding, b"".join((head, some, tail)), loading=loading)
+                self._run(dml, b"".join((head, some, tail)), loading=loading)
                 for some in values.lists
             )
 
@@ -67,42 +67,42 @@ class Writer:
 
     def _upsert(self, updates: Replacement) -> bool:
         """Overwrite all the rows, or none."""
-        binding = updates.values.binding
-        self._run(binding, b"SAVEPOINT upsert")
+        dml = updates.values.dml
+        self._run(dml, b"SAVEPOINT upsert")
         try:
-            affected = self._send(b"INSERT", updates.values, binding.overwrite_existing())
+            affected = self._send(b"INSERT", updates.values, dml.overwrite_existing())
         except Problem as problem:
-            # Values may have been swapped under a unique key that is newer than the binding.
+            # Values may have been swapped under a unique key that is newer than the dml.
             if problem.reason != "DuplicateKey":
                 raise
             affected = 0
         # A changed row counts two. One may mean missing or unchanged, and only a delete can tell.
         if affected == 2 * updates.gone:
             return True
-        self._run(binding, b"ROLLBACK TO SAVEPOINT upsert")
+        self._run(dml, b"ROLLBACK TO SAVEPOINT upsert")
         return False
 
     def _delete(self, rows: Replacement) -> int:
-        return rows.gone - sum(self._run(rows.values.binding, sql) for sql in rows.deletes)
+        return rows.gone - sum(self._run(rows.values.dml, sql) for sql in rows.deletes)
 
-    def _check_table(self, bindings: list[Binding]) -> None:
+    def _check_table(self, dmls: list[TableDml]) -> None:
         """After the first write, whose lock keeps the table as it is until the commit."""
-        schema = parse_create_table(definition(self._session.target, bindings[0].target) or "")
-        if any(binding.outgrown_by(schema) for binding in bindings):
-            raise Outgrown
+        schema = parse_create_table(definition(self._session.target, dmls[0].target) or "")
+        if any(dml.outgrown_by(schema) for dml in dmls):
+            raise TargetTableChanged
 
     def _change(self, change: Change) -> int:
-        binding, before, after = change.binding, change.before, change.after
-        lenient = binding.needs_leniency([after] if after else [])
+        dml, before, after = change.dml, change.before, change.after
+        lenient = dml.needs_leniency([after] if after else [])
         with self._lenient(lenient), self._cascading(change.cascade):
             if before is None:
                 assert after is not None
-                return 1 - self._run(binding, binding.insert(after))
-            sql = binding.delete(before) if after is None else binding.update(before, after)
-            if self._run(binding, sql):
+                return 1 - self._run(dml, dml.insert(after))
+            sql = dml.delete(before) if after is None else dml.update(before, after)
+            if self._run(dml, sql):
                 return 0
             if after and change.restore:
-                self._run(binding, binding.insert(after))
+                self._run(dml, dml.insert(after))
             return 1
 
     def _lenient(self, needed: bool) -> contextlib.AbstractContextManager[None]:
@@ -122,12 +122,12 @@ class Writer:
         finally:
             self._session.target.execute(f"SET {afterwards}")
 
-    def _run(self, binding: Binding, sql: bytes, *, loading: bool = False) -> int:
+    def _run(self, dml: TableDml, sql: bytes, *, loading: bool = False) -> int:
         self._check()
         if len(sql) >= self._max_packet:
             raise Problem(
                 "RowTooLarge",
-                f"a row of {binding.name} needs a statement of {len(sql)} bytes. "
+                f"a row of {dml.name} needs a statement of {len(sql)} bytes. "
                 "Raise max_allowed_packet on the target above that.",
             )
         self._session.begin()
@@ -136,13 +136,13 @@ class Writer:
         except SqlError as error:
             if error.transient:
                 raise
-            raise _refused(binding, error, loading) from None
+            raise _refused(dml, error, loading) from None
 
 
-def _refused(binding: Binding, error: SqlError, loading: bool) -> Problem:
-    cause = f"a row of {binding.name} cannot be written to {binding.target}: {error.message}."
+def _refused(dml: TableDml, error: SqlError, loading: bool) -> Problem:
+    cause = f"a row of {dml.name} cannot be written to {dml.target}: {error.message}."
     if error.code not in _DUPLICATE:
-        fix = "Mend the target table, or raise reload.serial to copy it anew."
+        fix = "Correct the target table, or raise reload.serial to copy it again."
         return Problem("ApplyFailed", f"{cause} {fix}")
     choice = ", set load.onDuplicate" if loading else ""
     return Problem(

@@ -2,28 +2,30 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from dm_operator.api.status import Unit
-from dm_operator.ledger.catalog import Edit
-from dm_operator.ledger.fence import FIRST_LOAD_SEAT
+from dm_operator.api.task import OnDuplicate
+from dm_operator.ledger.catalog import Catalog, Edit
+from dm_operator.ledger.fence import FIRST_LOAD_SLOT
 from dm_operator.ledger.records import Bound, Range, TableRecord
 from dm_operator.ledger.session import DEADLOCK, Session
 from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.inspect import definition, table_size
-from dm_operator.mysql.names import TableName, quote
+from dm_operator.mysql.names import TableName
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.mysql.values.literals import Row
 from dm_operator.mysql.values.select import RowReader
+from dm_operator.replication.apply.dml import TableDml
 from dm_operator.replication.apply.statements import STATEMENT_BYTES, Values
-from dm_operator.replication.apply.table import bind
 from dm_operator.replication.apply.writer import Writer
-from dm_operator.replication.attempt import Attempt
-from dm_operator.replication.copy.snapshot import Outdated, Snapshot
+from dm_operator.replication.connections import Connections
+from dm_operator.replication.copy.snapshot import Snapshot, SnapshotOutdated
+from dm_operator.replication.progress import ProgressTracker
 from dm_operator.replication.tables import ranges
-from dm_operator.replication.tables.mapping import Binding
+from dm_operator.replication.tables.targets import read_mapping
 
 CHUNK_ROWS = 10_000
 _CHUNK_BYTES = 16 << 20
@@ -65,56 +67,71 @@ class _Table:
             self.free[0] = (cut, high)
             return low, cut
 
-    def select(self, what: str, span: Range) -> bytes:
-        head = f"SELECT {what} FROM {self.name.sql} WHERE "
-        return head.encode() + ranges.within(self.key, span)
+    def select(self, reader: RowReader, where: bytes) -> bytes:
+        return f"SELECT {reader.select_list} FROM {self.name.sql} WHERE ".encode() + where
 
     def _cut(self, source: Connection, span: Range) -> Bound | None:
         if self._chunk_rows is None:
             row_bytes = max(1, table_size(source, self.name).row_bytes)
             self._chunk_rows = max(1, min(CHUNK_ROWS, _CHUNK_BYTES // row_bytes))
-        # Qualified, or a name would mean the select list's expression.
-        order = ", ".join(f"{self.name.sql}.{quote(column.name)}" for column in self.key)
-        tail = f" ORDER BY {order} LIMIT 1 OFFSET {self._chunk_rows - 1}"
-        sql = self.select(self._bounds.select_list, span) + tail.encode()
-        return next(iter(list(self._bounds.read(source, sql))), None)
+
+        def select(where: bytes) -> list[Row]:
+            return list(self._bounds.read(source, self.select(self._bounds, where)))
+
+        return ranges.cut(select, self.name, self.key, span, self._chunk_rows)
 
 
-class _Load:
-    def __init__(self, attempt: Attempt, tables: list[_Table], readers: list[Connection]) -> None:
-        self._attempt = attempt
-        self._tables = tables
-        self._unproved = set(readers)
+@dataclass(kw_only=True)
+class Copier:
+    """The copy from one snapshot. Each reader has a thread, and a session like `session`."""
+
+    session: Session
+    catalog: Catalog
+    connections: Connections
+    progress: ProgressTracker
+    on_duplicate: OnDuplicate
+
+    def copy(self, snapshot: Snapshot, records: Mapping[TableName, TableRecord]) -> None:
+        """The records must stand at the snapshot's position."""
+        self._tables = [_Table(n, record, snapshot.definitions[n]) for n, record in records.items()]
+        self._unproved = set(snapshot.readers)
         self._outdated = False
+        with ThreadPoolExecutor(len(snapshot.readers), thread_name_prefix="load") as threads:
+            runs = [
+                threads.submit(self._run, slot, source)
+                for slot, source in enumerate(snapshot.readers, FIRST_LOAD_SLOT)
+            ]
+        for run in runs:
+            run.result()
 
-    def run(self, seat: int, source: Connection) -> None:
+    def _run(self, slot: int, source: Connection) -> None:
         try:
-            with self._attempt.session(seat) as session:
-                self._copy_tables(source, session)
-        except Outdated:
+            with self.connections.target() as target:
+                self._copy_tables(source, self.session.another(target, slot))
+        except SnapshotOutdated:
             self._outdated = True
             raise
         except BaseException as error:
-            self._attempt.links.fail(error)
+            self.connections.fail(error)
             raise
         self._prove(source)
 
     def _copy_tables(self, source: Connection, session: Session) -> None:
-        writer = Writer(session, self._attempt.links.check)
+        writer = Writer(session, self.connections.check)
         source.execute("SAVEPOINT start")
         for table in self._tables:
             if not table.free:
                 continue
-            binding = bind(session, table.name, table.record)
+            dml = TableDml(read_mapping(session.target, table.name, table.record))
             try:
                 while not self._outdated and (span := table.deal(source)):
-                    self._copy_chunk(source, session, writer, table, binding, span)
+                    self._copy_chunk(source, session, writer, table, dml, span)
                     self._prove(source)
                     # This frees the table, or DDL would wait for us and everyone for the DDL.
                     source.execute("ROLLBACK TO SAVEPOINT start")
             except SqlError as error:
                 if error.reason == "SourceError" and error.code in _RESHAPED:
-                    raise Outdated from error
+                    raise SnapshotOutdated from error
                 raise
 
     def _copy_chunk(
@@ -123,15 +140,17 @@ class _Load:
         session: Session,
         writer: Writer,
         table: _Table,
-        binding: Binding,
+        dml: TableDml,
         span: Range,
     ) -> None:
         def copy() -> None:
             count = 0
-            rows = table.reader.read(source, table.select(table.reader.select_list, span))
+            rows = table.reader.read(
+                source, table.select(table.reader, ranges.within(table.key, span))
+            )
             try:
                 for number, some in enumerate(_statements(rows), 1):
-                    writer.insert(Values.of(binding, some), self._attempt.config.load.on_duplicate)
+                    writer.insert(Values.of(dml, some), self.on_duplicate)
                     count += len(some)
                     if number == _PROOF_STATEMENTS:
                         self._prove(source)
@@ -142,13 +161,13 @@ class _Load:
                 raise
             # Instant DDL does not disturb a snapshot. We still hold the table.
             if definition(source, table.name) != table.shown:
-                raise Outdated
+                raise SnapshotOutdated
             self._commit(session, table, span, count)
 
         session.retrying(copy)
 
     def _commit(self, session: Session, table: _Table, span: Range, rows: int) -> None:
-        catalog = self._attempt.catalog
+        catalog = self.catalog
         with table.lock:
             record = catalog.tables[table.name]
             assert record.copying
@@ -156,27 +175,12 @@ class _Load:
             copying = record.copying.but(todo=todo, rows=record.copying.rows + rows)
             catalog.commit(session, Edit(tables={table.name: record.but(copying=copying)}))
             table.spans.remove(span)
-        self._attempt.meter.applied(rows)
+        self.progress.applied(rows)
 
     def _prove(self, source: Connection) -> None:
         self._unproved.discard(source)
         if not self._unproved:
-            self._attempt.meter.prove(Unit.LOAD)
-
-
-def copy_tables(
-    attempt: Attempt, snapshot: Snapshot, records: dict[TableName, TableRecord]
-) -> None:
-    """The records must stand at the snapshot's position."""
-    tables = [_Table(name, record, snapshot.definitions[name]) for name, record in records.items()]
-    load = _Load(attempt, tables, snapshot.readers)
-    with ThreadPoolExecutor(len(snapshot.readers), thread_name_prefix="load") as threads:
-        runs = [
-            threads.submit(load.run, seat, source)
-            for seat, source in enumerate(snapshot.readers, FIRST_LOAD_SEAT)
-        ]
-    for run in runs:
-        run.result()
+            self.progress.prove(Unit.LOAD)
 
 
 def _statements(rows: Iterator[Row]) -> Iterator[list[Row]]:

@@ -10,7 +10,7 @@ from dm_operator.mysql.inspect import database_collations, definition, list_tabl
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.position import Position
 from dm_operator.problem import Problem
-from dm_operator.replication.connections import Links
+from dm_operator.replication.connections import Connections
 
 _LOCK_SECONDS = 1
 _LOCK_TRIES = 3
@@ -20,7 +20,7 @@ _CONTENDED = (1205, 1213, 1049, 1146)
 _DENIED = (1044, 1045, 1227)
 
 
-class Outdated(Exception):
+class SnapshotOutdated(Exception):
     """DDL has changed a table since the snapshot, so the copy needs a new one."""
 
 
@@ -36,32 +36,34 @@ class Snapshot:
 
 
 @contextlib.contextmanager
-def take_snapshot(links: Links, names: Collection[TableName], readers: int) -> Iterator[Snapshot]:
+def take_snapshot(
+    connections: Connections, names: Collection[TableName], readers: int
+) -> Iterator[Snapshot]:
     """Writers of these tables wait for as long as it takes to read their definitions."""
     with contextlib.ExitStack() as stack:
-        connections = [stack.enter_context(links.source()) for _ in range(readers)]
-        with links.source() as locker:
+        sessions = [stack.enter_context(connections.source()) for _ in range(readers)]
+        with connections.source() as locker:
             # If this worker freezes, the server ends the session and with it the lock.
             locker.execute(f"SET lock_wait_timeout = {_LOCK_SECONDS}, wait_timeout = 5")
-            existing = _tables_among(locker, names)
+            existing = tables_among(locker, names)
             _lock(locker, sorted(existing))
-            for connection in connections:
+            for connection in sessions:
                 connection.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
             snapshot = Snapshot(
                 position=current_position(locker),
                 timestamp=float(locker.value("SELECT UNIX_TIMESTAMP(NOW(6))")),
                 definitions={n: text for n in existing if (text := definition(locker, n))},
                 collations=database_collations(locker),
-                readers=connections,
+                readers=sessions,
             )
             # It also proves that the session, and so the lock, lasted.
             locker.execute("UNLOCK TABLES")
-            if _tables_among(locker, set(names) - existing):
-                raise Outdated
+            if tables_among(locker, set(names) - existing):
+                raise SnapshotOutdated
         yield snapshot
 
 
-def _tables_among(source: Connection, names: Collection[TableName]) -> set[TableName]:
+def tables_among(source: Connection, names: Collection[TableName]) -> set[TableName]:
     """RENAME TABLE also renames views, and the binlog does not tell them apart."""
     views = list_tables(source, "VIEW") if names else ()
     return {name for name in set(names).difference(views) if definition(source, name)}

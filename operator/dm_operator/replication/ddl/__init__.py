@@ -1,1 +1,1 @@
-"""Following DDL: tracking each table's definition, and repeating the change on the target."""
+"""Following DDL: observe what a statement does, plan what follows from it, then execute that."""

@@ -1,58 +1,115 @@
-"""A merged table's record, and the ALTERs that it asks for.
+"""A merged table's state, and the ALTERs that it asks for. Nothing else reads or writes that state.
+
+The record is in etcd. The table's claim on the target holds the record's token, and a digest of it
+while no change is unfinished, which tell a lost or an outdated record from the right one.
 
 Whoever holds the target table's lock does the work, so there is no coordinator to wait for, and
 the lock's session is the one that runs the ALTER: a worker that lost the lock cannot run it.
 """
 
+import contextlib
 import secrets
 import time
 from dataclasses import replace
 from functools import lru_cache
 
+from dm_operator.api.config import TaskConfig
 from dm_operator.ledger.records import Phase, Selection
 from dm_operator.ledger.tables import CHECKPOINTS, SUBTASKS, task_tables
 from dm_operator.mysql.connection import SqlError
-from dm_operator.mysql.names import Shard
+from dm_operator.mysql.names import Shard, TableName
 from dm_operator.mysql.schema import TableSchema, parse_create_table
 from dm_operator.problem import Problem
-from dm_operator.replication.attempt import Attempt
+from dm_operator.replication.contract import Host
 from dm_operator.replication.tables.targets import TargetTable
 from dm_operator.sharding import inflight
 from dm_operator.sharding.decide import Accept, Alter, Idle, decide
 from dm_operator.sharding.members import leave
-from dm_operator.sharding.record import Member, Record, shard_text
+from dm_operator.sharding.record import Member, MergeRecord, shard_text
 from dm_operator.sharding.roster import Roster
-from dm_operator.sharding.stored import Stored, at_rest
+from dm_operator.sharding.stored import StoredMerge, at_rest
 
-UNREADABLE = ("CorruptRecord", "NewerFormat")
+_UNREADABLE = ("CorruptRecord", "NewerFormat")
 _REGISTRY_SECONDS = 1
 
-decode = lru_cache(maxsize=8)(Stored.decode)
+_decode = lru_cache(maxsize=8)(StoredMerge.decode)
+
+
+class Merges:
+    """The merged tables of one attempt."""
+
+    def __init__(self, config: TaskConfig, host: Host) -> None:
+        self.config = config
+        self.host = host
+        self.unsettled: frozenset[TableName] = frozenset()
+        """Those that had something left to do when last seen."""
+        self._unregistered: dict[TableName, tuple[tuple[str, ...], float]] = {}
+
+    def open(self, table: TargetTable) -> "Merge | None":
+        """None if its record cannot be read. The operator reports that, and other tables go on."""
+        try:
+            return Merge(self, table)
+        except Problem as problem:
+            if problem.reason not in _UNREADABLE:
+                raise
+        return None
+
+    def revision(self, name: TableName) -> int:
+        return self.host.read_merge(name)[1]
+
+    def peek(self, name: TableName) -> tuple[MergeRecord | None, int]:
+        """The record and its revision, without the table's lock."""
+        data, revision = self.host.read_merge(name)
+        with contextlib.suppress(Problem):
+            return _decode(data).record if data else None, revision
+        return None, revision
+
+    def unregistered(self, table: TargetTable) -> tuple[str, ...]:
+        """The sources that may have shards of this table which the record does not know yet."""
+        sources, when = self._unregistered.get(table.name, (None, 0.0))
+        if sources is None or (sources and time.monotonic() - when > _REGISTRY_SECONDS):
+            sources = self._read_unregistered(table)
+            self._unregistered[table.name] = sources, time.monotonic()
+        return sources
+
+    def _read_unregistered(self, table: TargetTable) -> tuple[str, ...]:
+        config, target = self.config, table.session.target
+        task, rules = table.session.key[:2], Selection.of(config)
+        listed = {key[0] for key, r in SUBTASKS.under(target, task).items() if r.selection == rules}
+        parked = {key for key, lane in CHECKPOINTS.under(target, task).items() if lane.waits}
+        arriving = {
+            source
+            for source, tables in task_tables(target, *task).items()
+            for its in tables.values()
+            if its.phase is Phase.WAITING and its.target == table.name
+            if (source, its.lane) not in parked
+        }
+        return tuple(s for s in config.source_names if s not in listed or s in arriving)
 
 
 class Merge:
     """Lives only while the table's lock is held."""
 
-    def __init__(self, attempt: Attempt, table: TargetTable) -> None:
-        self._attempt = attempt
+    def __init__(self, merges: Merges, table: TargetTable) -> None:
+        self._merges = merges
         self._table = table
-        data, self._revision = attempt.host.read_merge(table.name)
+        data, self._revision = merges.host.read_merge(table.name)
         token = table.claim.merge_token
-        stored = decode(data) if data and token else None
+        stored = _decode(data) if data and token else None
         self._stored = stored if stored and stored.token == token else None
         self._token = token or secrets.token_hex(8)
         record = self._stored.record if self._stored else self._rebuilt()
-        sources = set(attempt.config.source_names)
+        sources = set(merges.config.source_names)
         if removed := [shard for shard in record.members if shard.source not in sources]:
             record = leave(record, *removed)
         self.record = inflight.observe(record, self._actual())
 
-    def settle(self, record: Record) -> None:
+    def settle(self, record: MergeRecord) -> None:
         """Store `record`, and take every step that it allows."""
         # Finding out means reading every source's ledger, and only a change can wait for one.
-        waiting_for = () if at_rest(record) else self._unregistered()
+        waiting_for = () if at_rest(record) else self._merges.unregistered(self._table)
         while True:
-            decision = decide(record, self._attempt.config.shard_mode, waiting_for)
+            decision = decide(record, self._merges.config.shard_mode, waiting_for)
             if isinstance(decision, Accept):
                 record = decision.record
             elif isinstance(decision, Alter):
@@ -61,10 +118,12 @@ class Merge:
             else:
                 break
         self._store(record, waiting_for)
-        restless = not isinstance(decision, Idle) or bool(waiting_for)
-        self._attempt.merges.note(self._table.name, restless=restless)
+        if isinstance(decision, Idle) and not waiting_for:
+            self._merges.unsettled -= {self._table.name}
+        else:
+            self._merges.unsettled |= {self._table.name}
 
-    def _alter(self, decision: Alter) -> Record:
+    def _alter(self, decision: Alter) -> MergeRecord:
         try:
             with self._table.changing():
                 self._table.session.ddl(decision.sql)
@@ -74,16 +133,16 @@ class Merge:
             return inflight.fail(decision.record, error.message)
         return inflight.confirm(decision.record, self._actual())
 
-    def _store(self, record: Record, unregistered: tuple[str, ...]) -> None:
+    def _store(self, record: MergeRecord, unregistered: tuple[str, ...]) -> None:
         """The target never says that nothing is pending while etcd says otherwise."""
         table, self.record = self._table, record
-        stored = Stored(record=record, token=self._token, unregistered=unregistered)
+        stored = StoredMerge(record=record, token=self._token, unregistered=unregistered)
         rest = at_rest(record)
         if stored != self._stored:
             if table.claim.merge_at_rest is not None and rest is None:
                 table.save(table.claim.but(merge_at_rest=None))
             table.session.confirm()
-            revision = self._attempt.host.swap_merge(table.name, self._revision, stored.encode())
+            revision = self._merges.host.swap_merge(table.name, self._revision, stored.encode())
             if revision is None:
                 message = f"the record of {table.name} changed under its lock. Reading it again."
                 raise Problem("RecordChanged", message, transient=True)
@@ -102,17 +161,17 @@ class Merge:
             )
         return parse_create_table(text)
 
-    def _rebuilt(self) -> Record:
+    def _rebuilt(self) -> MergeRecord:
         """From the definitions that the ledger has, where those are known to be the whole truth."""
-        table, task = self._table, self._attempt.key[:2]
+        table, task = self._table, self._table.session.key[:2]
         members = {
             Shard(source, name): Member(schema=shard_text(parse_create_table(its.definition)))
             for source, tables in task_tables(table.session.target, *task).items()
             for name, its in tables.items()
             if its.tracked and its.target == table.name
-            if source in self._attempt.config.source_names
+            if source in self._merges.config.source_names
         }
-        record = replace(Record.create(table.name, self._actual()), members=Roster.of(members))
+        record = replace(MergeRecord.create(table.name, self._actual()), members=Roster.of(members))
         if table.claim.merge_token and at_rest(record) != table.claim.merge_at_rest:
             raise Problem(
                 "ShardStateLost",
@@ -121,26 +180,3 @@ class Merge:
                 "raise reload.serial with that table in reload.tables.",
             )
         return record
-
-    def _unregistered(self) -> tuple[str, ...]:
-        """The sources that may have shards of this table which the record has not met."""
-        name, known = self._table.name, self._attempt.merges.unregistered
-        sources, when = known.get(name, (None, 0.0))
-        if sources is None or (sources and time.monotonic() - when > _REGISTRY_SECONDS):
-            sources = self._read_unregistered()
-            known[name] = sources, time.monotonic()
-        return sources
-
-    def _read_unregistered(self) -> tuple[str, ...]:
-        config, target = self._attempt.config, self._table.session.target
-        task, rules = self._attempt.key[:2], Selection.of(config)
-        listed = {key[0] for key, r in SUBTASKS.under(target, task).items() if r.selection == rules}
-        parked = {key for key, lane in CHECKPOINTS.under(target, task).items() if lane.waits}
-        arriving = {
-            source
-            for source, tables in task_tables(target, *task).items()
-            for its in tables.values()
-            if its.phase is Phase.WAITING and its.target == self._table.name
-            if (source, its.lane) not in parked
-        }
-        return tuple(s for s in config.source_names if s not in listed or s in arriving)

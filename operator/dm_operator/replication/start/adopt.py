@@ -5,9 +5,8 @@ from dm_operator.api.config import TaskConfig
 from dm_operator.api.routing import Router
 from dm_operator.api.task import Reload
 from dm_operator.ledger import fence
-from dm_operator.ledger.catalog import edited
 from dm_operator.ledger.locks import lock_name
-from dm_operator.ledger.records import SubtaskKey, Tables, TargetRecord, TaskRecord
+from dm_operator.ledger.records import SubtaskKey, Tables, TargetRecord, TaskRecord, edited
 from dm_operator.ledger.session import Session
 from dm_operator.ledger.tables import (
     CHECKPOINTS,
@@ -16,13 +15,12 @@ from dm_operator.ledger.tables import (
     TARGET_TABLES,
     TASKS,
     claims,
-    task_tables,
 )
 from dm_operator.mysql.connection import Connection
-from dm_operator.mysql.inspect import references
-from dm_operator.replication.contract import Host, Job, Notice
+from dm_operator.replication.contract import Host, Job
+from dm_operator.replication.notices import Notice
 from dm_operator.replication.tables import selection
-from dm_operator.replication.tables.groups import Cascades
+from dm_operator.replication.tables.upgrade import upgraded_task_tables
 
 
 def adopt(session: Session, job: Job, host: Host) -> TaskRecord:
@@ -50,7 +48,7 @@ def adopt(session: Session, job: Job, host: Host) -> TaskRecord:
         target.execute("COMMIT")
         session.open = False
     if reload:
-        message = f"reload {record.reload_serial} empties its tables and copies them again"
+        message = f"reload {record.reload_serial} has begun, which empties and copies its tables"
         host.notice(Notice(reason="Reloading", message=message))
     return record
 
@@ -75,17 +73,18 @@ def _next_record(stored: TaskRecord | None, config: TaskConfig, last: int | None
 
 
 def _update_tables(target: Connection, config: TaskConfig, reload: Reload | None) -> None:
-    task, cascades = (config.namespace, config.name), Cascades(references(target))
-    tables = task_tables(target, *task)
+    task = (config.namespace, config.name)
+    tables = upgraded_task_tables(target, *task)
     routed: dict[str, Tables] = {}
     for source in tables.keys() & config.source_names:
         router, records = Router(config, source), tables[source]
-        selection.check_parents_stay(records, router, cascades)
+        selection.check_parents_stay(records, router)
         routed[source] = edited(records, selection.rerouted(records, router))
     in_use = {table for records in routed.values() for table in selection.written(records)}
     emptied = {table for table in in_use if selection.reloads(reload, table)}
     if reload:
-        selection.check_reload(reload, in_use, cascades)
+        for records in routed.values():
+            selection.check_reload(reload, records)
         for source, records in tables.items():
             after = selection.reloaded(routed.get(source, records), emptied)
             _reload_source(target, SubtaskKey(*task, source), after)

@@ -4,8 +4,10 @@ The source shows only today's definitions. They hold at the start position unles
 has DDL on the table; then the target's copy, which stands at that position, has the answer.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from dm_operator.api.routing import Router
+from dm_operator.api.task import StartFrom
 from dm_operator.ledger.catalog import Edit
 from dm_operator.ledger.identity import blaming_start, check_resumable, start_position
 from dm_operator.ledger.records import MAIN, Lane, Phase, TableRecord
@@ -21,58 +23,71 @@ from dm_operator.mysql.ddl.statements import (
     RenameTables,
     Statement,
 )
-from dm_operator.mysql.inspect import database_collations, definition, list_tables
+from dm_operator.mysql.inspect import ServerFacts, database_collations, definition, list_tables
 from dm_operator.mysql.names import TableName
-from dm_operator.mysql.position import Position
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.problem import Problem
-from dm_operator.replication.attempt import Attempt
-from dm_operator.replication.stream.scan import scan
-from dm_operator.replication.stream.statement import Dialect, SourceStatement
-from dm_operator.replication.tables.targets import admit, admit_defined, claimed, read_claim
+from dm_operator.replication.stream.scan import Connect, scan
+from dm_operator.replication.stream.source_session import SourceSession
+from dm_operator.replication.tables import selection
+from dm_operator.replication.tables.foreign_keys import as_on_source
+from dm_operator.replication.tables.targets import Targets
 
 
-def start_incremental(attempt: Attempt, session: Session, source: Connection) -> Edit:
-    start_from = attempt.config.source(attempt.key.source).start_from
+def start_incremental(
+    session: Session,
+    source: Connection,
+    facts: ServerFacts,
+    start_from: StartFrom | None,
+    targets: Targets,
+    connect: Connect,
+) -> Edit:
+    router, logged = targets.router, SourceSession(source, facts)
     start = start_position(start_from) if start_from else current_position(source)
-    routes = attempt.select(list_tables(source))
+    listed = selection.newcomers(list_tables(source), router, {}, targets.notify)
+    routes = {name: record.target for name, record in listed.items()}
     definitions = {name: definition(source, name) for name in routes}
     now = current_position(source)
     with blaming_start(start):
         check_resumable([start], now=now, same_server=True)
-        changed = _first_changes(attempt, session, source, start, now)
+        queries = (event for event, _ in scan(connect, start, now) if isinstance(event, Query))
+        statements = (logged.read(query.sql, query.schema, query.context) for query in queries)
+        changed = _first_changes((each.parsed for each in statements), router, session.target)
 
     for name, existed in changed.items():
-        if target := attempt.router.route(name):
-            at_start = _as_at_start(attempt, session, target) if existed is not False else None
+        if target := router.route(name):
+            at_start = _as_at_start(targets, session, target) if existed is not False else None
             if existed and at_start is None and name in routes:
                 raise Problem(
                     "SchemaUnknown",
                     f"{name} has been changed since startFrom, so its definition there is not "
                     f"known. Create {target} on the target as the table was at that position.",
                 )
-            if at_start and attempt.router.fans_in(name):
+            if at_start and router.fans_in(name):
                 _check_order(name, at_start, definitions.get(name))
             routes[name], definitions[name] = target, at_start
 
-    tables = {
-        name: TableRecord(phase=Phase.LIVE, target=routes[name], lane=MAIN, definition=text)
-        for name, text in definitions.items()
-        if text
-    }
-    for name, record in tables.items():
-        with claimed(attempt, session, record.target) as table:
-            if name in changed:
-                admit(attempt, table, name, record, create=lambda: None)
-            else:
-                admit_defined(attempt, table, name, record, together=tables.keys())
+    existing = {name: text for name, text in definitions.items() if text}
+    tables = {}
+    for name, text in existing.items():
+        schema, target = parse_create_table(text), routes[name]
+        if name in changed:
+            keys = as_on_source(name, schema.foreign_keys_in(target.schema), routes)
+        else:
+            keys = schema.foreign_keys_in(name.schema)
+            selection.check_source_table(name, schema, keys, existing)
+        tables[name] = TableRecord(
+            phase=Phase.LIVE, target=target, lane=MAIN, definition=text, foreign_keys=keys
+        )
+        with targets.claimed(session, target) as table:
+            targets.admit(table, name, tables[name])
     subtask = {"collations": database_collations(source)}
     return Edit(tables=tables, lanes={MAIN: Lane(position=start)}, subtask=subtask)
 
 
-def _as_at_start(attempt: Attempt, session: Session, target: TableName) -> str | None:
+def _as_at_start(targets: Targets, session: Session, target: TableName) -> str | None:
     """Another source may have started first, and altered a merged table since."""
-    claim = read_claim(attempt, session, target)
+    claim = targets.claim(session, target)
     return claim.found if claim.origin else definition(session.target, target)
 
 
@@ -91,24 +106,22 @@ def _check_order(name: TableName, at_start: str, now: str | None) -> None:
 
 
 def _first_changes(
-    attempt: Attempt, session: Session, source: Connection, start: Position, end: Position
+    statements: Iterable[Statement], router: Router, target: Connection
 ) -> dict[TableName, bool | None]:
-    """The tables that DDL reaches between two positions, and whether each existed before it.
+    """The tables that the statements reach, and whether each existed before it.
 
     None is for a table of a dropped database, which existed if the target has it.
     """
     existed: dict[TableName, bool | None] = {}
     dropped: set[str] = set()
-    dialect = Dialect(source, attempt.source_facts)
-    for event, _ in scan(attempt.links, start, end):
-        parsed = SourceStatement.of(event, dialect).parsed if isinstance(event, Query) else None
-        if isinstance(parsed, DropDatabase) and attempt.router.route_schema(parsed.schema):
+    for parsed in statements:
+        if isinstance(parsed, DropDatabase) and router.route_schema(parsed.schema):
             dropped.add(parsed.schema)
-            for table in list_tables(session.target):
+            for table in list_tables(target):
                 name = TableName(parsed.schema, table.table)
-                if attempt.router.route(name) == table and not attempt.router.fans_in(name):
+                if router.route(name) == table and not router.fans_in(name):
                     existed.setdefault(name, None)
-        for name, was_there in _named(parsed) if parsed else ():
+        for name, was_there in _named(parsed):
             existed.setdefault(name, None if name.schema in dropped else was_there)
     return existed
 

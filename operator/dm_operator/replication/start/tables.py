@@ -2,32 +2,40 @@
 
 from dataclasses import replace
 
+from dm_operator.api.config import TaskConfig
 from dm_operator.api.routing import Router, for_source
 from dm_operator.api.task import Mode
-from dm_operator.ledger.catalog import Edit, edited
+from dm_operator.ledger.catalog import Edit
 from dm_operator.ledger.identity import check_resumable, check_start
-from dm_operator.ledger.records import MAIN, Lane, Phase, Selection, TableRecord, TaskRecord
+from dm_operator.ledger.records import MAIN, Lane, Phase, Selection, TaskRecord, edited
 from dm_operator.ledger.session import Session
 from dm_operator.mysql.binlog.stream import current_position
 from dm_operator.mysql.connection import Connection
-from dm_operator.mysql.inspect import list_tables
-from dm_operator.mysql.names import TableName
-from dm_operator.replication.attempt import Attempt
+from dm_operator.mysql.inspect import ServerFacts, list_tables
 from dm_operator.replication.start.incremental import start_incremental
+from dm_operator.replication.stream.scan import Connect
 from dm_operator.replication.tables import selection
+from dm_operator.replication.tables.targets import Targets
 
 
-def settle_tables(attempt: Attempt, session: Session, source: Connection, task: TaskRecord) -> None:
-    catalog, config = attempt.catalog, attempt.config
-    uuid = attempt.source_facts.uuid
+def settle_tables(
+    session: Session,
+    source: Connection,
+    facts: ServerFacts,
+    task: TaskRecord,
+    targets: Targets,
+    connect: Connect,
+) -> None:
+    catalog, config = targets.catalog, task.config
+    uuid, me = facts.uuid, session.key.source
     if config.mode is not Mode.FULL or any(record.copying for record in catalog.tables.values()):
         check_resumable(
             (lane.position for lane in catalog.lanes.values() if lane.position),
             now=current_position(source),
             same_server=uuid == catalog.subtask.server_uuid,
         )
-    known, start_from = catalog.subtask.selection, config.source(attempt.key.source).start_from
-    check_start(attempt.key.source, catalog.subtask, start_from)
+    known, start_from = catalog.subtask.selection, config.source(me).start_from
+    check_start(me, catalog.subtask, start_from)
     subtask = {
         "selection": Selection.of(config),
         "server_uuid": uuid,
@@ -35,22 +43,23 @@ def settle_tables(attempt: Attempt, session: Session, source: Connection, task: 
         "start_from": catalog.subtask.start_from if known else start_from,
     }
     unmet = task.reload_serial > catalog.subtask.reload_serial
-    reload = task.reload if unmet and attempt.key.source in task.reload_sources else None
+    reload = task.reload if unmet and me in task.reload_sources else None
     if known is None and config.mode is Mode.INCREMENTAL and reload is None:
-        edit = start_incremental(attempt, session, source)
+        edit = start_incremental(session, source, facts, start_from, targets, connect)
         catalog.commit(session, replace(edit, subtask={**edit.subtask, **subtask}))
         return
 
-    tables = selection.rerouted(catalog.tables, attempt.router)
+    tables = selection.rerouted(catalog.tables, targets.router)
     if known != subtask["selection"] or MAIN not in catalog.lanes:
         listed = list_tables(source)
         if known and MAIN in catalog.lanes:
             # What the old rules selected too is known, or is on its way in the binlog.
-            old = _former_router(attempt, known)
+            old = _former_router(config, me, known)
             fresh = {name for name in listed if old.route(name) is None}
         else:
             fresh = set(listed)
-        tables |= {n: r for n, r in newcomers(attempt, listed).items() if n in fresh}
+        new = selection.newcomers(listed, targets.router, catalog.tables, targets.notify)
+        tables |= {name: record for name, record in new.items() if name in fresh}
     lanes = {} if MAIN in catalog.lanes else {MAIN: Lane()}
     tables |= {
         name: record.but(reloaded=True)
@@ -61,17 +70,7 @@ def settle_tables(attempt: Attempt, session: Session, source: Connection, task: 
         catalog.commit(session, Edit(tables=tables, lanes=lanes, subtask=subtask))
 
 
-def newcomers(attempt: Attempt, listed: list[TableName]) -> dict[TableName, TableRecord]:
-    """Queued records for the selected tables that have none."""
-    return {
-        name: TableRecord(phase=Phase.WAITING, target=target)
-        for name, target in attempt.select(listed).items()
-        if name not in attempt.catalog.tables
-    }
-
-
-def _former_router(attempt: Attempt, known: Selection) -> Router:
-    source = attempt.key.source
+def _former_router(config: TaskConfig, source: str, known: Selection) -> Router:
     tables, exclude = for_source(known.tables, source), for_source(known.exclude, source)
-    config = attempt.config.model_copy(update={"tables": tables, "exclude": exclude})
+    config = config.model_copy(update={"tables": tables, "exclude": exclude})
     return Router(config, source)

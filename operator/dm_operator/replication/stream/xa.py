@@ -10,29 +10,25 @@ from dm_operator.mysql.binlog.events import Query, Rows, XaPrepare, XaStart
 from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.position import FIRST_EVENT, Position
 from dm_operator.problem import Problem
-from dm_operator.replication.connections import Links
-from dm_operator.replication.stream.scan import scan
+from dm_operator.replication.stream.scan import Connect, scan
 
 _HELD_BYTES = 16 << 20
 
 
-class Prepared:
-    def __init__(self, links: Links, source: Connection) -> None:
-        self._links = links
+class PreparedTransactions:
+    def __init__(self, connect: Connect, source: Connection) -> None:
+        self._connect = connect
         self._source = source
         self._held: dict[str, list[Rows]] = {}
         self._size = 0
-        self.preparing: str | None = None
 
     def start(self, xid: str) -> None:
-        self.preparing = xid
         self._held[xid] = []
 
-    def hold(self, rows: Rows) -> None:
-        assert self.preparing
+    def hold(self, xid: str, rows: Rows) -> None:
         if self._size + len(rows.body) > _HELD_BYTES:
-            self.forget(self.preparing)
-        elif (held := self._held.get(self.preparing)) is not None:
+            self.forget(xid)
+        elif (held := self._held.get(xid)) is not None:
             held.append(rows)
             self._size += len(rows.body)
 
@@ -46,7 +42,7 @@ class Prepared:
 
     def _reread(self, xid: str, before: Position) -> Iterator[Rows | Query]:
         start, end = self._find(xid, Position(before.file, before.offset, None))
-        for event, _ in scan(self._links, start, end):
+        for event, _ in scan(self._connect, start, end):
             if isinstance(event, Rows | Query):
                 yield event
 
@@ -57,7 +53,7 @@ class Prepared:
             if first.covers(end):
                 continue
             found, began = None, first
-            for event, position in scan(self._links, first, end):
+            for event, position in scan(self._connect, first, end):
                 if isinstance(event, XaStart):
                     began = position
                 elif isinstance(event, XaPrepare) and event.xid == xid:

@@ -1,12 +1,15 @@
 """Ranges of a table's key. Only the server knows a collation's order, so it does the comparing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from dm_operator.ledger.records import Bound, Range
 from dm_operator.mysql.connection import Connection
-from dm_operator.mysql.names import quote
+from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.schema import INTEGER_BITS, Column, TableSchema
 from dm_operator.mysql.values.compare import orderable, ordered
+
+T = TypeVar("T")
 
 _KEYS_A_QUERY = 200
 
@@ -29,6 +32,23 @@ def within(key: Sequence[Column], span: Range, value: Bound | None = None) -> by
     if high:
         tests.append(_compare(subjects, _ordered(key, high), b"<", b"<="))
     return b" AND ".join(tests) or b"TRUE"
+
+
+def cut(
+    select: Callable[[bytes], Sequence[T]],
+    table: TableName,
+    key: Sequence[Column],
+    span: Range,
+    rows: int,
+) -> T | None:
+    """The row that ends a chunk of so many rows from the start of the range, if it has more.
+
+    `select` reads the table's key, given what follows WHERE.
+    """
+    # Qualified, or a name would mean the select list's expression.
+    order = ", ".join(f"{table.sql}.{quote(column.name)}" for column in key).encode()
+    found = select(b"%b ORDER BY %b LIMIT 2 OFFSET %d" % (within(key, span), order, rows - 1))
+    return found[0] if len(found) == 2 else None
 
 
 def without(todo: Sequence[Range], done: Range) -> tuple[Range, ...]:

@@ -1,17 +1,16 @@
 """What a config means for the ledger's tables: pure rules that prechecks and workers share."""
 
-from collections.abc import Collection, Iterable
-from itertools import pairwise
+from collections.abc import Collection, Iterable, Sequence
 
 from dm_operator.api.routing import Router
 from dm_operator.api.task import Reload
 from dm_operator.ledger.records import Phase, TableRecord, Tables
 from dm_operator.mysql.ddl.online import ghost_of, trash_of
-from dm_operator.mysql.ddl.tokens import END, scan
-from dm_operator.mysql.names import TableName, quote
+from dm_operator.mysql.names import TableName
 from dm_operator.mysql.schema import ForeignKey, TableSchema
 from dm_operator.problem import Problem
-from dm_operator.replication.tables.groups import Cascades
+from dm_operator.replication.notices import Notify, helper_table
+from dm_operator.replication.tables.groups import Groups
 
 
 def selected(listed: Iterable[TableName], router: Router) -> dict[TableName, TableName]:
@@ -37,13 +36,29 @@ def rerouted(tables: Tables, router: Router) -> dict[TableName, TableRecord | No
     return edits
 
 
-def check_parents_stay(tables: Tables, router: Router, cascades: Cascades) -> None:
+def newcomers(
+    listed: Sequence[TableName], router: Router, known: Tables, notify: Notify
+) -> dict[TableName, TableRecord]:
+    """Queued records for the selected tables that have none."""
+    routes = selected(listed, router)
+    for name in listed:
+        if name not in routes and router.route(name):
+            notify(helper_table(name))
+    return {
+        name: TableRecord(phase=Phase.WAITING, target=target)
+        for name, target in routes.items()
+        if name not in known
+    }
+
+
+def check_parents_stay(tables: Tables, router: Router) -> None:
     """A child that kept syncing without its parent would miss the parent's cascades."""
     tracked = {name: record.target for name, record in tables.items() if record.tracked}
-    staying = {target: name for name, target in tracked.items() if router.route(name) == target}
-    for name, target in tracked.items():
-        if target not in staying and (children := cascades.descendants(target) & staying.keys()):
-            raise parent_missing(staying[min(children)], name)
+    staying = {name for name, target in tracked.items() if router.route(name) == target}
+    groups = Groups.among(tables)
+    for name in sorted(tracked.keys() - staying):
+        if children := groups.descendants(name) & staying:
+            raise parent_missing(min(children), name)
 
 
 def reloads(reload: Reload | None, target: TableName) -> bool:
@@ -68,15 +83,16 @@ def reloaded(tables: Tables, emptied: Collection[TableName]) -> Tables:
     return after
 
 
-def check_reload(reload: Reload | None, targets: set[TableName], cascades: Cascades) -> None:
+def check_reload(reload: Reload | None, tables: Tables) -> None:
     """A child that kept syncing while its parent was copied would miss the parent's cascades."""
-    for target in sorted(t for t in targets if reloads(reload, t)):
-        for child in sorted(cascades.descendants(target) & targets):
-            if not reloads(reload, child):
+    groups = Groups.among(tables)
+    for name in sorted(n for n, record in tables.items() if reloads(reload, record.target)):
+        for child in sorted(groups.descendants(name)):
+            if not reloads(reload, tables[child].target):
                 raise Problem(
                     "ChangeRefused",
-                    f"reload names {target}, whose foreign key cascades to {child}. "
-                    "Name both in reload.tables.",
+                    f"reload.tables names {tables[name].target}, but not {tables[child].target}, "
+                    "to which a foreign key cascades from it. Name both in reload.tables.",
                 )
 
 
@@ -84,7 +100,8 @@ def stale_rows(name: TableName, target: TableName) -> Problem:
     return Problem(
         "ChangeRefused",
         f"{target} still holds rows from when {name} was last replicated to it, and has missed "
-        "the changes since. Raise reload.serial with that table in reload.tables to copy it anew.",
+        f"the changes since. To copy it again, raise reload.serial and name {target} in "
+        "reload.tables.",
     )
 
 
@@ -113,22 +130,6 @@ def parent_missing(child: TableName, parent: TableName) -> Problem:
     )
 
 
-def zoned_columns(schema: TableSchema) -> list[str]:
-    """Stored generated columns that may depend on the time zone of the session that writes."""
-    zoned = {quote(column.name).lower() for column in schema.columns if column.type == "timestamp"}
-    found = []
-    for column in schema.columns:
-        tokens = pairwise([*scan(column.generated or ""), END])
-        if any(token.text.lower() in zoned and then.key != "IS" for token, then in tokens):
-            zoned.add(quote(column.name).lower())
-            found += [column.name] * (column.stored and column.type != "timestamp")
-    return found
-
-
-def parent_of(key: ForeignKey, child: TableName) -> TableName:
-    return TableName(key.parent_schema or child.schema, key.parent_table)
-
-
 def check_source_table(
     name: TableName,
     schema: TableSchema,
@@ -142,6 +143,5 @@ def check_source_table(
             "Convert it to InnoDB, or leave it out with spec.exclude.",
         )
     for key in keys:
-        parent = parent_of(key, name)
-        if key.cascades and parent != name and parent not in together:
-            raise parent_missing(name, parent)
+        if key.cascades and key.parent != name and key.parent not in together:
+            raise parent_missing(name, key.parent)

@@ -1,20 +1,26 @@
 """Claiming, creating and emptying target tables."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
+from dm_operator.api.routing import Router
+from dm_operator.api.task import ShardMode
+from dm_operator.ledger.catalog import Catalog
 from dm_operator.ledger.locks import table_lock
 from dm_operator.ledger.records import TableRecord, TargetRecord
 from dm_operator.ledger.session import Session
 from dm_operator.ledger.tables import TARGET_TABLES
-from dm_operator.mysql.connection import SqlError
+from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.inspect import definition, has_rows
 from dm_operator.mysql.names import Shard, TableName, quote
-from dm_operator.mysql.schema import ForeignKey, TableSchema, parse_create_table
+from dm_operator.mysql.schema import TableSchema, parse_create_table
 from dm_operator.problem import Problem
-from dm_operator.replication.attempt import Attempt
-from dm_operator.replication.tables import selection
+from dm_operator.replication.notices import Notify, computed_in_utc
+from dm_operator.replication.tables import foreign_keys, selection
+from dm_operator.replication.tables.mapping import TableMapping
+from dm_operator.replication.tables.policy import Policy, cannot_recopy, policy_of
 
 _CONSTRAINT_NAME_TAKEN = (1826, 3822)
 
@@ -26,6 +32,11 @@ class TargetTable:
     session: Session
     name: TableName
     claim: TargetRecord
+    shard_mode: ShardMode
+
+    @property
+    def policy(self) -> Policy:
+        return policy_of(self.claim, self.shard_mode)
 
     def definition(self) -> str | None:
         return definition(self.session.target, self.name)
@@ -36,6 +47,13 @@ class TargetTable:
         self.session.commit()
         self.claim = claim or TargetRecord(namespace=self.claim.namespace, name=self.claim.name)
 
+    def truncate(self) -> None:
+        self.session.ddl(f"TRUNCATE TABLE {self.name.sql}")
+
+    def drop(self) -> None:
+        self.session.ddl(f"DROP TABLE IF EXISTS {self.name.sql}")
+        self.save(None)
+
     @contextlib.contextmanager
     def changing(self) -> Iterator[None]:
         """Around DDL of ours, so that it is not mistaken for a person's."""
@@ -45,21 +63,100 @@ class TargetTable:
             self.save(self.claim.but(definition=self.definition()))
 
 
-@contextlib.contextmanager
-def claimed(attempt: Attempt, session: Session, name: TableName) -> Iterator[TargetTable]:
-    with session.locked(table_lock(name)):
-        yield TargetTable(session, name, read_claim(attempt, session, name))
+@dataclass(frozen=True, kw_only=True)
+class Targets:
+    """The target tables of one subtask."""
 
+    catalog: Catalog
+    router: Router
+    shard_mode: ShardMode
+    task_exists: Callable[[str, str], bool]
+    notify: Notify
 
-def read_claim(attempt: Attempt, session: Session, name: TableName) -> TargetRecord:
-    """This task's claim, or a new one if the table is free."""
-    namespace, task, _ = attempt.key
-    claim = TARGET_TABLES.get(session.target, name)
-    if claim and claim.held_by(namespace, task):
-        return claim
-    if claim and not claim.released and attempt.host.task_exists(claim.namespace, claim.name):
-        raise selection.target_taken(name, claim.namespace, claim.name)
-    return TargetRecord(namespace=namespace, name=task)
+    @contextlib.contextmanager
+    def claimed(self, session: Session, name: TableName) -> Iterator[TargetTable]:
+        with session.locked(table_lock(name)):
+            yield TargetTable(session, name, self.claim(session, name), self.shard_mode)
+
+    def claim(self, session: Session, name: TableName) -> TargetRecord:
+        """This task's claim, or a new one if the table is free."""
+        namespace, task, _ = session.key
+        claim = TARGET_TABLES.get(session.target, name)
+        if claim and claim.held_by(namespace, task):
+            return claim
+        if claim and not claim.released and self.task_exists(claim.namespace, claim.name):
+            raise selection.target_taken(name, claim.namespace, claim.name)
+        return TargetRecord(namespace=namespace, name=task)
+
+    def admit(
+        self,
+        table: TargetTable,
+        name: TableName,
+        record: TableRecord,
+        create: Callable[[], None] | None = None,
+    ) -> None:
+        """Make the target table ready for the rows of the source table `name`.
+
+        A missing one is made by `create`, or else from the record's definition.
+        """
+        schema = parse_create_table(record.definition)
+        for notice in computed_in_utc(name, schema):
+            self.notify(notice)
+        claim, shard = table.claim, Shard(table.session.key.source, name)
+        merged = claim.merged or self.router.fans_in(name) or claim.origin not in (None, shard)
+        if record.refill and merged:
+            raise cannot_recopy(name, table.name, "the binlog does not hold its rows")
+        existing = table.definition()
+        unclaimed = claim.origin is None or claim.released
+        empty = record.refill or claim.must_empty or (record.reloaded and unclaimed)
+        # A new shard of an old name brings no row twice; a copy, or a table of its own, would.
+        stale = table.name in record.left and (record.copying or not merged)
+        if existing and empty:
+            ours = policy_of(claim, self.shard_mode, existing).recreatable
+            if ours and not _same(parse_create_table(existing), schema):
+                table.session.ddl(f"DROP TABLE {table.name.sql}")
+                existing = None
+            else:
+                table.truncate()
+        elif stale and has_rows(table.session.target, table.name):
+            raise selection.stale_rows(name, table.name)
+        if existing is None:
+            collation = self.catalog.subtask.collations.get(name.schema)
+            create_database(table.session, table.name.schema, collation)
+            (create or partial(self._create, table, name, record))()
+            claim = claim.but(definition=table.definition())
+        claim = claim.but(
+            origin=claim.origin or shard,
+            merged=merged,
+            found=claim.found or existing,
+            released=False,
+            must_empty=False,
+        )
+        if empty or existing is None:
+            claim = claim.without_merge()
+        if claim != table.claim:
+            table.save(claim)
+        keys, its = record.foreign_keys, keys_on_target(table.session.target, table.name)
+        foreign_keys.check_cascades_kept(name, keys, table.name, its, self.router.route)
+        foreign_keys.check_no_other_cascades(name, keys, table.name, its)
+
+    def _create(self, table: TargetTable, name: TableName, record: TableRecord) -> None:
+        schema = replace(parse_create_table(record.definition), foreign_keys=record.foreign_keys)
+        if schema.lossy:
+            raise Problem(
+                "UnsupportedSchema",
+                f'the source shows a "?" in the labels of {name}.{quote(schema.lossy)}, which may '
+                f"stand for a character that it cannot print. Create {table.name} on the target "
+                "yourself, with the true labels.",
+            )
+        create_sql = partial(schema.create_sql, parent=lambda key: self.router.route(key.parent))
+        try:
+            table.session.ddl(create_sql(table.name))
+        except SqlError as error:
+            # Such names are unique in a schema, and routes can bring two schemas together.
+            if error.code not in _CONSTRAINT_NAME_TAKEN:
+                raise
+            table.session.ddl(create_sql(table.name, constraint_names=False))
 
 
 def create_database(session: Session, schema: str, collation: str | None) -> None:
@@ -69,142 +166,21 @@ def create_database(session: Session, schema: str, collation: str | None) -> Non
         session.ddl(f"CREATE DATABASE IF NOT EXISTS {quote(schema)}{default}")
 
 
-def admit(
-    attempt: Attempt,
-    table: TargetTable,
-    name: TableName,
-    record: TableRecord,
-    create: Callable[[], None],
-) -> None:
-    """Make the target table ready for the rows of the source table `name`."""
-    warn_of_zones(attempt, name, parse_create_table(record.definition))
-    claim, session, shard = table.claim, table.session, Shard(attempt.key.source, name)
-    merged = claim.merged or attempt.router.fans_in(name) or claim.origin not in (None, shard)
-    if record.refill and merged:
-        raise cannot_refill(name, table.name, "the binlog does not give them")
-    existing = table.definition()
-    unclaimed = claim.origin is None or claim.released
-    empty = record.refill or claim.must_empty or (record.reloaded and unclaimed)
-    # A new shard of an old name brings no row twice; a copy, or a table of its own, would.
-    stale = table.name in record.left and (record.copying or not merged)
-    if existing and empty:
-        if existing == claim.definition and not _same(existing, record.definition):
-            session.ddl(f"DROP TABLE {table.name.sql}")
-            existing = None
-        else:
-            session.ddl(f"TRUNCATE TABLE {table.name.sql}")
-    elif stale and has_rows(session.target, table.name):
-        raise selection.stale_rows(name, table.name)
+def keys_on_target(target: Connection, name: TableName) -> foreign_keys.Keys:
+    text = definition(target, name)
+    return parse_create_table(text).foreign_keys_in(name.schema) if text else ()
+
+
+def read_mapping(target: Connection, name: TableName, record: TableRecord) -> TableMapping:
+    existing = definition(target, record.target)
     if existing is None:
-        collation = attempt.catalog.subtask.collations.get(name.schema)
-        create_database(session, table.name.schema, collation)
-        create()
-        claim = claim.but(definition=table.definition())
-    claim = claim.but(
-        origin=claim.origin or shard,
-        merged=merged,
-        found=claim.found or existing,
-        released=False,
-        must_empty=False,
-        merge_token=None if empty or existing is None else claim.merge_token,
-    )
-    if claim != table.claim:
-        table.save(claim)
-
-
-def admit_defined(
-    attempt: Attempt,
-    table: TargetTable,
-    name: TableName,
-    record: TableRecord,
-    *,
-    together: Collection[TableName],
-) -> None:
-    """`together` are the tables that will stand at one position with this one."""
-    schema = parse_create_table(record.definition)
-    selection.check_source_table(name, schema, schema.foreign_keys, together)
-    admit(attempt, table, name, record, lambda: create_from(attempt, table, name, schema))
-    check_cascades(attempt, table, name, schema.foreign_keys)
-    check_no_other_cascades(table, name, schema.foreign_keys)
-
-
-def create_from(attempt: Attempt, table: TargetTable, name: TableName, schema: TableSchema) -> None:
-    if schema.lossy:
         raise Problem(
-            "UnsupportedSchema",
-            f'the source shows a "?" in the labels of {name}.{quote(schema.lossy)}, which may '
-            f"stand for a character that it cannot print. Create {table.name} on the target "
-            "yourself, with the true labels.",
+            "TargetIncompatible",
+            f"the target has no table {record.target} for the rows of {name}. Restore the table, "
+            "or raise reload.serial to have it created and copied again.",
         )
-
-    def parent(key: ForeignKey) -> TableName | None:
-        return attempt.router.route(selection.parent_of(key, name))
-
-    try:
-        table.session.ddl(schema.create_sql(table.name, parent=parent))
-    except SqlError as error:
-        # Such names are unique in a schema, and routes can bring two schemas together.
-        if error.code not in _CONSTRAINT_NAME_TAKEN:
-            raise
-        table.session.ddl(schema.create_sql(table.name, parent=parent, constraint_names=False))
+    return TableMapping.of(name, record, parse_create_table(existing))
 
 
-def check_cascades(
-    attempt: Attempt, table: TargetTable, name: TableName, keys: Collection[ForeignKey]
-) -> None:
-    """A table that was there before us must repeat the source's cascades too."""
-    cascading = [key for key in keys if key.cascades]
-    if not cascading:
-        return
-    present = {
-        (key.columns, selection.parent_of(key, table.name), key.on_delete, key.on_update)
-        for key in parse_create_table(table.definition() or "").foreign_keys
-    }
-    for key in cascading:
-        parent = attempt.router.route(selection.parent_of(key, name))
-        if parent and (key.columns, parent, key.on_delete, key.on_update) not in present:
-            raise Problem(
-                "TargetIncompatible",
-                f"a foreign key of {name} cascades, which the binlog does not show, and "
-                f"{table.name} has none to repeat it. On the target, add: {key.sql_to(parent)}.",
-            )
-
-
-def check_no_other_cascades(
-    table: TargetTable, name: TableName, keys: Collection[ForeignKey]
-) -> None:
-    """`keys` are all that the source table has."""
-    actions = {(key.columns, key.on_delete, key.on_update) for key in keys}
-    for key in parse_create_table(table.definition() or "").foreign_keys:
-        if key.cascades and (key.columns, key.on_delete, key.on_update) not in actions:
-            raise Problem(
-                "TargetIncompatible",
-                f"the foreign key {quote(key.name or '')} of {table.name} cascades, and {name} "
-                "has none like it, so the target would change rows that the source keeps. Drop "
-                "it on the target, once no shard has it.",
-            )
-
-
-def warn_of_zones(attempt: Attempt, name: TableName, schema: TableSchema) -> None:
-    """Rows carry no time zone, and an expression may well not depend on one."""
-    for column in selection.zoned_columns(schema):
-        attempt.notice(
-            "ComputedInUTC",
-            f"{name}.{quote(column)} is generated from a TIMESTAMP, and the target computes it in "
-            "UTC. If the source's writers use another time zone, its values may differ there, "
-            "unnoticed by verify. Compare them, or make it VIRTUAL on the target.",
-            warning=True,
-        )
-
-
-def cannot_refill(name: TableName, target: TableName, why: str) -> Problem:
-    return Problem(
-        "ReloadNeeded",
-        f"the rows of {name} must be copied again, because {why}; but {target} does not "
-        "record which rows are that shard's. Raise reload.serial with that table in reload.tables.",
-    )
-
-
-def _same(target: str, source: str) -> bool:
-    first, second = (replace(parse_create_table(d), foreign_keys=()) for d in (target, source))
-    return first == second
+def _same(first: TableSchema, second: TableSchema) -> bool:
+    return replace(first, foreign_keys=()) == replace(second, foreign_keys=())

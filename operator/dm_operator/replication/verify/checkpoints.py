@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.task import Mode
@@ -9,10 +10,11 @@ from dm_operator.ledger.records import MAIN, Phase, TableRecord
 from dm_operator.ledger.tables import CHECKPOINTS, SOURCE_TABLES, task_tables
 from dm_operator.mysql.binlog.decoder import Change, RowDecoder
 from dm_operator.mysql.binlog.events import Rows, TableMap
-from dm_operator.mysql.binlog.stream import BinlogStream, current_position
+from dm_operator.mysql.binlog.stream import current_position
 from dm_operator.mysql.names import Shard
 from dm_operator.mysql.position import Position
 from dm_operator.problem import Problem
+from dm_operator.replication.stream.scan import scan
 from dm_operator.replication.verify.comparison import Side
 from dm_operator.replication.verify.servers import Servers
 
@@ -72,20 +74,12 @@ class Checkpoints:
         for start in set(shards.values()):
             sides = {side.table: side for side, at in shards.items() if at == start}
             decoders: dict[TableMap, RowDecoder] = {}
-            for rows in self._rows(next(iter(shards)).source, start, end):
-                if side := sides.get(rows.table.name):
+            connect = partial(self._servers.connect, next(iter(shards)).source)
+            for rows, _ in scan(connect, start, end):
+                if isinstance(rows, Rows) and (side := sides.get(rows.table.name)):
                     if rows.table not in decoders:
                         decoders[rows.table] = RowDecoder(rows.table, side.schema)
                     yield side, decoders[rows.table].decode(rows)
-
-    def _rows(self, source: str | None, start: Position, end: Position) -> Iterator[Rows]:
-        if start.covers(end):
-            return
-        with self._servers.connect(source) as connection:
-            stream = BinlogStream(connection, start)
-            while not stream.position.covers(end):
-                if isinstance(event := stream.read(_POLL_SECONDS), Rows):
-                    yield event
 
     def _has(self, source: str, goal: Position | None) -> bool:
         target, key = self._servers[None], self._key(source)

@@ -9,8 +9,9 @@ from dm_operator.api.status import Difference
 from dm_operator.api.task import EventKind
 from dm_operator.ledger.records import TableRecord
 from dm_operator.mysql.names import Shard, TableName, quote
-from dm_operator.mysql.schema import Column, TableSchema, parse_create_table
+from dm_operator.mysql.schema import Column, TableSchema
 from dm_operator.problem import Problem
+from dm_operator.replication.tables.mapping import TableMapping
 from dm_operator.replication.verify.values import Field, Form
 
 _LABEL_COLUMNS = 3
@@ -32,7 +33,7 @@ class Side:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class Comparison:
     target: Side
     shards: tuple[Side, ...]
     fields: tuple[Field, ...]
@@ -50,15 +51,15 @@ class Plan:
         alike_servers: bool = True,
     ) -> Self:
         """`live` has the shards as their sources define them now."""
-        shards = tuple(
-            Side(
-                source=shard.source, table=shard.table, schema=parse_create_table(record.definition)
-            )
+        mappings = {
+            shard: TableMapping.of(shard.table, record, target.schema)
             for shard, record in sorted(records.items())
+        }
+        shards = tuple(
+            Side(source=shard.source, table=shard.table, schema=mapping.source_schema)
+            for shard, mapping in mappings.items()
         )
-        omitted = {name for record in records.values() for name in record.omitted}
-        omitted -= {column.name.lower() for column in target.schema.columns}
-        fields, unchecked = _fields((target, *shards), live, omitted, alike_servers)
+        fields, unchecked = _fields(mappings.values(), live, alike_servers)
         if not fields:
             raise Problem("NothingToCompare", "its tables have no comparable column in common.")
         key = _key(target.schema, fields)
@@ -95,18 +96,18 @@ def explained(router: Router, table: TableName, *, keyed: bool) -> set[Differenc
 
 
 def _fields(
-    sides: Sequence[Side],
-    live: Collection[TableSchema],
-    omitted: Collection[str],
-    alike_servers: bool,
+    mappings: Collection[TableMapping], live: Collection[TableSchema], alike_servers: bool
 ) -> tuple[tuple[Field, ...], str]:
     """Columns that only the target has are its own affair, and so are those filtered out."""
-    names = {column.name.lower(): column.name for s in sides[1:] for column in s.schema.writable}
+    names = {c.name.lower(): c.name for m in mappings for c in m.source_schema.writable}
     fields, partial, foreign = [], [], []
     for lower, name in names.items():
-        columns = [column for side in sides if (column := side.schema.column(name))]
-        if len(columns) < len(sides):
-            partial += [] if lower in omitted else [quote(name)]
+        taken = [its for mapping in mappings if (its := mapping.target_column(name))]
+        sources = (mapping.source_schema.column(name) for mapping in mappings)
+        columns = [*taken[:1], *filter(None, sources)]
+        if len(taken) < len(mappings):
+            left_out = not taken and any(lower in mapping.omitted for mapping in mappings)
+            partial += [] if left_out else [quote(name)]
         elif (field := Field.of(columns)).form in (Form.FLOAT, Form.JSON) and not alike_servers:
             foreign.append(quote(name))
         else:
@@ -122,13 +123,9 @@ def _fields(
 
 def _key(target: TableSchema, fields: Sequence[Field]) -> tuple[Field, ...]:
     """The target's, since a shard's own key may recur in another shard."""
-    usable = {
-        field.name.lower(): field
-        for field in fields
-        if (column := target.column(field.name)) and not column.nullable
-    }
-    index = target.unique_within(usable)
-    return tuple(usable[name] for name in index.names) if index else ()
+    by_name = {field.name.lower(): field for field in fields}
+    index = target.row_key(filter(None, map(target.column, by_name)))
+    return tuple(by_name[name] for name in index.names) if index else ()
 
 
 def _indexed(side: Side, key: Sequence[Field]) -> bool:

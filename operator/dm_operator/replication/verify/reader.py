@@ -6,12 +6,15 @@ equal rows do not cancel out.
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+from dm_operator.ledger.records import Range
 from dm_operator.mysql.binlog.decoder import Image
+from dm_operator.mysql.schema import Column
 from dm_operator.mysql.values.compare import ordered
 from dm_operator.replication.tables import ranges
-from dm_operator.replication.verify.comparison import Plan, Side
+from dm_operator.replication.verify.comparison import Comparison, Side
 from dm_operator.replication.verify.servers import Servers
 from dm_operator.replication.verify.values import Field, digest
 
@@ -40,15 +43,15 @@ class Checksum(NamedTuple):
 
 
 class Reader:
-    def __init__(self, servers: Servers, plan: Plan) -> None:
+    def __init__(self, servers: Servers, comparison: Comparison) -> None:
         self._servers = servers
-        self._plan = plan
-        self._digest = digest(plan.fields)
+        self._comparison = comparison
+        self._digest = digest(comparison.fields)
         self._sums = b"COUNT(*), SUM(CAST(CONV(LEFT(%b,16),16,10) AS UNSIGNED))" % self._digest
-        self._identifying = plan.key or plan.fields
+        self._identifying = comparison.key or comparison.fields
         self._mark = digest(self._identifying)
         self._bucket = b"LEFT(%b,3)" % self._mark
-        self._identity = self._identity_sql({field: field.sql for field in plan.fields})
+        self._identity = self._identity_sql({field: field.sql for field in comparison.fields})
 
     def checksum(self, side: Side, span: Span) -> Checksum:
         ((rows, total),) = self._select(side, self._sums, self._within(side, span))
@@ -56,10 +59,9 @@ class Reader:
 
     def cut(self, side: Side, span: Span, rows: int) -> Bound | None:
         """The key that ends the span's first so many rows, if it has more."""
-        order = b",".join(field.sql for field in self._plan.key)
-        rest = b"%b ORDER BY %b LIMIT 2 OFFSET %d" % (self._within(side, span), order, rows - 1)
-        found = self._select(side, self._identity, rest)
-        return found[0] if len(found) == 2 and found[0] not in span else None
+        select = partial(self._select, side, self._identity)
+        found = ranges.cut(select, side.table, self._key(side), self._range(side, span), rows)
+        return None if found in span else found
 
     def rows_within(self, side: Side, span: Span) -> Rows:
         return self._rows(side, [self._within(side, span)])
@@ -73,7 +75,7 @@ class Reader:
         return self._rows(side, [_among(self._bucket, [name.encode() for name in buckets])])
 
     def rows_of(self, side: Side, identities: Collection[Identity]) -> Rows:
-        if self._plan.ranged:
+        if self._comparison.ranged:
             tests = [self._keys(side, some) for some in _batches(list(identities), _KEYS_A_QUERY)]
         else:
             tests = [_among(self._mark, [identity[-1] or b"" for identity in identities])]
@@ -82,7 +84,7 @@ class Reader:
 
     def identities(self, side: Side, images: Iterable[Image]) -> dict[Image, Identity] | None:
         """Of rows from the binlog. None if one lacks the columns that tell, or is too large."""
-        needed = {*self._identifying, *self._plan.label}
+        needed = {*self._identifying, *self._comparison.label}
         literals = {image: self._literals(side, image, needed) for image in images}
         lists = {image: self._identity_sql(found) for image, found in literals.items() if found}
         rows = self._evaluate(side, set(lists.values()))
@@ -92,25 +94,25 @@ class Reader:
 
     def digests(self, side: Side, images: Iterable[Image]) -> dict[Image, str]:
         """Of those rows from the binlog that are whole, and not too large."""
-        fields = self._plan.fields
+        fields = self._comparison.fields
         literals = {image: self._literals(side, image, fields) for image in images}
         lists = {i: digest(fields, [at[f] for f in fields]) for i, at in literals.items() if at}
         rows = self._evaluate(side, set(lists.values()))
         return {image: str(rows[sql][0]) for image, sql in lists.items() if sql in rows}
 
     def show(self, identity: Identity) -> str:
-        target = self._plan.target
+        target = self._comparison.target
         parts = [
             f"{field.name}={field.show(value, target.column(field).charset)}"
-            for field, value in zip(self._plan.label, identity, strict=False)
+            for field, value in zip(self._comparison.label, identity, strict=False)
         ]
         return ", ".join(parts or [f"a row with the digest {(identity[-1] or b'').decode()}"])
 
     def _identity_sql(self, subjects: Mapping[Field, bytes]) -> bytes:
         values = [
-            b"CAST(%b AS BINARY)" % field.value(subjects[field]) for field in self._plan.label
+            b"CAST(%b AS BINARY)" % field.value(subjects[field]) for field in self._comparison.label
         ]
-        if not self._plan.ranged:
+        if not self._comparison.ranged:
             mark = digest(self._identifying, [subjects[field] for field in self._identifying])
             values = [b"LEFT(%b,%d)" % (value, _LABEL_BYTES) for value in values]
             values.append(b"CAST(%b AS BINARY)" % mark)
@@ -130,16 +132,22 @@ class Reader:
         return {identity: sorted(digests) for identity, digests in found.items()}
 
     def _bound(self, side: Side, bound: Identity) -> list[bytes]:
-        pairs = zip(self._plan.key, bound, strict=True)
+        pairs = zip(self._comparison.key, bound, strict=True)
         return [field.literal(value or b"", side.column(field)) for field, value in pairs]
 
-    def _within(self, side: Side, span: Span) -> bytes:
+    def _key(self, side: Side) -> list[Column]:
+        return [side.column(field) for field in self._comparison.key]
+
+    def _range(self, side: Side, span: Span) -> Range:
         low, high = (tuple(self._bound(side, bound)) if bound else None for bound in span)
-        return ranges.within([side.column(field) for field in self._plan.key], (low, high))
+        return low, high
+
+    def _within(self, side: Side, span: Span) -> bytes:
+        return ranges.within(self._key(side), self._range(side, span))
 
     def _keys(self, side: Side, keys: Sequence[Identity]) -> bytes:
-        names = [field.sql for field in self._plan.key]
-        columns = [side.column(field) for field in self._plan.key]
+        names = [field.sql for field in self._comparison.key]
+        columns = self._key(side)
         values = [list(map(ordered, columns, self._bound(side, key))) for key in keys]
         if len(names) == 1:
             return b"%b IN (%b)" % (names[0], b",".join(value for (value,) in values))

@@ -13,7 +13,7 @@ from dm_operator.api.status import Difference
 from dm_operator.mysql.binlog.decoder import Change, Image
 from dm_operator.mysql.position import Position
 from dm_operator.replication.verify.checkpoints import Checkpoints
-from dm_operator.replication.verify.comparison import Plan, Side
+from dm_operator.replication.verify.comparison import Comparison, Side
 from dm_operator.replication.verify.reader import Identity, Reader, Rows, merged
 from dm_operator.replication.verify.servers import Servers
 
@@ -31,17 +31,17 @@ class Verdict:
     certain: bool
 
 
-class Settler:
+class Rechecker:
     def __init__(
-        self, servers: Servers, checkpoints: Checkpoints, plan: Plan, reader: Reader
+        self, servers: Servers, checkpoints: Checkpoints, comparison: Comparison, reader: Reader
     ) -> None:
         self._servers = servers
         self._checkpoints = checkpoints
-        self._plan = plan
+        self._comparison = comparison
         self._reader = reader
-        self._sources = {side.source for side in plan.shards if side.source}
+        self._sources = {side.source for side in comparison.shards if side.source}
 
-    def settle(self, suspects: Collection[Identity]) -> dict[Identity, Verdict]:
+    def recheck(self, suspects: Collection[Identity]) -> dict[Identity, Verdict]:
         """A verdict on each suspect that did not turn out equal."""
         verdicts: dict[Identity, Verdict] = {}
         for _ in range(ROUNDS):
@@ -52,14 +52,16 @@ class Settler:
         return verdicts
 
     def _round(self, suspects: Collection[Identity]) -> dict[Identity, Verdict]:
-        plan, checkpoints = self._plan, self._checkpoints
+        comparison, checkpoints = self._comparison, self._checkpoints
         # The first read also covers what logs no rows: a cascade, a TRUNCATE, an XA COMMIT.
-        first = self._read(plan.shards, suspects)
+        first = self._read(comparison.shards, suspects)
         checkpoints.catch_up(self._sources)
         with self._servers.target_snapshot():
-            stands = {side: checkpoints.of(side) for side in plan.shards if checkpoints.following}
-            target = self._reader.rows_of(plan.target, suspects)
-        second = self._read(plan.shards, suspects)
+            stands = {
+                side: checkpoints.of(side) for side in comparison.shards if checkpoints.following
+            }
+            target = self._reader.rows_of(comparison.target, suspects)
+        second = self._read(comparison.shards, suspects)
         before, after = merged(first), merged(second)
         unequal = {k for k in suspects if target.get(k) not in (before.get(k), after.get(k))}
         histories = self._histories(stands, unequal) if unequal else {}
@@ -67,7 +69,7 @@ class Settler:
         for key in unequal:
             shards = [
                 (side, rows.get(key, ()), histories.get(side, {}))
-                for side, rows in zip(plan.shards, second, strict=True)
+                for side, rows in zip(comparison.shards, second, strict=True)
             ]
             then = [history.get(key, now) for _, now, history in shards]
             theirs = list(target.get(key, ()))
@@ -112,7 +114,7 @@ class Settler:
             if new:
                 earliest.setdefault(identities[new], None)
         earliest = {key: image for key, image in earliest.items() if key in suspects}
-        if not self._plan.key:  # one image does not tell how many such rows there were
+        if not self._comparison.key:  # one image does not tell how many such rows there were
             return dict.fromkeys(earliest)
         digests = self._reader.digests(side, filter(None, earliest.values()))
         return {

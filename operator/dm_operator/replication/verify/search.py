@@ -6,7 +6,7 @@ The sides are read at different moments, so a row that is being written shows up
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dm_operator.replication.verify.comparison import Plan, Side
+from dm_operator.replication.verify.comparison import Comparison, Side
 from dm_operator.replication.verify.reader import Checksum, Identity, Reader, Rows, Span, merged
 from dm_operator.replication.verify.servers import Servers
 
@@ -17,23 +17,23 @@ _PARTS = 8
 _DEPTH = 4  # is enough, unless a shard has one key over and over
 
 
-class Step(NamedTuple):
+class Stretch(NamedTuple):
     rows: int  # of the sources, newly covered
     suspects: set[Identity]
 
 
 class Search:
-    def __init__(self, servers: Servers, plan: Plan, reader: Reader) -> None:
+    def __init__(self, servers: Servers, comparison: Comparison, reader: Reader) -> None:
         self._each = servers.each
-        self._plan = plan
+        self._comparison = comparison
         self._reader = reader
 
-    def steps(self) -> Iterator[Step]:
-        if not self._plan.ranged:
+    def stretches(self) -> Iterator[Stretch]:
+        if not self._comparison.ranged:
             yield from self._by_buckets()
             return
         # The first and last spans are open, so together they hold every key of every side.
-        for span in self._cut(self._plan.target, (None, None), CHUNK_ROWS):
+        for span in self._cut(self._comparison.target, (None, None), CHUNK_ROWS):
             yield from self._narrow(span, _DEPTH)
 
     def _cut(self, side: Side, span: Span, rows: int) -> Iterator[Span]:
@@ -43,26 +43,26 @@ class Search:
             low = cut
         yield low, high
 
-    def _narrow(self, span: Span, depth: int) -> Iterator[Step]:
-        sides = self._plan.sides
+    def _narrow(self, span: Span, depth: int) -> Iterator[Stretch]:
+        sides = self._comparison.sides
         sums = self._each(sides, lambda side: self._reader.checksum(side, span))
         sources = Checksum.of_all(sums[1:])
         if sources == sums[0]:
-            yield Step(sources.rows, set())
+            yield Stretch(sources.rows, set())
             return
         rows, fullest = max((checksum.rows, i) for i, checksum in enumerate(sums))
         if rows <= LEAF_ROWS or not depth:
             found = self._each(sides, lambda side: self._reader.rows_within(side, span))
-            yield Step(sources.rows, _unequal(found))
+            yield Stretch(sources.rows, _unequal(found))
             return
         size = min(CHUNK_ROWS, max(LEAF_ROWS // 2, -(-rows // _PARTS)))
         for part in self._cut(sides[fullest], span, size):
             yield from self._narrow(part, depth - 1)
 
-    def _by_buckets(self) -> Iterator[Step]:
-        sides = self._plan.sides
+    def _by_buckets(self) -> Iterator[Stretch]:
+        sides = self._comparison.sides
         target, *shards = self._each(sides, self._reader.buckets)
-        yield Step(sum(checksum.rows for shard in shards for checksum in shard.values()), set())
+        yield Stretch(sum(checksum.rows for shard in shards for checksum in shard.values()), set())
         scans: list[list[str]] = []
         room = 0
         for bucket in sorted({*target}.union(*shards)):
@@ -75,11 +75,11 @@ class Search:
                 scans[-1].append(bucket)
                 room -= max(ours.rows, theirs.rows)
         for buckets in scans:
-            yield Step(0, self._unequal_in(buckets))
+            yield Stretch(0, self._unequal_in(buckets))
 
     def _unequal_in(self, buckets: list[str]) -> set[Identity]:
         read = self._reader.rows_in_buckets
-        return _unequal(self._each(self._plan.sides, lambda side: read(side, buckets)))
+        return _unequal(self._each(self._comparison.sides, lambda side: read(side, buckets)))
 
 
 def _unequal(found: list[Rows]) -> set[Identity]:

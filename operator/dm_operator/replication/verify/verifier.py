@@ -16,9 +16,9 @@ from dm_operator.problem import Problem
 from dm_operator.replication.contract import Verified, Verify
 from dm_operator.replication.verify import findings
 from dm_operator.replication.verify.checkpoints import Checkpoints
-from dm_operator.replication.verify.comparison import Plan, Side, explained
+from dm_operator.replication.verify.comparison import Comparison, Side, explained
 from dm_operator.replication.verify.reader import Identity, Reader
-from dm_operator.replication.verify.recheck import Settler, Verdict
+from dm_operator.replication.verify.recheck import Rechecker, Verdict
 from dm_operator.replication.verify.search import Search
 from dm_operator.replication.verify.servers import Servers
 
@@ -130,50 +130,57 @@ class _Verifier:
         # The ledger's definitions lack what a source did unlogged, or after a Full task's copy.
         live = {definition(self._servers[shard.source], shard.table) for shard in records}
         schemas = [parse_create_table(text) for text in live if text]
-        return self._search(Plan.of(side, records, live=schemas, alike_servers=alike), shards)
+        return self._search(Comparison.of(side, records, live=schemas, alike_servers=alike), shards)
 
-    def _search(self, plan: Plan, shards: Collection[Shard]) -> TableFinding:
-        reader = Reader(self._servers, plan)
-        settler = Settler(self._servers, self._checkpoints, plan, reader)
+    def _search(self, comparison: Comparison, shards: Collection[Shard]) -> TableFinding:
+        reader = Reader(self._servers, comparison)
+        rechecker = Rechecker(self._servers, self._checkpoints, comparison, reader)
         excuses = {
-            shard: explained(self._routers[shard.source], shard.table, keyed=bool(plan.key))
+            shard: explained(self._routers[shard.source], shard.table, keyed=bool(comparison.key))
             for shard in shards
         }
-        unchecked = plan.unchecked and f"the columns {plan.unchecked}"[: 4 * findings.TEXT_LIMIT]
-        finding = TableFinding(table=str(plan.target), unchecked=unchecked)
+        unchecked = (
+            comparison.unchecked
+            and f"the columns {comparison.unchecked}"[: 4 * findings.TEXT_LIMIT]
+        )
+        finding = TableFinding(table=str(comparison.target), unchecked=unchecked)
         suspects: list[Identity] = []
         notes: set[str] = set()
 
-        def settle() -> TableFinding:
+        def recheck() -> TableFinding:
             some = set(suspects[:SUSPECTS_AT_ONCE])
             del suspects[:SUSPECTS_AT_ONCE]
-            verdicts = settler.settle(some)
+            verdicts = rechecker.recheck(some)
             rows = [_row(reader.show(key), v, excuses) for key, v in verdicts.items()]
             sure = [
                 r for r, v in zip(rows, verdicts.values(), strict=True) if v.certain or r.filtered
             ]
-            notes.update(filter(None, (self._note(plan, v) for v in verdicts.values())))
+            notes.update(filter(None, (self._note(comparison, v) for v in verdicts.values())))
             return findings.with_rows(finding, sure, undecided=len(rows) - len(sure))
 
-        for step in Search(self._servers, plan, reader).steps():
-            self._rows += step.rows
-            suspects += step.suspects
+        for stretch in Search(self._servers, comparison, reader).stretches():
+            self._rows += stretch.rows
+            suspects += stretch.suspects
             while len(suspects) >= SUSPECTS_AT_ONCE and finding.different_rows < ENOUGH_DIFFERENCES:
-                finding = settle()
+                finding = recheck()
             if finding.different_rows >= ENOUGH_DIFFERENCES:
                 notes.add("The search stopped here, so more rows may differ.")
                 break
             self._tell()
         else:
-            finding = settle()
+            finding = recheck()
         return finding.model_copy(update={"note": " ".join(sorted(notes))})
 
-    def _note(self, plan: Plan, verdict: Verdict) -> str:
-        if plan.key and len(verdict.holders) > 1:
+    def _note(self, comparison: Comparison, verdict: Verdict) -> str:
+        if comparison.key and len(verdict.holders) > 1:
             chosen = self._config.load.on_duplicate is not OnDuplicate.ERROR
             because = f", as onDuplicate: {self._config.load.on_duplicate} allows" if chosen else ""
             return f"Several shards have the same key, and the target keeps one row{because}."
-        if verdict.certain and verdict.difference is Difference.EXTRA and len(plan.shards) > 1:
+        if (
+            verdict.certain
+            and verdict.difference is Difference.EXTRA
+            and len(comparison.shards) > 1
+        ):
             return "A merged table keeps the rows of a shard that was dropped or truncated."
         if not self._checkpoints.following:
             return "A Full task does not copy what the source has written since its snapshot."

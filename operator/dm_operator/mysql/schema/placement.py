@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from dm_operator.mysql.ddl.tokens import Cursor, Token
+from dm_operator.mysql.tokens import Cursor, Token
 
 _PLACEMENT = ("DATA DIRECTORY", "INDEX DIRECTORY", "TABLESPACE", "ENCRYPTION", "AUTOEXTEND_SIZE")
 

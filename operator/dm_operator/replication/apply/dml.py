@@ -1,0 +1,123 @@
+"""The statements that write one source table's rows to its target table."""
+
+from collections.abc import Callable, Collection, Sequence
+from operator import itemgetter
+
+from dm_operator.mysql.names import quote
+from dm_operator.mysql.schema import IndexKind, IndexPart, TableSchema
+from dm_operator.mysql.values.compare import exact_match
+from dm_operator.mysql.values.literals import Row
+from dm_operator.problem import Problem
+from dm_operator.replication.tables.mapping import TableMapping
+
+PartialRow = Sequence[bytes | None]
+
+
+class TableDml:
+    """Raises `Problem` unless the target table can take every row without loss."""
+
+    def __init__(self, mapping: TableMapping) -> None:
+        mapping.check()
+        self.name = mapping.source
+        self.target = mapping.target
+        self.columns = mapping.source_schema.writable
+        self._target_schema = target_schema = mapping.target_schema
+        self._written = mapping.written
+        self._names = {i: quote(column.name).encode() for i, column in self._written.items()}
+        self._table = mapping.target.sql.encode()
+        self._enums = [i for i in self._written if self.columns[i].type == "enum"]
+        places = {column.name.lower(): i for i, column in self._written.items()}
+        self.key = tuple(places[name] for name in mapping.key.names) if mapping.key else ()
+        self.key_of: Callable[[Row], object] = itemgetter(*self.key or self._written)
+        primary = mapping.key is not None and mapping.key.kind is IndexKind.PRIMARY
+        # A scan would wait for other shards' rows, and the optimizer scans small tables.
+        self._keyed = self._table + b" FORCE INDEX (PRIMARY)" * primary
+        self.target_has_more = len(target_schema.writable) > len(self._written)
+        self.upserts = bool(self.key) and _collides_only_by_key(target_schema)
+
+    def outgrown_by(self, target_schema: TableSchema) -> bool:
+        """Whether the target table has changed so that replacing rows is no longer safe."""
+        if self.upserts and _unique(target_schema) != _unique(self._target_schema):
+            return True
+        return any(not self._target_schema.column(c.name) for c in target_schema.writable)
+
+    def insert_head(self, verb: bytes = b"INSERT") -> bytes:
+        names = b",".join(self._names[i] for i in self._written)
+        return b"%b INTO %b (%b) VALUES " % (verb, self._table, names)
+
+    def keep_existing(self) -> bytes:
+        """Unlike INSERT IGNORE, this hides no error but a duplicate."""
+        name = self._names[min(self._written)]
+        return b" ON DUPLICATE KEY UPDATE %b = %b" % (name, name)
+
+    def overwrite_existing(self) -> bytes:
+        # VALUES() is deprecated, but TiDB has no row alias.
+        names = (self._names[i] for i in self._written)
+        return b" ON DUPLICATE KEY UPDATE " + b",".join(b"%b=VALUES(%b)" % (n, n) for n in names)
+
+    def values(self, rows: Collection[Row]) -> list[bytes]:
+        """Each row's values, without the parentheses."""
+        if len(self._written) == len(self.columns):
+            return list(map(b",".join, rows))
+        return [b",".join([row[i] for i in self._written]) for row in rows]
+
+    def needs_leniency(self, rows: Collection[PartialRow]) -> bool:
+        """Strict mode refuses the empty ENUM value that a lenient source stores for a bad one."""
+        return any(row[i] == b"0" for i in self._enums for row in rows)
+
+    def delete_keys(self, rows: Collection[Row]) -> bytes:
+        if len(self.key) == 1:
+            (i,) = self.key
+            where = b"%b IN (%b)" % (self._names[i], b",".join([row[i] for row in rows]))
+        else:
+            where = b" OR ".join([b"(%b)" % self._where(row) for row in rows])
+        return b"DELETE %b FROM %b WHERE %b" % (self._table, self._keyed, where)
+
+    def insert(self, row: PartialRow) -> bytes:
+        """For a row image that leaves some columns to their defaults."""
+        for i, column in self._written.items():
+            if row[i] is None and column.default != self.columns[i].default:
+                raise self._partial(f"the target has another default for {quote(column.name)}")
+        given = [(self._names[i], value) for i in self._written if (value := row[i]) is not None]
+        names, values = b",".join(n for n, _ in given), b",".join(v for _, v in given)
+        return b"INSERT INTO %b (%b) VALUES (%b)" % (self._table, names, values)
+
+    def update(self, before: PartialRow, after: PartialRow) -> bytes:
+        # A column that is set to itself is not stamped by ON UPDATE CURRENT_TIMESTAMP.
+        changes = b",".join(
+            b"%b=%b" % (self._names[i], after[i] or self._names[i]) for i in self._written
+        )
+        return b"UPDATE %b SET %b WHERE %b LIMIT 1" % (self._keyed, changes, self._where(before))
+
+    def delete(self, before: PartialRow) -> bytes:
+        if self.key:
+            return b"DELETE %b FROM %b WHERE %b" % (self._table, self._keyed, self._where(before))
+        return b"DELETE FROM %b WHERE %b LIMIT 1" % (self._table, self._where(before))
+
+    def _where(self, row: PartialRow) -> bytes:
+        tests = []
+        for i in self.key or self._written:
+            value, column = row[i], self._written[i]
+            if value is None:
+                raise self._partial(f"it lacks {quote(column.name)}, which identifies the row")
+            tests.append(
+                b"%b=%b" % (self._names[i], value) if self.key else exact_match(column, value)
+            )
+        return b" AND ".join(tests)
+
+    def _partial(self, cause: str) -> Problem:
+        return Problem(
+            "PartialRowImage",
+            f"a partial row image of {self.name} cannot be applied: {cause}. Keep "
+            "binlog_row_image=FULL on every connection, and raise reload.serial for this table.",
+        )
+
+
+def _unique(target: TableSchema) -> list[tuple[IndexPart, ...]]:
+    return [index.parts for index in target.indexes if index.unique]
+
+
+def _collides_only_by_key(target: TableSchema) -> bool:
+    """Otherwise an upsert could overwrite a row that is not its own."""
+    keys = _unique(target)
+    return len(keys) == 1 and not any(part.prefix for part in keys[0])

@@ -1,0 +1,120 @@
+"""Asking the servers what a plan needs to know of a statement. It changes none of their tables."""
+
+from dataclasses import dataclass, replace
+
+from dm_operator.ledger.journal import Journal
+from dm_operator.ledger.records import TableRecord
+from dm_operator.mysql.connection import Connection, SqlError
+from dm_operator.mysql.ddl import statements as sql
+from dm_operator.mysql.ddl.online import ghost_of
+from dm_operator.mysql.inspect import database_collations, definition
+from dm_operator.mysql.names import TableName, quote
+from dm_operator.mysql.schema import Column, TableSchema, parse_create_table
+from dm_operator.replication.ddl.observed import Observed, column_pairs
+from dm_operator.replication.ddl.plan.alter import definition_before
+from dm_operator.replication.ddl.scratch import ScratchTable
+from dm_operator.replication.stream.source_session import SourceSession
+from dm_operator.replication.tables.tracked import TrackedTables
+
+
+@dataclass(frozen=True)
+class Observer:
+    target: Connection
+    source: SourceSession
+    scratch: ScratchTable
+    sole_source: bool
+
+    def observe(self, statement: Observed, tables: TrackedTables, journal: Journal) -> Observed:
+        match parsed := statement.parsed:
+            case sql.CreateDatabase() | sql.AlterDatabase():
+                return replace(statement, collation=self._collation(statement, parsed))
+            case sql.DropDatabase():
+                return replace(statement, database_unused=self._unused(parsed.schema, tables))
+            case sql.CreateTable():
+                return self._create(statement, parsed, tables)
+            case sql.AlterTable():
+                resumed = journal.began_alter(statement.part)
+                return self._alter(replace(statement, resumed=resumed), parsed, tables)
+        return replace(statement, resumed=journal.began_rename())
+
+    def _collation(
+        self, statement: Observed, parsed: sql.CreateDatabase | sql.AlterDatabase
+    ) -> str | None:
+        source, context = self.source, statement.source.context
+        if parsed.collation:
+            return parsed.collation
+        if (parsed.charset or "").lower() == "utf8mb4" and context.default_collation_for_utf8mb4:
+            return source.collation(context.default_collation_for_utf8mb4)
+        if parsed.charset:
+            return source.default_collation(parsed.charset)
+        creates = isinstance(parsed, sql.CreateDatabase)
+        return source.collation(context.server_collation) if creates else None
+
+    def _unused(self, schema: str, tables: TrackedTables) -> bool:
+        database = tables.router.route_schema(schema)
+        lanes = {record.lane for record in tables.records.values()} - {None, tables.lane}
+        if lanes or not self.sole_source or database not in database_collations(self.target):
+            return False
+        objects = (
+            "SELECT 1 FROM information_schema.tables WHERE table_schema = %s UNION ALL "
+            "SELECT 1 FROM information_schema.routines WHERE routine_schema = %s LIMIT 1"
+        )
+        return not self.target.rows(objects, [database] * 2)
+
+    def _create(
+        self, statement: Observed, parsed: sql.CreateTable, tables: TrackedTables
+    ) -> Observed:
+        name, real = parsed.table, tables.helper_for(parsed.table)
+        if tables.vacant(name):
+            statement = replace(statement, on_target=self._schema(tables.router.route(name)))
+        elif not (real and ghost_of(name) and tables.tracked(real)):
+            return statement
+        if parsed.like:
+            return statement
+        collation = tables.collations.get(name.schema) or self.source.database_collation(
+            name.schema
+        )
+        created = self.scratch.created(statement.source, parsed, collation)
+        return replace(statement, collation=collation, definition=created)
+
+    def _alter(
+        self, statement: Observed, parsed: sql.AlterTable, tables: TrackedTables
+    ) -> Observed:
+        name, context = statement.replaces or parsed.table, statement.source.context
+        before = definition_before(statement, parsed, tables)
+        if before is None:
+            return statement
+        try:
+            after = self.scratch.altered(statement.source, parsed, name, before)
+        except SqlError as error:
+            if error.transient:
+                raise
+            statement, after = replace(statement, refusal=error.message), before
+        if not (record := tables.tracked(name)):  # a ghost
+            return replace(statement, definition=after)
+        statement = replace(statement, definition=after, on_target=self._schema(record.target))
+        pairs = column_pairs(parsed, parse_create_table(before), parse_create_table(after))
+        return replace(
+            statement,
+            named_zone=self.source.named_zone(context),
+            misdated=any(self.source.misdates(context, new) for old, new in pairs if old is None),
+            unnumbered=any(
+                self._unnumbered(statement, record, old)
+                for old, new in pairs
+                if old and new.auto_increment > old.auto_increment
+            ),
+        )
+
+    def _unnumbered(self, statement: Observed, record: TableRecord, column: Column) -> bool:
+        """Some dumps make every key AUTO_INCREMENT at the end, which numbers no row."""
+        found = statement.on_target.column(column.name) if statement.on_target else None
+        # If the target has numbered them already, that hides whether any needed it.
+        if record.copying or (statement.resumed and (not found or found.auto_increment)):
+            return True
+        name = quote(column.name)
+        query = f"SELECT 1 FROM {record.target.sql} WHERE {name} IS NULL OR {name} = 0 LIMIT 1"
+        return bool(found and self.target.rows(query))
+
+    def _schema(self, name: TableName | None) -> TableSchema | None:
+        text = name and definition(self.target, name)
+        return parse_create_table(text) if text else None

@@ -1,0 +1,54 @@
+"""What a statement in the binlog means for a lane's tables and their targets. It has no I/O."""
+
+from collections.abc import Callable
+
+from dm_operator.mysql.ddl import statements as sql
+from dm_operator.mysql.names import TableName
+from dm_operator.problem import Problem
+from dm_operator.replication.ddl.actions import Action, Stop
+from dm_operator.replication.ddl.observed import Observed
+from dm_operator.replication.ddl.plan import alter, databases, others, rename, table_life
+from dm_operator.replication.ddl.plan.draft import Draft
+from dm_operator.replication.tables.tracked import TrackedTables
+
+
+def plan(statement: Observed, tables: TrackedTables) -> list[Action]:
+    """For one of a statement's `parts`."""
+
+    def decide(draft: Draft) -> None:
+        match parsed := statement.parsed:
+            case sql.CreateDatabase() | sql.AlterDatabase():
+                databases.define(draft, statement, parsed)
+            case sql.DropDatabase():
+                databases.drop(draft, statement, parsed.schema)
+            case sql.CreateTable():
+                table_life.create(draft, statement, parsed)
+            case sql.AlterTable():
+                alter.alter(draft, statement, parsed)
+            case sql.RenameTables():
+                rename.rename(draft, statement, parsed)
+            case sql.TruncateTable():
+                table_life.truncate(draft, statement, parsed.table)
+            case sql.DropTables():
+                for name in parsed.tables:
+                    table_life.drop(draft, statement, name)
+            case _:
+                others.pass_over(draft, statement)
+
+    return _drafted(tables, decide)
+
+
+def plan_copy(name: TableName, why: str, tables: TrackedTables) -> list[Action]:
+    """For rows that cannot be applied: the table is unknown, or its group's copy is spoiled."""
+    if tables.tracked(name):
+        return _drafted(tables, lambda draft: draft.recopy(name, why, whole_group=True))
+    return _drafted(tables, lambda draft: draft.backfill(name, why))
+
+
+def _drafted(tables: TrackedTables, decide: Callable[[Draft], None]) -> list[Action]:
+    draft = Draft(tables)
+    try:
+        decide(draft)
+    except Problem as problem:
+        return [Stop(problem.reason, problem.message)]
+    return draft.actions

@@ -1,0 +1,196 @@
+"""ALTER TABLE, CREATE INDEX and DROP INDEX."""
+
+from dataclasses import replace
+from functools import partial
+
+from dm_operator.api.task import EventKind
+from dm_operator.ledger.records import TableRecord
+from dm_operator.mysql.ddl.statements import AlterTable, ClauseKind
+from dm_operator.mysql.names import TableName
+from dm_operator.mysql.schema import parse_create_table
+from dm_operator.problem import Problem
+from dm_operator.replication.ddl.actions import Alter, Propose, Stop, Track
+from dm_operator.replication.ddl.observed import Observed
+from dm_operator.replication.ddl.plan import recopy
+from dm_operator.replication.ddl.plan.draft import Draft
+from dm_operator.replication.ddl.plan.foreign_keys import check_known, with_target_names
+from dm_operator.replication.notices import computed_in_utc
+from dm_operator.replication.stream.statement import SourceStatement
+from dm_operator.replication.tables import foreign_keys, selection
+from dm_operator.replication.tables.policy import Alters
+from dm_operator.replication.tables.tracked import TrackedTables
+from dm_operator.sharding.members import Proposal
+
+_KINDS = {
+    "ALTER TABLE": EventKind.ALTER_TABLE,
+    "CREATE INDEX": EventKind.CREATE_INDEX,
+    "DROP INDEX": EventKind.DROP_INDEX,
+}
+
+
+def definition_before(statement: Observed, parsed: AlterTable, tables: TrackedTables) -> str | None:
+    """The tracked definition that the ALTER changes, if there is one."""
+    real = None if statement.replaces else tables.helper_for(parsed.table)
+    record = tables.tracked(statement.replaces or real or parsed.table)
+    if record and real:
+        return ghost.definition if (ghost := record.ghosts.get(parsed.table.table)) else None
+    return record.definition if record and parsed.clauses and not _moves_rows(parsed) else None
+
+
+def alter(draft: Draft, statement: Observed, parsed: AlterTable) -> None:
+    if parsed.renamed_columns:
+        draft.follow_keys(partial(foreign_keys.parent_altered, statement=parsed))
+    tables, name = draft.tables, statement.replaces or parsed.table
+    if definition_before(statement, parsed, tables) is None:
+        for table in filter(None, (name, parsed.exchange_with)) if _moves_rows(parsed) else ():
+            if tables.tracked(table) and not draft.filtered(statement, table, _KINDS[parsed.verb]):
+                why = f"the binlog does not hold the rows of {statement.source.excerpt}"
+                draft.recopy(table, why)
+    elif real := tables.helper_for(name):
+        _alter_ghost(draft, statement, name, real)
+    else:
+        _alter_tracked(draft, statement, parsed, name)
+
+
+def ddl_failed(source: SourceStatement, name: TableName | None, said: str) -> Problem:
+    subject = f" for {name}" if name else ""
+    return Problem(
+        "DDLFailed",
+        f"the statement {source.excerpt} cannot be applied{subject}: {said}. Correct the cause "
+        "on the target, or leave the statement out with a rule in spec.filters.",
+    )
+
+
+def _moves_rows(parsed: AlterTable) -> bool:
+    imports = any(
+        clause.kind is ClauseKind.PARTITION_DATA and clause.sql.upper().startswith("IMPORT")
+        for clause in parsed.clauses
+    )
+    return imports or parsed.exchange_with is not None
+
+
+def _alter_ghost(draft: Draft, statement: Observed, name: TableName, real: TableName) -> None:
+    if statement.refusal:
+        raise ddl_failed(statement.source, name, statement.refusal)
+    record = draft.tables.records[real]
+    ghost = record.ghosts[name.table]
+    ghost = ghost.but(
+        definition=statement.definition, alters=(*ghost.alters, statement.source.logged())
+    )
+    draft.add(Track(real, record.but(ghosts={**record.ghosts, name.table: ghost})))
+
+
+def _alter_tracked(draft: Draft, statement: Observed, parsed: AlterTable, name: TableName) -> None:
+    tables = draft.tables
+    record, route = tables.records[name], tables.router.route
+    filtered = draft.filtered(statement, name, _KINDS[parsed.verb])
+    # What the target's server refuses can be filtered out, unless rows depend on it.
+    if statement.refusal and (not filtered or parsed.touches_columns):
+        raise ddl_failed(statement.source, name, statement.refusal)
+    altered = _altered(record, statement, parsed, filtered)
+    before, after = parse_create_table(record.definition), parse_create_table(altered.definition)
+    selection.check_source_table(name, after, parsed.foreign_keys, [*filter(route, parsed.parents)])
+
+    policy = tables.policies[record.target]
+    # Outside a load, a merged table's record calls the other reasons a conflict.
+    leaves_to_record = policy.alters is Alters.PROPOSE and not record.copying
+    why = recopy.filled_otherwise(statement) or (
+        None
+        if leaves_to_record
+        else recopy.needed(statement, parsed, tables, record, before, after)
+    )
+    ran = _change_target(draft, statement, parsed, name, altered, filtered)
+    if computed_in_utc(name, after) != computed_in_utc(name, before):
+        draft.add(*computed_in_utc(name, after))
+    draft.add(Track(name, altered))
+    if why and (record.copying or not filtered):
+        draft.recopy(name, why)
+    if not ran:
+        try:
+            its = _keys_on_target(statement, record)
+            foreign_keys.check_cascades_kept(name, parsed.foreign_keys, record.target, its, route)
+        except Problem as problem:
+            # After the proposal, which may add the column that the key needs.
+            draft.add(Stop(problem.reason, problem.message))
+
+
+def _altered(
+    record: TableRecord, statement: Observed, parsed: AlterTable, filtered: bool
+) -> TableRecord:
+    definition = statement.definition or record.definition
+    old, new = (_column_names(text) for text in (record.definition, definition))
+    renamed = {a.lower(): b.lower() for a, b in parsed.renamed_columns.items()}
+    omitted = {renamed.get(column, column) for column in record.omitted}
+    if filtered:
+        added = (c.name or "" for c in parsed.clauses if c.kind is ClauseKind.ADD_COLUMN)
+        omitted |= (new - old - set(renamed.values())) | set(map(str.lower, added))
+    keys = foreign_keys.altered(_keys_before(record, statement, parsed), parsed)
+    record = record.but(definition=definition, omitted=tuple(sorted(omitted & new)))
+    if statement.replaces:
+        ghost = record.ghosts[parsed.table.table].but(foreign_keys=keys)
+        return record.but(ghosts={**record.ghosts, parsed.table.table: ghost})
+    # A cut-over counts as one change, however many statements ran on the ghost.
+    return record.but(foreign_keys=keys, changes=record.changes + 1)
+
+
+def _change_target(
+    draft: Draft,
+    statement: Observed,
+    parsed: AlterTable,
+    name: TableName,
+    altered: TableRecord,
+    filtered: bool,
+) -> bool:
+    """Return whether the target runs the statement itself."""
+    record = draft.tables.records[name]
+    policy, its = draft.tables.policies[record.target], _keys_on_target(statement, record)
+    before, after = parse_create_table(record.definition), parse_create_table(altered.definition)
+    keys = _keys_before(record, statement, parsed)
+    if not (filtered or statement.resumed):
+        check_known(parsed, before, keys, record.target, its)
+        remaining = foreign_keys.remaining(keys, parsed)
+        if not policy.exclusive and remaining != keys:
+            foreign_keys.check_no_other_cascades(name, remaining, record.target, its)
+
+    removes_rows = any(clause.kind is ClauseKind.PARTITION_DATA for clause in parsed.clauses)
+    keeps_rows = removes_rows and not policy.exclusive
+    if keeps_rows and not filtered:
+        draft.keep_rows(statement, name, record.target)
+    if policy.alters is Alters.PROPOSE and (before != after or not keeps_rows):
+        proposal = Proposal(
+            # Not by its place in the binlog, which would give each shard a state of its own.
+            id=f"{record.changes + 1}{statement.part}",
+            before=before,
+            after=after,
+            clauses=parsed.clauses,
+            strict=statement.source.strict,
+            skipped=filtered or keeps_rows,
+        )
+        draft.add(Propose(name, record.target, proposal))
+    if policy.alters is Alters.PROPOSE or filtered or keeps_rows:
+        return False
+    route = draft.tables.router.route
+    routed = with_target_names(parsed, keys, its, route)
+    render = partial(
+        AlterTable.render, table=record.target, parent=route, before=statement.on_target
+    )
+    singly = tuple(filter(None, (render(replace(routed, clauses=(c,))) for c in routed.clauses)))
+    # Swapped columns would be swapped back by a second run.
+    hidden = before == after and bool(parsed.renamed_columns)
+    if sql := render(routed):
+        clauses = singly if policy.alters is Alters.RUN_UNLESS_DONE else None
+        draft.add(Alter(record.target, sql, clauses, after.comment if hidden else None))
+    return True
+
+
+def _keys_before(record: TableRecord, statement: Observed, parsed: AlterTable) -> foreign_keys.Keys:
+    """A ghost's statements call the keys by the ghost's names."""
+    return (record.ghosts[parsed.table.table] if statement.replaces else record).foreign_keys
+
+
+def _keys_on_target(statement: Observed, record: TableRecord) -> foreign_keys.Keys:
+    return statement.on_target.foreign_keys_in(record.target.schema) if statement.on_target else ()
+
+
+def _column_names(text: str) -> set[str]:
+    return {column.name.lower() for column in parse_create_table(text).columns}

@@ -1,0 +1,179 @@
+"""Reading a statement from the binlog, and running it elsewhere, as the source's session did."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import cached_property
+
+from dm_operator.ledger.session import SETTINGS, Session
+from dm_operator.mysql.binlog.events import QueryContext
+from dm_operator.mysql.connection import Connection, SqlError
+from dm_operator.mysql.ddl.parse import parse
+from dm_operator.mysql.inspect import ServerFacts, database_collations, variables
+from dm_operator.mysql.schema import Column
+from dm_operator.replication.stream.statement import SourceStatement
+
+# By bit. TiDB takes only names.
+_SQL_MODES = {
+    0: "REAL_AS_FLOAT",
+    1: "PIPES_AS_CONCAT",
+    2: "ANSI_QUOTES",
+    3: "IGNORE_SPACE",
+    6: "NO_UNSIGNED_SUBTRACTION",
+    7: "NO_DIR_IN_CREATE",
+    19: "NO_AUTO_VALUE_ON_ZERO",
+    20: "NO_BACKSLASH_ESCAPES",
+    21: "STRICT_TRANS_TABLES",
+    22: "STRICT_ALL_TABLES",
+    23: "NO_ZERO_IN_DATE",
+    24: "NO_ZERO_DATE",
+    25: "ALLOW_INVALID_DATES",
+    26: "ERROR_FOR_DIVISION_BY_ZERO",
+    29: "HIGH_NOT_PRECEDENCE",
+    30: "NO_ENGINE_SUBSTITUTION",
+    31: "PAD_CHAR_TO_FULL_LENGTH",
+    32: "TIME_TRUNCATE_FRACTIONAL",
+}
+# Where Python's name differs. Bytes that a codec lacks pass through as escapes.
+_CODECS = {
+    **dict.fromkeys(("utf8", "utf8mb3", "utf8mb4", "binary"), "utf-8"),
+    "latin1": "cp1252",
+    "latin5": "iso8859-9",
+    "latin7": "iso8859-13",
+    "koi8r": "koi8-r",
+    "koi8u": "koi8-u",
+    "eucjpms": "euc-jp",
+    "macce": "mac-latin2",
+    "euckr": "cp949",
+    **dict.fromkeys(("armscii8", "dec8", "geostd8", "keybcs2", "swe7"), "ascii"),
+    "hp8": "hp-roman8",
+}
+_UNKNOWN_ZONE = 1298
+_UTC = "+00:00"
+
+
+class SourceSession:
+    """It asks the source what only that can say: its collations, and its time zones' rules."""
+
+    def __init__(self, source: Connection, facts: ServerFacts) -> None:
+        self._source = source
+        self._facts = facts
+
+    @cached_property
+    def _collations(self) -> list[tuple[int, str, str, str]]:
+        return self._source.rows(
+            "SELECT id, collation_name, character_set_name, is_default "
+            "FROM information_schema.collations"
+        )
+
+    @cached_property
+    def _by_id(self) -> dict[int, tuple[str, str]]:
+        return {number: (name, charset) for number, name, charset, _ in self._collations}
+
+    def collation(self, number: int) -> str:
+        return self._by_id[number][0]
+
+    def default_collation(self, charset: str) -> str | None:
+        names = {charset.lower(), charset.lower().replace("utf8", "utf8mb3")}
+        found = (name for _, name, of, default in self._collations if default and of in names)
+        return next(found, None)
+
+    @cached_property
+    def _system_zone(self) -> str:
+        return variables(self._source, "system_time_zone")["system_time_zone"]
+
+    def _offset(self, zone: str, timestamp: float) -> str:
+        seconds = self._source.value(
+            "SELECT TIMESTAMPDIFF(SECOND, t, CONVERT_TZ(t, '+00:00', %s)) "
+            "FROM (SELECT FROM_UNIXTIME(%s) AS t) AS at",
+            [zone, int(timestamp)],
+        )
+        hours, minutes = divmod(abs(seconds) // 60, 60)
+        return f"{'-' if seconds < 0 else '+'}{hours:02}:{minutes:02}"
+
+    def read(self, sql: bytes, database: str, context: QueryContext) -> SourceStatement:
+        charset = "utf8mb4" if sql.isascii() else self._by_id[context.client_collation][1]
+        text = sql.decode(_CODECS.get(charset, charset), "surrogateescape")
+        parsed = parse(
+            text,
+            schema=database,
+            sql_mode=context.sql_mode,
+            server_version=self._facts.number,
+            lower_case_names=self._facts.lower_case_names == 1,
+        )
+        return SourceStatement(
+            sql=sql, database=database, context=context, charset=charset, text=text, parsed=parsed
+        )
+
+    def database_collation(self, database: str) -> str | None:
+        return database_collations(self._source).get(database)
+
+    def named_zone(self, context: QueryContext) -> bool:
+        """Whether its time zone has rules that the target may not know."""
+        zone = context.time_zone or _UTC
+        utc = zone == "SYSTEM" and self._system_zone == "UTC"
+        return not (utc or zone[0] in "+-")
+
+    def misdates(self, context: QueryContext, column: Column) -> bool:
+        """Whether its default may be off on the target, by daylight saving or an older rule."""
+        zone, default = context.time_zone, column.default or ""
+        constant = column.type == "timestamp" and default.startswith("'")
+        if not (zone and constant and self.named_zone(context)):
+            return False
+        return bool(
+            self._source.value(
+                "SELECT CONVERT_TZ(CONVERT_TZ(t, '+00:00', %s), %s, '+00:00') <> t "
+                "FROM (SELECT CAST(%s AS DATETIME(6)) AS t) AS at",
+                [self._offset(zone, context.timestamp), zone, default.strip("'")],
+            )
+        )
+
+    def run(self, session: Session, statement: SourceStatement, sql: str) -> None:
+        """Run a rendering of the statement on the target, under the source's settings."""
+        charset = statement.charset
+        try:
+            encoded = sql.encode(_CODECS.get(charset, charset), "surrogateescape")
+        except UnicodeEncodeError:
+            # A route gave it a name that its charset cannot spell.
+            charset, encoded = "utf8mb4", sql.encode(errors="surrogateescape")
+        with self._settings(session.target, statement.context, charset):
+            session.ddl(encoded)
+
+    @contextlib.contextmanager
+    def _settings(self, target: Connection, context: QueryContext, charset: str) -> Iterator[None]:
+        settings: dict[str, object] = {
+            "character_set_client": charset,
+            "collation_connection": self.collation(context.connection_collation),
+            "timestamp": context.timestamp,
+            "sql_mode": ",".join(n for bit, n in _SQL_MODES.items() if context.sql_mode >> bit & 1),
+        }
+        if context.explicit_defaults_for_timestamp is not None:
+            settings["explicit_defaults_for_timestamp"] = context.explicit_defaults_for_timestamp
+        if context.default_collation_for_utf8mb4 is not None:
+            wanted = self.collation(context.default_collation_for_utf8mb4)
+            name = "default_collation_for_utf8mb4"
+            # Setting it takes a privilege, so only where it differs.
+            if any(row[1] != wanted for row in target.rows("SHOW VARIABLES LIKE %s", [name])):
+                settings[name] = wanted
+        # Nearly every server speaks English, and then there is nothing to set or to restore.
+        if context.lc_time_names or target.value("SELECT @@lc_time_names") != "en_US":
+            settings["lc_time_names"] = context.lc_time_names
+        try:
+            self._set_zone(target, context)
+            target.execute("SET " + ", ".join(f"{n} = %s" for n in settings), [*settings.values()])
+            yield
+        finally:
+            locale = ", lc_time_names = DEFAULT" * ("lc_time_names" in settings)
+            target.execute(f"{SETTINGS}, timestamp = DEFAULT{locale}")
+
+    def _set_zone(self, target: Connection, context: QueryContext) -> None:
+        zone = context.time_zone
+        if zone is None:
+            return
+        try:
+            if zone != "SYSTEM":
+                target.execute("SET time_zone = %s", [zone])
+                return
+        except SqlError as error:
+            if error.code != _UNKNOWN_ZONE:
+                raise
+        target.execute("SET time_zone = %s", [self._offset(zone, context.timestamp)])

@@ -1,0 +1,86 @@
+"""A source's committed transactions. An XA transaction's rows come where it commits."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+
+from dm_operator.mysql.binlog import events
+from dm_operator.mysql.binlog.stream import BinlogStream
+from dm_operator.mysql.connection import Connection
+from dm_operator.mysql.names import TableName
+from dm_operator.mysql.position import Position
+from dm_operator.replication.stream.scan import Connect
+from dm_operator.replication.stream.xa import PreparedTransactions
+
+Event = events.Begin | events.Rows | events.Query | events.Commit
+
+_XA = (events.XaStart, events.XaPrepare, events.XaOutcome)
+
+
+class TransactionStream:
+    """`source` is for brief queries. Prepared rows are kept only for the `wanted` tables."""
+
+    def __init__(
+        self, connect: Connect, source: Connection, wanted: Callable[[TableName], object]
+    ) -> None:
+        self._connect = connect
+        self._source = source
+        self._wanted = wanted
+        self._connection = contextlib.ExitStack()
+
+    def seek(self, position: Position) -> None:
+        self.close()
+        self._binlog = BinlogStream(self._connection.enter_context(self._connect()), position)
+        self._prepared = PreparedTransactions(self._connect, self._source)
+        self._preparing: str | None = None
+        self._replay: Iterator[Event] | None = None
+        self._before_xa: Position | None = None
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @property
+    def position(self) -> Position:
+        """After the last transaction whose Commit `read` has returned."""
+        return self._before_xa or self._binlog.position
+
+    @property
+    def accepted(self) -> bool:
+        return self._binlog.accepted
+
+    def read(self, timeout: float) -> Event | None:
+        """The next event, or None if there is none yet."""
+        if self._replay:
+            if replayed := next(self._replay, None):
+                if isinstance(replayed, events.Commit):
+                    self._before_xa = None
+                return replayed
+            self._replay = None
+        event = self._binlog.read(timeout)
+        if event is None or not (self._preparing or isinstance(event, _XA)):
+            return event
+        return self._xa(event)
+
+    def _xa(self, event: events.Event) -> Event | None:
+        xid = self._preparing or ""
+        match event:
+            case events.XaStart():
+                self._preparing, self._before_xa = event.xid, self._binlog.position
+                self._prepared.start(event.xid)
+            case events.Rows():
+                if self._wanted(event.table.name):
+                    self._prepared.hold(xid, event)
+            case events.XaPrepare():
+                self._preparing = self._before_xa = None
+                return events.Commit()
+            case events.Commit():  # in one phase
+                self._preparing = None
+                rows = self._prepared.take(xid, self._binlog.position)
+                self._replay = itertools.chain(rows, [event])
+            case events.XaOutcome(committed=True):
+                self._replay = self._prepared.take(event.xid, self._binlog.position)
+            case events.XaOutcome():
+                self._prepared.forget(event.xid)
+            case _:
+                return event
+        return None
