@@ -1,0 +1,15 @@
+CREATE DATABASE syncing;
+CREATE DATABASE sharding;
+USE sharding;
+CREATE TABLE orders_3 (id INT PRIMARY KEY, n INT, note VARCHAR(60));
+INSERT INTO orders_3 (id, n, note) VALUES (31, 31, 'untouched sharding.orders_3 #31.'), (32, 32, 'plain'), (33, 33, 'untouched sharding.orders_3 #33.'), (34, 34, 'plain');
+CREATE TABLE payments_3 (id INT PRIMARY KEY, n INT, note VARCHAR(60));
+INSERT INTO payments_3 (id, n, note) VALUES (31, 31, 'untouched sharding.payments_3 #31.'), (32, 32, 'plain'), (33, 33, 'untouched sharding.payments_3 #33.'), (34, 34, 'plain');
+CREATE DATABASE loading;
+CREATE DATABASE updating;
+USE updating;
+CREATE TABLE invoices (id INT PRIMARY KEY, n INT, note VARCHAR(60));
+INSERT INTO invoices (id, n, note) VALUES (1, 1, 'untouched updating.invoices #1.'), (2, 2, 'plain'), (3, 3, 'untouched updating.invoices #3.'), (4, 4, 'plain'), (5, 5, 'untouched updating.invoices #5.'), (6, 6, 'plain'), (7, 7, 'untouched updating.invoices #7.'), (8, 8, 'plain');
+INSERT INTO invoices VALUES (10, 10, 'new');
+USE sharding;
+UPDATE payments_3 SET n = 300 WHERE id = 32;
