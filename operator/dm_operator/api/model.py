@@ -1,7 +1,7 @@
 """What every model shares: frozen, camelCase on the wire, and errors that name the field."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
@@ -16,6 +16,8 @@ SOURCES = "dmsources"
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 ObjectName = Annotated[str, Field(max_length=253, pattern=rf"^{_LABEL}(\.{_LABEL})*$")]
+
+M = TypeVar("M", bound=BaseModel)
 
 
 def is_namespace(name: str) -> bool:
@@ -48,6 +50,14 @@ class Model(BaseModel):
     def wire(self) -> dict[str, Any]:
         """As JSON holds it."""
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+def read_stored(model: type[M], text: str | bytes) -> M:
+    """Reads JSON that dm-operator wrote. Unlike a manifest, it may have unknown fields anywhere.
+
+    They are a later release's, which raises the form's version if they must not be ignored.
+    """
+    return model.model_validate_json(text, extra="ignore")
 
 
 def rules(*checks: tuple[str, str]) -> dict[str, Any]:

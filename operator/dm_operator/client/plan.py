@@ -15,7 +15,7 @@ import yaml
 from dm_operator.api.changes import is_unproven
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.manifests import SOURCE, TASK, Manifest, Manifests
-from dm_operator.api.model import SOURCES, TASKS, Model
+from dm_operator.api.model import SOURCES, TASKS, Model, read_stored
 from dm_operator.api.routing import check_rules
 from dm_operator.api.source import Server
 from dm_operator.api.task import TaskSpec
@@ -197,7 +197,7 @@ def _running(body: Body, live: Objects) -> tuple[TaskConfig | None, list[str]]:
             f"The spec in the cluster (generation {task.generation}) is not in force. The diff "
             "starts from that spec; the effects, from what the sources really run."
         )
-        return TaskConfig.model_validate_json(status.running_config), [note]
+        return read_stored(TaskConfig, status.running_config), [note]
     if status.config_digest is None and status.applied_generation is None:
         return None, ["The task has not started yet."]
     doubt = "The operator has not said what the sources run since the last edit"

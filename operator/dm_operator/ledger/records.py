@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
 
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.task import Exclusion, Reload, StartFrom, TableRule
+from dm_operator.mysql.binlog.events import QueryContext
 from dm_operator.mysql.names import Shard, TableName
 from dm_operator.mysql.position import Position
 from dm_operator.mysql.schema import ForeignKey
@@ -127,7 +128,7 @@ class Logged(LedgerRecord):
 
     sql: bytes
     database: str
-    context: dict[str, Any]
+    context: QueryContext
 
 
 class Ghost(LedgerRecord):

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import ValidationError
 
+from dm_operator.api.model import read_stored
 from dm_operator.ledger.records import (
     Lane,
     LedgerRecord,
@@ -14,7 +15,7 @@ from dm_operator.ledger.records import (
     TargetRecord,
     TaskRecord,
 )
-from dm_operator.ledger.schema import SCHEMA
+from dm_operator.ledger.schema import SCHEMA, exists
 from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
@@ -44,7 +45,7 @@ class LedgerTable(Generic[R]):
         rest = ", ".join([*(column for column in self.columns if column not in equal), "record"])
         values = tuple(equal.values())
         rows = target.rows(f"SELECT {rest} FROM {SCHEMA}.{self.name} {_where(equal)}", values)
-        return {row[:-1]: self._parse(row[-1], values + row[:-1]) for row in rows}
+        return {row[:-1]: self._parse(target, row[-1], values + row[:-1]) for row in rows}
 
     def write(self, target: Connection, records: Mapping[Key, R | None]) -> None:
         """None deletes."""
@@ -69,10 +70,11 @@ class LedgerTable(Generic[R]):
         where = _where(self.columns[: len(prefix)])
         target.execute(f"DELETE FROM {SCHEMA}.{self.name} {where}", prefix)
 
-    def _parse(self, text: str, key: Key) -> R:
+    def _parse(self, target: Connection, text: str, key: Key) -> R:
         try:
-            return self.model.model_validate_json(text)
+            return read_stored(self.model, text)
         except (ValidationError, KeyError, TypeError):
+            exists(target)  # raises NewerFormat if a later release has taken the schema over since
             raise Problem(
                 "CorruptCheckpoint",
                 f"the target's {SCHEMA}.{self.name} has an unreadable record for {key}. Restore "

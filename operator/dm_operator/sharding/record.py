@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
+from pydantic import TypeAdapter
+
 from dm_operator.mysql.names import Shard, TableName
 from dm_operator.mysql.schema import TableSchema, parse_create_table
 from dm_operator.problem import Problem
@@ -56,6 +58,9 @@ class Inflight:
     clauses: str
     key: str
     due: frozenset[Aspect]
+
+
+_INFLIGHT: TypeAdapter[Inflight | None] = TypeAdapter(Inflight | None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,16 +148,17 @@ class MergeRecord:
 
     @classmethod
     def _decode(cls, stored: Any) -> Self:
-        texts = [stored["bodies"][body] + options for body, options in stored["schemas"]]
+        texts = [stored["bodies"][body] + options for body, options, *_ in stored["schemas"]]
         schemas = [None, *texts]
         for text in (stored["target"], *stored["bodies"]):
             parse_create_table(text)
-        changes = [None] + [Change(schemas[c[0]], *_tuples(c[1:])) for c in stored["changes"]]
+        # A later release may add a field at the end of any of these lists.
+        known = [_tuples(change[: len(Change._fields)]) for change in stored["changes"]]
+        changes = [None] + [Change(schemas[after], *rest) for after, *rest in known]
         states = [
             Member(schemas[schema], accepted, changes[change], pending_id, inflight, tuple(dropped))
-            for schema, accepted, change, pending_id, inflight, dropped in stored["states"]
+            for schema, accepted, change, pending_id, inflight, dropped, *_ in stored["states"]
         ]
-        running = stored["inflight"]
         return cls(
             table=TableName(*stored["table"]),
             target=stored["target"],
@@ -160,7 +166,7 @@ class MergeRecord:
             due=frozenset(_tuples(stored["due"])),
             renamed=dict(stored["renamed"]),
             operations=int(stored["operations"]),
-            inflight=running and Inflight(**running | {"due": frozenset(_tuples(running["due"]))}),
+            inflight=_INFLIGHT.validate_python(stored["inflight"], extra="ignore"),
             failures=dict(stored["failures"]),
         )
 

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
 from dm_operator.api.memo import Memo
+from dm_operator.api.model import read_stored
 from dm_operator.api.status import (
     CAUGHT_UP_SECONDS,
     AnswerState,
@@ -171,14 +172,14 @@ def decode(model: type[M], key: str, value: bytes) -> M:
     version = fields.get("version") if isinstance(fields, dict) else None
     if not isinstance(version, int):
         raise _corrupt(key, "it has no version")
-    if version > VERSION:
+    if version > (newest := model.model_fields["version"].default):
         raise Problem(
             "NewerFormat",
             f"etcd key {key} has format version {version}, and this release reads up to "
-            f"{VERSION}. Upgrade the operator and the workers.",
+            f"{newest}. Upgrade the operator and the workers.",
         )
     try:
-        return model.model_validate_json(value)
+        return read_stored(model, value)
     except ValidationError as error:
         first = error.errors()[0]
         raise _corrupt(key, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None

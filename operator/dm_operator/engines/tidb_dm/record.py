@@ -7,11 +7,11 @@ write fails, so its call is never made, and a successor finds what was under way
 import json
 from typing import Any, Self
 
-from pydantic import ConfigDict, ValidationError
+from pydantic import ValidationError
 
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.memo import Memo
-from dm_operator.api.model import Model
+from dm_operator.api.model import Model, read_stored
 from dm_operator.api.status import ExpectedStage
 from dm_operator.engines.tidb_dm.classify import Method
 from dm_operator.engines.tidb_dm.layout import META_SCHEMA
@@ -33,8 +33,6 @@ class Intent(Model):
 
 class Record(Model):
     """Sources are named as in the DMTask, except in the values of `names` and in `registered`."""
-
-    model_config = ConfigDict(extra="ignore")
 
     version: int = RECORD_VERSION
     url: str = ""
@@ -62,7 +60,7 @@ class Record(Model):
         try:
             data = json.loads(text or "{}")
             if (version := data.get("version", RECORD_VERSION)) <= RECORD_VERSION:
-                return cls.model_validate(data)
+                return read_stored(cls, text or "{}")
         except (ValueError, ValidationError, AttributeError, TypeError):
             raise Problem(
                 "DamagedRecord",

@@ -7,7 +7,6 @@ from functools import partial
 
 from dm_operator.ledger.journal import Journal
 from dm_operator.ledger.session import Session
-from dm_operator.mysql.binlog.events import QueryContext
 from dm_operator.mysql.connection import SqlError
 from dm_operator.mysql.ddl import statements as sql
 from dm_operator.mysql.names import Shard, TableName
@@ -80,8 +79,7 @@ class Executor:
             for logged in tables.records[real].ghosts[ghost.table].alters
         ]
         for number, (ghost, real, logged) in enumerate(alters):
-            context = QueryContext(**logged.context)
-            source = self.observer.source.read(logged.sql, logged.database, context)
+            source = self.observer.source.read(logged.sql, logged.database, logged.context)
             assert isinstance(source.parsed, sql.AlterTable)
             alter = replace(source.parsed, table=ghost, rename_to=None)
             yield Observed(source=source, parsed=alter, replaces=real, part=f"+{number}")

@@ -1,6 +1,6 @@
 """A statement from the binlog, with the session settings that give it its meaning."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from dm_operator.ledger.records import Logged
 from dm_operator.mysql.binlog.events import QueryContext
@@ -29,4 +29,4 @@ class SourceStatement:
         return bool(self.context.sql_mode & _STRICT_MODES)
 
     def logged(self) -> Logged:
-        return Logged(sql=self.sql, database=self.database, context=asdict(self.context))
+        return Logged(sql=self.sql, database=self.database, context=self.context)
