@@ -31,13 +31,13 @@ CORRUPT = "CorruptRecord"
 M = TypeVar("M", bound=BaseModel)
 
 
-class Record(BaseModel):
+class EtcdRecord(BaseModel):
     model_config = ConfigDict(frozen=True, alias_generator=to_camel, populate_by_name=True)
 
     version: int = VERSION
 
 
-class Leader(Record):
+class Leader(EtcdRecord):
     """`leader`: the operator that may write, under its lease.
 
     Each of its transactions compares that its lease still holds its first leader key.
@@ -46,7 +46,7 @@ class Leader(Record):
     identity: str
 
 
-class Registration(Record):
+class Registration(EtcdRecord):
     """`workers/<name>`: a live worker, under its lease.
 
     `incarnation` is new with every lease. A restarted worker replaces its predecessor's record
@@ -57,13 +57,13 @@ class Registration(Record):
     incarnation: str
 
 
-class Latch(Record):
+class Latch(EtcdRecord):
     """`latch`: an update is under way. Workers never read it."""
 
     holder: str
 
 
-class Expect(Record):
+class Expect(EtcdRecord):
     """`expect`: the stage that the operator wants of each source.
 
     Every write is a new question, which each source answers with a report, even if its own stage
@@ -74,7 +74,7 @@ class Expect(Record):
     memo: Memo = Memo()  # the operator's own; workers never read it
 
 
-class Owner(Record):
+class Owner(EtcdRecord):
     """`owner/<source>`: who runs a subtask. The operator writes it; its revision is the ownership.
 
     Only that incarnation of the worker obeys, so the operator must write it again when the
@@ -86,7 +86,7 @@ class Owner(Record):
     incarnation: str
 
 
-class Report(Record):
+class Report(EtcdRecord):
     """`report/<source>`: what is really so. Written only when it changes.
 
     The transaction that writes it compares the worker's lease, the ownership and the `expect` that
@@ -115,7 +115,7 @@ class Report(Record):
     fenced: bool = True
 
 
-class Progress(Record):
+class Progress(EtcdRecord):
     """`progress/<source>`: how far the target has got, under `config_revision`.
 
     It is apart from the report, so that it never disturbs the config transaction. It is written
@@ -139,13 +139,13 @@ class Progress(Record):
         return self.lag_seconds is not None and self.lag_seconds <= CAUGHT_UP_SECONDS
 
 
-class Question(Record):
+class Question(EtcdRecord):
     """`question/<nonce>`: the operator's. It goes, with its replies, once status has them."""
 
     kind: QuestionKind
 
 
-class Reply(Record):
+class Reply(EtcdRecord):
     """`reply/<nonce>/<source>`. It counts only under its config, but outlives its writer.
 
     A verification that is Pending goes on from the table `after`, whoever owns the subtask next.

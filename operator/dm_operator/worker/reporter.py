@@ -119,5 +119,5 @@ def _flips(old: records.Progress | None, new: records.Progress) -> bool:
     return (old.loaded, old.caught_up) != (new.loaded, new.caught_up)
 
 
-def _put(key: str, record: records.Record) -> Put:
+def _put(key: str, record: records.EtcdRecord) -> Put:
     return Put(key=key, value=records.encode(record))
