@@ -32,10 +32,11 @@ def test_defect_1_only_the_shard_that_dropped_a_column_may_not_add_it(merge):
     group.alter(ONE, "ADD c INT")
     assert group.parked == {ONE}
     assert group.conflicts == (
-        f'{group.target}, column `c`: s1:`db`.`t1` ran "ADD COLUMN c INT", but the values dropped '
-        "from that column would reappear, since the target keeps them while other shards have it "
-        "(s2:`db`.`t1`, s3:`db`.`t1`). To go on, drop the column on the other shards too, "
-        "or copy the table again with spec.reload."
+        f'{group.target}, column `c`: s1:`db`.`t1` ran "ADD COLUMN c INT", but '
+        "the column's old values would reappear, because the target keeps a dropped column until "
+        "every shard has dropped it. Other shards involved: s2:`db`.`t1`, s3:`db`.`t1`. "
+        "To go on, drop the column on the other shards too, "
+        "or copy the table again by naming it in spec.reload and raising reload.serial."
     )
     group.alter(f"{TWO} {THREE}", "DROP c")
     group.alter(f"{TWO} {THREE}", "ADD c INT")
@@ -305,8 +306,12 @@ def test_shards_that_arrive_around_a_rename(merge):
 @pytest.mark.parametrize(
     ("mode", "body", "cause"),
     [
-        (OPTIMISTIC, "(id INT, sku VARCHAR(20) PRIMARY KEY, qty INT)", "another primary key"),
-        (ShardMode.PESSIMISTIC, "(id INT PRIMARY KEY, qty INT)", "needs the same columns"),
+        (OPTIMISTIC, "(id INT, sku VARCHAR(20) PRIMARY KEY, qty INT)", "a different primary key"),
+        (
+            ShardMode.PESSIMISTIC,
+            "(id INT PRIMARY KEY, qty INT)",
+            "its columns differ from other shards",
+        ),
     ],
 )
 def test_a_shard_unlike_the_others_is_not_admitted(merge, mode, body, cause):

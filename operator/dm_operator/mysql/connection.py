@@ -208,7 +208,8 @@ def tls_context(tls: Tls, role: str) -> ssl.SSLContext:
         raise SqlError(
             "InvalidTLSSecret",
             f"the {role}'s TLS Secret is unusable: {error}. "
-            "Put PEM in ca.crt, and a matching pair in tls.crt and tls.key.",
+            "Its ca.crt must be a PEM certificate. For a client certificate, tls.crt and tls.key "
+            "must be a PEM certificate and its matching key.",
             True,
             0,
         ) from None

@@ -47,7 +47,7 @@ def unreadable(why: str) -> Problem:
     """Never quotes the statement, which may hold a password."""
     return Problem(
         "UnreadableStatement",
-        f"cannot read a statement: {why}. "
+        f"cannot parse a SQL statement: {why}. "
         "Apply it to the target yourself, and skip it with a filters[].ignoreSQL rule.",
     )
 

@@ -187,7 +187,7 @@ def _deadlocks(stuck: Mapping[Group, list[Member]]) -> dict[Group, Group]:
 def _disagreement(group: Group, other: Group) -> Clash:
     columns = {name for side in (group, other) if side.barrier for name in side.barrier.columns}
     return group.clash(
-        f'it must wait for shards that ran "{other.statement}" instead',
+        f'other shards ran "{other.statement}" instead, and each side is waiting for the other',
         REDEFINE,
         BY_HAND,
         columns=sorted(columns),

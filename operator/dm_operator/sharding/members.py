@@ -79,8 +79,8 @@ def propose(
     if not record.admitted(shard):
         raise Problem(
             "UnknownShard",
-            f"{shard} changed, but is not known as a shard of {record.table}. "
-            "Copy that table again with spec.reload.",
+            f"{shard} was altered, but etcd's record of {record.table} does not list it as a "
+            "shard. Copy that table again by naming it in spec.reload and raising reload.serial.",
         )
     if record.accepted(shard, change_id):
         return record
@@ -120,8 +120,8 @@ def _with_pending(record: MergeRecord, shard: Shard, change: Change, change_id: 
     if member.inflight:
         raise Problem(
             "SchemaChangeRunning",
-            f"{record.table} is being altered for {shard}, whose change can be replaced only "
-            "afterwards. Wait for that ALTER TABLE to end.",
+            f"{record.table} is being altered on the target for {shard}, so that shard's pending "
+            "change cannot be replaced yet. Wait for that ALTER TABLE to end.",
             transient=True,
         )
     member = member._replace(pending=change, pending_id=change_id)

@@ -9,16 +9,20 @@ from dm_operator.problem import listed
 
 _some = partial(listed, most=3)
 
-RELOAD = "copy the table again with spec.reload"
-REDEFINE = f"give the shards one definition and {RELOAD}"
+RELOAD = "copy the table again by naming it in spec.reload and raising reload.serial"
+REDEFINE = f"give all shards the same definition and {RELOAD}"
 BY_HAND = "alter the target yourself and skip this statement with a filters[].ignoreSQL rule"
-MATCH = "make the other shards match"
+MATCH = "alter the other shards to match"
 
 
 def _subject(shards: Sequence[Shard], statement: str) -> str:
     if not shards:
         return "the shards agree on a new definition"
-    return f'{_some(shards)} ran "{statement}"' if statement else f"{_some(shards)} would write"
+    return (
+        f'{_some(shards)} ran "{statement}"'
+        if statement
+        else f"{_some(shards)} would write to this table"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,8 +58,8 @@ class Clash:
     def message(self) -> str:
         columns = ", ".join(map(quote, self.columns[:10]))
         where = f"{self.table}, column {columns}" if columns else self.table
-        others = f" ({_some(self.others)})" if self.others else ""
+        others = f" Other shards involved: {_some(self.others)}." if self.others else ""
         return (
-            f"{where}: {_subject(self.shards, self.statement)}, but {self.cause}{others}. "
+            f"{where}: {_subject(self.shards, self.statement)}, but {self.cause}.{others} "
             f"To go on, {', or '.join(self.remedies)}."
         )

@@ -137,8 +137,8 @@ class MergeRecord:
         except (LookupError, TypeError, ValueError, AttributeError, Problem) as error:
             raise Problem(
                 "CorruptRecord",
-                f"a merged table's record is damaged ({type(error).__name__}). "
-                "Copy that table again with spec.reload.",
+                f"a merged table's record in etcd is damaged ({type(error).__name__}). "
+                "Copy that table again by naming it in spec.reload and raising reload.serial.",
             ) from None
         raise Problem(
             "NewerFormat",

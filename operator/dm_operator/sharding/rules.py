@@ -34,14 +34,14 @@ def _arrival(group: Group, move: Move, pessimistic: bool) -> Iterator[Clash]:
         theirs = aspects_of(text)
         if theirs[KEY] != mine[KEY]:
             columns = sorted({name for name, _ in theirs[KEY] ^ mine[KEY]})
-            cause = "other shards have another primary key"
+            cause = "other shards have a different primary key"
             yield group.clash(cause, MATCH, REDEFINE, columns=columns, others=members)
         if pessimistic:
             differing = delta(theirs, mine)
             kinds = set(COLUMN_KINDS) - {"comment", "default"}
             columns = sorted({name for kind, name in differing if kind in kinds})
             if columns or ORDER in differing:
-                cause = "shardMode Pessimistic needs the same columns as other shards have"
+                cause = "its columns differ from other shards', which shardMode Pessimistic forbids"
                 remedies = (MATCH, "set shardMode to Optimistic", REDEFINE)
                 yield group.clash(cause, *remedies, columns=columns, others=members)
 
@@ -55,7 +55,10 @@ def _addition(group: Group, move: Move, new: Column, existing: Column | None) ->
 
     if not repeatable(new) or name in move.change.rounded:
         yield clash(
-            "the target cannot give old rows the values that the shard did", RELOAD, BY_HAND
+            "the target cannot fill the new column of its existing rows "
+            "with the same values as the shard did",
+            RELOAD,
+            BY_HAND,
         )
     if not existing:
         return
@@ -63,10 +66,13 @@ def _addition(group: Group, move: Move, new: Column, existing: Column | None) ->
     if not derived and any(name in member.dropped for member in group.members):
         yield stale_values(group, new.name)
     if not comparable(existing, new):
-        yield clash(f"other shards made it {spelled(existing)}", MATCH, REDEFINE)
+        yield clash(f"other shards define that column as {spelled(existing)}", MATCH, REDEFINE)
     if not derived and fill(existing) != fill(new):
-        cause = f"its old rows got {fill(new)} there, and {fill(existing)} on the target"
-        yield clash(f"{cause}, which follows other shards", RELOAD, BY_HAND)
+        cause = (
+            f"the shard's existing rows got {fill(new)} in that column, while on the target "
+            f"they got {fill(existing)} when other shards added it"
+        )
+        yield clash(cause, RELOAD, BY_HAND)
 
 
 def _rival_additions(group: Group) -> Iterator[Clash]:
@@ -75,14 +81,17 @@ def _rival_additions(group: Group) -> Iterator[Clash]:
     for new in (column for move in group.moves for column in move.added):
         rival = first.setdefault(new.name.lower(), new)
         if fill(rival) != fill(new) and not (rival.generated and new.generated):
-            cause = f"some gave their old rows {fill(rival)}, and others {fill(new)}"
+            cause = (
+                f"some of these shards gave their existing rows the value {fill(rival)}, "
+                f"and others gave them {fill(new)}"
+            )
             yield group.clash(cause, RELOAD, BY_HAND, columns=[new.name])
 
 
 def stale_values(group: Group, column: str) -> Clash:
     return group.clash(
-        "the values dropped from that column would reappear, "
-        "since the target keeps them while other shards have it",
+        "the column's old values would reappear, "
+        "because the target keeps a dropped column until every shard has dropped it",
         "drop the column on the other shards too",
         RELOAD,
         columns=[column],
@@ -94,7 +103,10 @@ def _conversions(group: Group, move: Move, target: TableSchema) -> Iterator[Clas
     for old, new in move.converted:
         current = target.column(new.name)
         if current and not converts_alike(current, old, new):
-            cause = f"converting the target's {spelled(current)} may not give the shard's values"
+            cause = (
+                f"the target has that column as {spelled(current)}, "
+                "and converting it may not give the values that the shard now has"
+            )
             yield group.clash(cause, RELOAD, BY_HAND, columns=[new.name])
 
 
@@ -108,7 +120,7 @@ def _defaults(group: Group, move: Move, target: TableSchema) -> Iterator[Clash]:
         known = (None, old.default, new.default, current.default)
         for text, members in group.outside().items():
             if (theirs := aspects_of(text).get(aspect)) not in known:
-                cause = f"other shards changed its default to {theirs}"
+                cause = f"other shards changed that column's default to {theirs}"
                 yield group.clash(cause, MATCH, BY_HAND, columns=[new.name], others=members)
 
 
@@ -124,5 +136,5 @@ def unfit(group: Group, target: TableSchema, name: str) -> Clash:
     has = f"has that column as {spelled(column)}" if column else "lacks that column"
     skipped = all(move.change.skipped for move in group.moves)
     remedies = ("alter the target yourself", RELOAD) if skipped else (MATCH, REDEFINE)
-    cause = f"the target cannot take the rows, as it {has}"
+    cause = f"the target cannot take the rows, because it {has}"
     return group.clash(cause, *remedies, columns=[name], others=group.holders(name))

@@ -76,7 +76,10 @@ def _kept_nulls(group: Group, wanted: TableSchema) -> Clash | None:
     kept = [name for name in zeroed if (column := wanted.column(name)) and column.nullable]
     if not kept:
         return None
-    cause = "that may have turned NULL into zero, and the target must allow NULL for other shards"
+    cause = (
+        "outside a strict sql_mode that may have turned NULL into zero on the shard, "
+        "and the target cannot do the same while other shards need the column to allow NULL"
+    )
     others = group.others(lambda schema: ("name", kept[0]) not in schema)
     return group.clash(cause, MATCH, RELOAD, columns=kept, others=others)
 
@@ -122,13 +125,19 @@ def _towards(
     if not clauses and not partitioning and wanted.comment == actual.comment:
         return Accept(accept(record, group.members, due))
     if damaged := [column.name for column in spelled if column.lossy]:
-        cause = 'MySQL prints a "?" in its definition, which may stand for another character'
+        cause = (
+            'MySQL prints a "?" in the definition of that column, which may stand for '
+            "another character, so the definition cannot be copied to the target"
+        )
         return group.clash(cause, BY_HAND, columns=damaged)
     summary = ", ".join([*clauses, partitioning] if partitioning else clauses) or "COMMENT"
     key = alter_key(summary)
     if error := record.failures.get(key):
         cause = f'the target refused "{summary[:300]}": {error}'
-        remedies = ("remove the cause on the target", BY_HAND if move and move.start else RELOAD)
+        remedies = (
+            "fix the cause of that error on the target",
+            BY_HAND if move and move.start else RELOAD,
+        )
         return Refused(key, group.clash(cause, *remedies))
     if clauses and len(wanted.comment) > COMMENT_ROOM:
         due |= {COMMENT}

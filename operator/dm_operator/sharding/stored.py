@@ -31,7 +31,8 @@ class StoredMerge:
         except (ValueError, LookupError, TypeError):
             raise Problem(
                 "CorruptRecord",
-                "a merged table's record is damaged. Copy that table again with spec.reload.",
+                "a merged table's record in etcd is damaged. "
+                "Copy that table again by naming it in spec.reload and raising reload.serial.",
             ) from None
 
 

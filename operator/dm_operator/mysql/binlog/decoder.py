@@ -50,8 +50,9 @@ class RowDecoder:
         if difference := disagreement(self._stored, schema):
             raise Problem(
                 "SchemaMismatch",
-                f"the rows of {table.name} do not fit its known schema: {difference}. The table "
-                f"was changed by DDL that this task did not read. {problems.RELOAD}",
+                f"the binlog's rows for {table.name} do not match the definition that the task "
+                f"has for that table: {difference}. The table was changed by DDL that this task "
+                f"did not read. {problems.RELOAD}",
             )
         self._schema = schema
         self._reader = lru_cache(maxsize=64)(self._build)

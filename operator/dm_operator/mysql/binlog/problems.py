@@ -8,7 +8,7 @@ from dm_operator.problem import Problem
 
 # What reading damaged bytes can raise.
 DAMAGE = (ValueError, LookupError, OverflowError, RecursionError, struct.error, zstandard.ZstdError)
-RELOAD = "Raise reload.serial to copy the tables afresh."
+RELOAD = "Raise reload.serial to copy the tables again."
 
 
 def corrupt(where: str, cause: object) -> Problem:
@@ -24,8 +24,9 @@ def corrupt(where: str, cause: object) -> Problem:
 def purged(position: object, said: str) -> Problem:
     return Problem(
         "BinlogPurged",
-        f"the source's binlog does not continue from {position}. It said: {said.rstrip('.')}. "
-        f"{RELOAD}",
+        f"the source cannot send its binlog from {position}. It said: {said.rstrip('.')}. "
+        "Point the DMSource at a replica that still has that binlog (this needs GTIDs), or "
+        "raise reload.serial with no reload.tables to copy every table again.",
     )
 
 
@@ -40,17 +41,17 @@ def incident(where: str, message: str) -> Problem:
 def unknown_event(where: str, code: int) -> Problem:
     return Problem(
         "UnknownBinlogEvent",
-        f"the binlog event {where} has type {code}, which this release does not know and may not "
-        "skip. Upgrade dm-operator, or raise reload.serial to copy the tables afresh.",
+        f"the binlog event {where} has type {code}, which this release does not know and cannot "
+        "safely skip. Upgrade dm-operator, or raise reload.serial to copy the tables again.",
     )
 
 
 def gtid_mode(position: object, said: str) -> Problem:
     return Problem(
         "GTIDModeChanged",
-        f"the source's gtid_mode is not the one under which it logged what follows {position}. "
-        f"It said: {said.rstrip('.')}. Put gtid_mode back until the task has caught up, "
-        "or raise reload.serial to copy the tables afresh.",
+        f"the source's gtid_mode has changed since it logged the transactions after {position}. "
+        f"It said: {said.rstrip('.')}. Restore the earlier gtid_mode until the task has caught up, "
+        "or raise reload.serial to copy the tables again.",
     )
 
 
@@ -58,5 +59,5 @@ def anonymous(where: str) -> Problem:
     return Problem(
         "AnonymousTransaction",
         f"the task follows GTIDs, but the source logs transactions without them {where}. "
-        "Set gtid_mode=ON on the source, and raise reload.serial to copy the tables afresh.",
+        "Set gtid_mode=ON on the source, and raise reload.serial to copy the tables again.",
     )

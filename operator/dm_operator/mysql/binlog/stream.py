@@ -30,7 +30,8 @@ def current_position(conn: Connection) -> Position:
     if not rows:
         raise Problem(
             "BinlogDisabled",
-            f"the {conn.role} at {conn.endpoint} keeps no binlog. Start it with log_bin on.",
+            f"the {conn.role} at {conn.endpoint} has binary logging turned off. "
+            "Restart it with log_bin on.",
         )
     file, offset, _, _, gtids = rows[0]
     return Position(file, int(offset), GtidSet.parse(gtids) if by_gtid else None)

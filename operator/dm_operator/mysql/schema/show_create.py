@@ -41,7 +41,7 @@ def parse_create_table(sql: str) -> TableSchema:
     except (Problem, ValueError):
         raise Problem(
             "UnsupportedSchema",
-            f"cannot read the table definition that starts {sql[:80]!r}. "
+            f"cannot read the table definition that starts with {sql[:80]!r}. "
             "Leave the table out with spec.exclude.",
         ) from None
 

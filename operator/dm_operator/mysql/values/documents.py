@@ -116,7 +116,8 @@ def opaque(field_type: int, value: bytes) -> bytes:
     raise Problem(
         "UnsupportedValue",
         f"a JSON document holds an opaque value of MySQL type {field_type}, which SQL cannot "
-        "rebuild. Rewrite that value on the source and raise reload.serial, or exclude the table.",
+        "rebuild. Rewrite that value on the source and raise reload.serial, "
+        "or leave the table out with spec.exclude.",
     )
 
 

@@ -74,5 +74,5 @@ def unsupported(column: Column) -> Problem:
     return Problem(
         "UnsupportedType",
         f"column {column.name!r} has the type {column.type}, which cannot be replicated. "
-        "Change its type, or exclude the table.",
+        "Change its type on the source, or leave the table out with spec.exclude.",
     )

@@ -80,7 +80,7 @@ class RowReader:
                     raise Problem(
                         "UnsupportedValue",
                         f"the source sent a value that cannot be read: {error}. "
-                        "Check the table with CHECK TABLE, or exclude it.",
+                        "Run CHECK TABLE on the source, or leave the table out with spec.exclude.",
                     ) from None
         raise ConnectionError("the connection closed in the middle of a result")
 
