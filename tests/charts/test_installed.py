@@ -4,7 +4,6 @@ import base64
 import json
 import re
 import ssl
-import time
 import urllib.error
 import urllib.request
 from dataclasses import dataclass
@@ -26,7 +25,7 @@ from tests.support.cluster import condition
 from tests.support.waiting import eventually
 
 SYSTEM = "dm-system"
-QUIET_SECONDS = 5  # more than two of the operator's intervals for progress
+QUIET_SAMPLES = 10  # of the lag; they span more than two of the operator's intervals for progress
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -74,6 +73,13 @@ def refused(nodeless):
 
 def writes(nodeless):
     return sum(each["verb"] not in ("get", "list", "watch") for each in nodeless.requests())
+
+
+def lag_samples(source):
+    """How often the source has been asked for its position."""
+    with source.connect() as connection:
+        [(_, count)] = connection.rows("SHOW GLOBAL STATUS LIKE 'Com_show_binary_log_status'")
+    return int(count)
 
 
 def running_config(system, shop):
@@ -199,7 +205,8 @@ def test_the_gitops_example_applies_again_without_drift_and_is_pruned(
             def quiet():
                 count = writes(nodeless)
                 sync()
-                time.sleep(QUIET_SECONDS)
+                enough = lag_samples(source) + QUIET_SAMPLES
+                eventually(lambda: lag_samples(source) > enough)
                 return writes(nodeless) == count
 
             eventually(quiet, what="an idle task to cause no API writes")

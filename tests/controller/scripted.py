@@ -8,6 +8,8 @@ from dm_operator.store import keys, records
 from dm_operator.store.client import EtcdError, Put, at_revision, held_by
 from dm_operator.store.state import revision_of
 
+REACTION_SECONDS = 0.02  # the simulated latency with which a worker follows etcd and its script
+
 
 class ScriptedWorkers:
     """Each subtask obeys at once, unless its source is in `silent` or has a line in `script`."""
@@ -39,7 +41,7 @@ class ScriptedWorkers:
                 for source in self.mirror.task(uid).owners.keys() - self.silent:
                     with contextlib.suppress(EtcdError):
                         await self.obey(self.mirror.task(uid), source)
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(REACTION_SECONDS)
 
     async def obey(self, state, source):
         owner = state.live_owner(source)

@@ -13,8 +13,6 @@ from dm_operator.sandbox.ports import LOOPBACK
 from tests.support.cluster import condition
 from tests.support.waiting import eventually
 
-OUTAGE_SECONDS = 65  # longer than the retries of a client with default settings
-
 
 def test_a_password_is_rotated_and_its_connections_dropped(migration):
     user, servers = migration.name, {"one": migration.sources["one"], "target": migration.target}
@@ -139,8 +137,16 @@ def answering_503(cluster):
 def test_an_edit_is_applied_after_a_long_api_server_outage(migration):
     migration.create_table("orders")
     migration.start()
+    operator = migration.cluster.operator
+    before = len(operator.log())
     with answering_503(migration.cluster) as outage:
-        time.sleep(OUTAGE_SECONDS)
+        # The outage lasts until kopf has used up its retries and the leader has stepped down.
+        eventually(
+            lambda: operator.log()[before:],
+            until=lambda log: "failed; escalating" in log and "no longer leads" in log,
+            timeout=180,
+            what="the operator to give up on the API server",
+        )
         migration.flows("orders")
     assert outage.refused > 0
     generation = migration.edit(sync={"batchSize": 10})

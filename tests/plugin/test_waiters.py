@@ -32,7 +32,7 @@ class Wait:
             return self.task.done() or (message in said if message else self.seen)
 
         await eventually_async(judged)
-        await asyncio.sleep(0)
+        await asyncio.sleep(0)  # takes no time: a call that has its answer gets a turn to end
         assert not self.task.done(), self.task
         return self
 
@@ -43,14 +43,16 @@ class Wait:
 class Watches:
     def __init__(self, kube):
         self.open = self.most = 0
+        self.delivered = set()  # the names of the tasks
         self._watch, kube.watch = kube.watch, self._counted
 
     async def _counted(self, *arguments):
         self.open += 1
         self.most = max(self.most, self.open)
         try:
-            async for event in self._watch(*arguments):
-                yield event
+            async for kind, body in self._watch(*arguments):
+                yield kind, body
+                self.delivered.add(body["metadata"].get("name"))
         finally:
             self.open -= 1
 
@@ -118,6 +120,7 @@ async def test_a_late_waiter_is_not_fooled_by_a_watch_that_is_behind(board, clie
 async def test_finishing_between_the_check_and_the_registration(board, client, watching):
     board.create(mode="Full")
     board.create("other")
+    watches = Watches(client.kube)
     other = watching and await Wait(client.wait, "other").pending_at()
     request = client.kube.request
 
@@ -127,7 +130,7 @@ async def test_finishing_between_the_check_and_the_registration(board, client, w
         board.report("Finished")
         if other:  # let the shared watch deliver that before the listing is used
             board.report(name="other", message="later")
-            await asyncio.sleep(0.2)
+            await eventually_async(lambda: watches.delivered >= {"task", "other"})
         return listing
 
     client.kube.request = finish_after_reading

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from dm_operator.mysql.connection import SqlError
 from tests.soak import tap
 from tests.soak.rig import DOWN, LEASE_SECONDS, SOURCES
 from tests.support.waiting import eventually
@@ -62,8 +63,11 @@ def freeze_in_commit(blow):
     with rig.tap.trap(tap.COMMIT, hold=True) as trap:
         if not (trap.sprung.wait(_AMBUSH_SECONDS) and _worker_of(rig, trap.pid) == blow.victim):
             return False
+        before = _epochs(rig)
         with _frozen_past_its_lease(blow, blow.victim) as deposed:
-            time.sleep(1)
+            if deposed:
+                # Another fault may keep the successor away.
+                _wait_in_ambush(lambda: _epochs(rig) > before)
             trap.released.set()
             return deposed
 
@@ -109,9 +113,7 @@ def cut(blow):
     link = blow.rig.links[blow.victim]
     before = link.cuts
     link.cut_after(blow.dice.randrange(200), towards=blow.dice.choice(["client", "server"]))
-    deadline = time.monotonic() + _AMBUSH_SECONDS
-    while link.cuts == before and time.monotonic() < deadline:
-        time.sleep(0.05)
+    _wait_in_ambush(lambda: link.cuts > before)
     link.heal()
     return link.cuts > before
 
@@ -160,6 +162,18 @@ def _outlast(rig, leased):
         ignoring=DOWN,
         what=f"the lease of {leased.key} to end",
     )
+
+
+def _wait_in_ambush(happened):
+    with contextlib.suppress(AssertionError):
+        eventually(happened, timeout=_AMBUSH_SECONDS)
+
+
+def _epochs(rig):
+    """Their sum, which each fence raises. It is 0 while the target is down."""
+    with contextlib.suppress(SqlError), rig.target.connect() as target:
+        return target.value("SELECT SUM(epoch) FROM dm_operator.epochs")
+    return 0
 
 
 def _worker_of(rig, pid):

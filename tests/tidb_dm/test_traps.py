@@ -320,12 +320,13 @@ async def test_14_nothing_is_left_to_defaults_that_differ(dm):
 async def test_15_a_call_that_timed_out_is_read_back_before_it_is_repeated(bare, double):
     bare.timing = replace(bare.timing, precheck=1)
     slow = {("POST", "sources"), ("POST", "tasks")}
+    too_late = asyncio.Event()
 
     async def answer_too_late(call, handle):
         if (call.method, call.path) in slow:
             slow.remove((call.method, call.path))
             response = handle()
-            await asyncio.sleep(1.5)
+            await too_late.wait()
             return response
         return None
 
@@ -333,5 +334,6 @@ async def test_15_a_call_that_timed_out_is_read_back_before_it_is_repeated(bare,
     bare.start_operator()
 
     assert holds(await bare.syncing("a"), "Loaded")
+    too_late.set()
     assert not slow
     assert len(double.writes("POST", "(sources|tasks)$")) == 2

@@ -16,6 +16,8 @@ from dm_operator.problem import Problem
 from dm_operator.replication.contract import Progress
 from dm_operator.replication.notices import Notice
 
+COMMIT_SECONDS = 0.05  # the simulated latency of one write to the target
+
 
 def _directory():
     return Path(os.environ["SCRIPT_DIRECTORY"])
@@ -91,7 +93,7 @@ def replicate(job, host):
         )
         if script.get("finish"):
             return True
-        time.sleep(0.05)
+        time.sleep(COMMIT_SECONDS)
 
 
 def fence(target, *, namespace, name, source, owns):
