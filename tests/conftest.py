@@ -6,6 +6,7 @@ import secrets
 import shutil
 
 import pytest
+from xdist.scheduler import LoadFileScheduling
 
 from dm_operator.sandbox.apiserver import ApiServer
 from dm_operator.sandbox.etcd import Etcd
@@ -16,11 +17,26 @@ from tests.support.processes import Processes
 _serial = itertools.count(1)
 # Those with long files go first, so that no pytest process is left to run one alone at the end.
 _ORDER = ("soak", "e2e", "cli", "charts", "plugin", "replication", "controller", "worker")
+# These save mysqld a third of its CPU time. A killed server still keeps what it has committed.
+_FRUGAL = {"innodb-flush-method": "nosync", "innodb-log-writer-threads": "OFF"}
+# A login costs nine times as much with TLS. `source` and a test's own servers still offer it.
+_NO_TLS = {"tls-version": ""}
 
 
 def pytest_collection_modifyitems(items):
     rank = {directory: place for place, directory in enumerate(_ORDER)}
     items.sort(key=lambda item: rank.get(item.path.parent.name, len(rank)))
+
+
+class _Scheduling(LoadFileScheduling):
+    """The end-to-end tests all go to one process, so that their cluster starts only once."""
+
+    def _split_scope(self, nodeid):
+        return "e2e" if nodeid.startswith("tests/e2e/") else super()._split_scope(nodeid)
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return _Scheduling(config, log) if config.getoption("dist") == "loadfile" else None
 
 
 @pytest.hookimpl(wrapper=True)
@@ -47,8 +63,9 @@ def scratch():
 
 
 @contextlib.contextmanager
-def _mysql(scratch, name, **settings):
-    with MySQLServer(scratch / name, name=name, **settings) as server:
+def _mysql(scratch, name, options=None, **settings):
+    options = _FRUGAL | (options or {})
+    with MySQLServer(scratch / name, name=name, options=options, **settings) as server:
         yield server
     shutil.rmtree(server.directory)
 
@@ -61,13 +78,13 @@ def source(scratch):
 
 @pytest.fixture(scope="session")
 def source2(scratch):
-    with _mysql(scratch, "source2") as server:
+    with _mysql(scratch, "source2", _NO_TLS) as server:
         yield server
 
 
 @pytest.fixture(scope="session")
 def target(scratch):
-    with _mysql(scratch, "target", role="target") as server:
+    with _mysql(scratch, "target", _NO_TLS, role="target") as server:
         yield server
 
 

@@ -9,7 +9,6 @@ import time
 
 from dm_operator.api.config import TaskConfig
 from dm_operator.ledger.tables import CHECKPOINTS
-from dm_operator.mysql.inspect import database_collations
 from dm_operator.mysql.names import TableName, quote
 from dm_operator.precheck.run import precheck
 from dm_operator.problem import Problem
@@ -148,7 +147,8 @@ class Task:
 
     def downstream(self, *statements):
         # Even with IF NOT EXISTS, creating it would wait for every lock on its tables.
-        create_database = self.db not in database_collations(self.on("target"))
+        exists = "SELECT 1 FROM information_schema.schemata WHERE schema_name = %s"
+        create_database = not self.on("target").rows(exists, [self.db])
         creating = [f"CREATE DATABASE IF NOT EXISTS {quote(self.db)}"] * create_database
         self.sql(*creating, f"USE {quote(self.db)}", *statements, on="target")
 
