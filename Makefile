@@ -2,10 +2,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PYTEST := $(BIN)/pytest --numprocesses=3 --dist=loadfile
 # Python's container images set it, and every process would then spend seconds on compiling.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo sandbox test test-pods bench soak fuzz lint format lock clean
+.PHONY: demo sandbox test test-full test-pods bench soak fuzz lint format lock clean
 
 demo: $(INSTALLED)
 	@$(BIN)/dm-operator demo
@@ -13,8 +14,12 @@ demo: $(INSTALLED)
 sandbox: $(INSTALLED)
 	@$(BIN)/dm-operator sandbox
 
+# About five minutes on two cores. It leaves out the tests that are marked `full`.
 test: lint
-	$(BIN)/pytest --numprocesses=3 --dist=loadfile $(PYTEST_ARGS)
+	$(PYTEST) -m "not full" $(PYTEST_ARGS)
+
+test-full: lint
+	$(PYTEST) $(PYTEST_ARGS)
 
 # The charts as real pods. It needs root, and names the Debian packages that it lacks.
 test-pods: $(INSTALLED)

@@ -23,7 +23,13 @@ _FRUGAL = {"innodb-flush-method": "nosync", "innodb-log-writer-threads": "OFF"}
 _NO_TLS = {"tls-version": ""}
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
+    seen = set()
+    for item in items:
+        if item.get_closest_marker("full_after_first") and item.function in seen:
+            item.add_marker("full")
+        seen.add(item.function)
     rank = {directory: place for place, directory in enumerate(_ORDER)}
     items.sort(key=lambda item: rank.get(item.path.parent.name, len(rank)))
 

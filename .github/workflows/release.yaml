@@ -11,6 +11,7 @@ permissions:
 jobs:
   test:
     uses: ./.github/workflows/test.yaml
+    with: {full: true}
 
   publish:
     needs: test

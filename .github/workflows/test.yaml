@@ -5,6 +5,11 @@ on:
   push:
     branches: [main]
   workflow_call:
+    inputs:
+      full:
+        description: Run every test, as a release must.
+        type: boolean
+        default: false
 
 permissions:
   contents: read
@@ -18,7 +23,7 @@ jobs:
         with: {persist-credentials: false}
       - uses: actions/setup-python@v5
         with: {python-version: "3.11", cache: pip}
-      - run: make test
+      - run: make ${{ inputs.full && 'test-full' || 'test' }}
 
   pods:
     runs-on: ubuntu-24.04

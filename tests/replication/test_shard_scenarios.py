@@ -16,6 +16,17 @@ from tests.support.replication import Task, merge_rules
 
 SCENARIOS = json.loads((Path(__file__).parents[1] / "cases/shard-scenarios.json").read_text())
 SIDE_BY_SIDE = 3
+# What `make test` plays: each of the four defects, and each mode with and without a conflict.
+ALWAYS = {
+    "opt-defect1-readd-partly-dropped",
+    "opt-defect2-conflict-survives-restart",
+    "opt-defect3-identical-answers",
+    "opt-defect4-add-races-restart",
+    "opt-rename-column",
+    "opt-new-shard",
+    "pes-add-column",
+    "pes-different-order",
+}
 
 
 def play(scenario, make):
@@ -69,6 +80,11 @@ def mine(item):
     return getattr(item, "function", None) is test_scenario
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario["id"])
+def case(scenario):
+    marks = () if scenario["id"] in ALWAYS else pytest.mark.full
+    return pytest.param(scenario, id=scenario["id"], marks=marks)
+
+
+@pytest.mark.parametrize("scenario", list(map(case, SCENARIOS)))
 def test_scenario(outcomes, scenario):
     outcomes[scenario["id"]].result()
