@@ -130,6 +130,7 @@ def test_a_stalled_edit_fails_helm_with_its_message_and_rolls_back(system, shop)
     shop.flows("orders")
 
 
+@pytest.mark.full
 def test_a_stalled_source_fails_helm_and_rolls_back(shop):
     shop.release.apply(shop.values("orders"))
     shop.sql(
@@ -282,6 +283,7 @@ def test_pods_are_admitted_at_the_restricted_level(nodeless, system, workload):
         create(spec | {"securityContext": {}})
 
 
+@pytest.mark.full
 def test_a_release_for_one_namespace_needs_no_rights_elsewhere(nodeless, system, shop):
     # The other release's operator must not be the one that answers.
     system.operator.terminate()
@@ -315,6 +317,7 @@ def test_a_release_for_one_namespace_needs_no_rights_elsewhere(nodeless, system,
         system.operator.start()
 
 
+@pytest.mark.full
 def test_an_external_etcd_needs_only_the_documented_prefix(nodeless, system, start_etcd):
     etcd = start_etcd()
     span = {"key": "/dm/", "range_end": "/dm0"}

@@ -69,6 +69,7 @@ def test_the_demo_shows_the_update_and_finds_the_data_equal(tmp_path):
     assert len(re.findall(r"[\d,]{6} rows, identical", output)) == 3
 
 
+@pytest.mark.full
 def test_one_stray_row_in_the_target_fails_the_demo(tmp_path):
     with Command("demo", tmp_path) as demo:
         demo.until_printed("follows its binlog")
@@ -80,6 +81,7 @@ def test_one_stray_row_in_the_target_fails_the_demo(tmp_path):
     assert "The data does NOT match" in demo.log()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_while_servers_start_leaves_nothing(tmp_path, number):
     with Command("demo", tmp_path) as demo:
@@ -88,6 +90,7 @@ def test_a_signal_while_servers_start_leaves_nothing(tmp_path, number):
         demo.assert_ends_cleanly(128 + number)
 
 
+@pytest.mark.full
 def test_the_sandbox_works_as_it_says_until_ctrl_c(tmp_path):
     with Command("sandbox", tmp_path) as sandbox:
         sandbox.until_printed("Ctrl-C")

@@ -122,6 +122,7 @@ async def interfere_with_the_config_write(bare, interference):
     return (await eventually_async(lambda: outcomes))[0]
 
 
+@pytest.mark.full_after_first
 @pytest.mark.parametrize("changed", ["leader", "latch", "expect", "owner/b", "report/b"])
 async def test_the_config_write_fails_if_anything_it_rests_on_has_changed(bare, changed):
     async def interference():
@@ -166,6 +167,7 @@ async def test_a_standby_takes_over_after_sigkill_and_after_sigterm(bare, proces
     assert "Traceback" not in first.log() + second.log()
 
 
+@pytest.mark.full
 async def test_losing_etcd_shows_in_status_and_probes_and_heals(bare, processes):
     port = reserve_port()
 
@@ -193,6 +195,7 @@ async def test_losing_etcd_shows_in_status_and_probes_and_heals(bare, processes)
         assert probe("readyz") == 200
 
 
+@pytest.mark.full
 async def test_metrics_follow_a_task_and_go_with_it(bare, processes):
     port = reserve_port()
 
@@ -222,6 +225,7 @@ async def test_metrics_follow_a_task_and_go_with_it(bare, processes):
     await eventually_async(lambda: where not in scrape())
 
 
+@pytest.mark.full
 async def test_an_etcd_that_refuses_writes_shows_in_status(bare, start_etcd, monkeypatch):
     monkeypatch.setattr("dm_operator.controller.reconciler.FAILING_SECONDS", 0.1)
     bare.server = start_etcd(flags=["--max-request-bytes=4096"])
@@ -234,6 +238,7 @@ async def test_an_etcd_that_refuses_writes_shows_in_status(bare, start_etcd, mon
     await bare.stop_operators()
 
 
+@pytest.mark.full
 async def test_changes_made_while_the_api_server_was_out_of_reach_are_applied(
     bare, apiserver, tmp_path, monkeypatch
 ):
@@ -252,6 +257,7 @@ async def test_changes_made_while_the_api_server_was_out_of_reach_are_applied(
         assert (await bare.ready())["appliedGeneration"] == 2
 
 
+@pytest.mark.full
 async def test_a_deaf_watch_is_noticed_and_listings_stand_in_for_it(cluster, monkeypatch, caplog):
     await cluster.stop_operators()
     monkeypatch.setattr("dm_operator.controller.watch.RELIST_SECONDS", 0.5)

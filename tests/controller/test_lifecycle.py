@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from dm_operator.ledger.fence import fence, read_epoch
 from dm_operator.ledger.records import SubtaskKey
 from dm_operator.store import keys, records
@@ -34,6 +36,7 @@ async def test_whatever_is_missing_is_named_and_heals_when_it_appears(bare):
     assert not [s for s in bare.mysql.values() if s.passwords["dm"] in everything]
 
 
+@pytest.mark.full
 async def test_a_failed_precheck_stalls_and_heals_when_the_server_is_mended(cluster):
     user, password = cluster.namespace, cluster.mysql["a"].passwords["dm"]
     with cluster.mysql["a"].connect() as source:
@@ -51,6 +54,7 @@ async def test_a_failed_precheck_stalls_and_heals_when_the_server_is_mended(clus
         source.execute(f"DROP USER {user}")
 
 
+@pytest.mark.full
 async def test_a_hung_precheck_blocks_neither_pausing_nor_moving_nor_deleting(cluster, monkeypatch):
     await cluster.run_task()
     monkeypatch.setattr("dm_operator.mysql.connection.CONNECT_SECONDS", 600)
@@ -110,6 +114,7 @@ async def test_a_full_task_finishes_when_all_its_sources_have(cluster):
     assert (status["phase"], holds(status, "Ready")) == ("Finished", True)
 
 
+@pytest.mark.full
 async def test_a_reload_too_quick_to_show_in_status_is_announced_as_finished(cluster, monkeypatch):
     monkeypatch.setattr("dm_operator.kube.events.QUIET_SECONDS", 0)
     cluster.workers.finishing.add("a")
@@ -126,6 +131,7 @@ async def test_a_reload_too_quick_to_show_in_status_is_announced_as_finished(clu
     await eventually_async(announcements, equals=2)
 
 
+@pytest.mark.full
 async def test_a_task_at_rest_is_not_written_to_even_by_a_new_leader(cluster):
     await cluster.run_task()
     await cluster.ready("a", "dmsources")
@@ -139,6 +145,7 @@ async def test_a_task_at_rest_is_not_written_to_even_by_a_new_leader(cluster):
     assert ([await cluster.get(*name) for name in watched], cluster.history("")) == before
 
 
+@pytest.mark.full
 async def test_an_engine_that_is_not_there_is_refused(bare):
     bare.start_operator(etcd=False)
     await bare.add_task()
@@ -164,6 +171,7 @@ async def test_deletion_waits_for_the_subtasks_and_fences_them(cluster):
         assert read_epoch(connection, key) == 2
 
 
+@pytest.mark.full
 async def test_deletion_completes_in_mid_update_with_a_worker_that_never_answers(cluster):
     await cluster.run_task(update={"pauseTimeout": "1s"})
     cluster.workers.silent.add("b")
@@ -175,6 +183,7 @@ async def test_deletion_completes_in_mid_update_with_a_worker_that_never_answers
     await cluster.gone()
 
 
+@pytest.mark.full
 async def test_deletion_completes_with_no_worker_source_or_secret_and_warns(cluster):
     await cluster.run_task(deletionPolicy="Delete")
     await cluster.workers.close()
@@ -187,6 +196,7 @@ async def test_deletion_completes_with_no_worker_source_or_secret_and_warns(clus
     assert (await cluster.event("CheckpointsNotDeleted"))["type"] == "Warning"
 
 
+@pytest.mark.full
 async def test_deletion_completes_with_the_target_unreachable(cluster, monkeypatch):
     monkeypatch.setattr("dm_operator.controller.deletion.PATIENCE_SECONDS", 1.0)
     with Proxy(cluster.mysql["target"].port) as proxy:
@@ -200,6 +210,7 @@ async def test_deletion_completes_with_the_target_unreachable(cluster, monkeypat
     assert "cannot reach the target" in (await cluster.event("CheckpointsNotDeleted"))["message"]
 
 
+@pytest.mark.full
 async def test_a_namespace_with_a_live_task_can_be_deleted(controller_manager, cluster):
     await cluster.run_task()
 

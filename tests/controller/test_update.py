@@ -158,6 +158,7 @@ async def test_a_newer_edit_replaces_the_goal_and_a_revert_ends_the_update(clust
     assert cluster.generations() == [1, 5]
 
 
+@pytest.mark.full
 async def test_a_timeout_restores_every_stage_and_stays_stalled_while_retrying(cluster):
     sources = [{"name": "a", "paused": True}, {"name": "b"}]
     await cluster.run_task(sources=sources, update={"pauseTimeout": "2s"})
@@ -225,6 +226,7 @@ async def test_an_edit_repairs_a_failed_source_without_showing_stalled(cluster):
     await cluster.ready()
 
 
+@pytest.mark.full
 async def test_a_running_sources_start_is_fixed_and_a_failed_ones_is_left_to_the_ledger(cluster):
     def from_now():
         with cluster.mysql["a"].connect() as source:
@@ -267,6 +269,7 @@ async def test_a_source_edit_updates_each_task_and_is_ready_after_the_last(clust
         assert audit(cluster.server, cluster.uids[task]) == 1
 
 
+@pytest.mark.full
 async def test_a_source_edit_that_cannot_work_shows_on_both_and_stops_nothing(cluster):
     await cluster.run_task()
 
@@ -280,6 +283,7 @@ async def test_a_source_edit_that_cannot_work_shows_on_both_and_stops_nothing(cl
     await cluster.ready("a", "dmsources")
 
 
+@pytest.mark.full
 async def test_a_source_that_a_stalled_edit_would_drop_is_still_in_use(cluster):
     await cluster.run_task()
     await cluster.edit(**cluster.copying("b"), exclude=[{"schema": "~("}])
@@ -312,6 +316,7 @@ async def test_a_fence_that_a_worker_deferred_is_set_before_any_source_resumes(c
         assert read_epoch(target, SubtaskKey(cluster.namespace, "t", "b")) == 1
 
 
+@pytest.mark.full
 async def test_more_sources_than_a_transaction_has_operations(cluster, monkeypatch):
     async def no_objection(*_):  # there are not that many servers to check
         return Advice()

@@ -1,9 +1,12 @@
 """Each fault shows in a condition with its cause, and heals when it is mended."""
 
+import pytest
+
 from tests.support.cluster import condition
 from tests.support.waiting import eventually
 
 
+@pytest.mark.full
 def test_manifests_arrive_in_the_worst_order(migration):
     def missing(name):
         eventually(lambda: name in condition(migration.wait("Reconciling"), "Ready")["message"])
@@ -39,6 +42,7 @@ def test_a_failing_precheck_names_the_fix_and_starts_nothing(migration, source):
     migration.converges("orders")
 
 
+@pytest.mark.full
 def test_a_second_task_may_not_write_the_same_table(migration):
     migration.create_table("orders", on=["one", "two"])
     migration.start()

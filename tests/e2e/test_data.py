@@ -1,5 +1,7 @@
 """What status and Events say about the data."""
 
+import pytest
+
 from tests.support.cluster import condition
 from tests.support.waiting import eventually
 
@@ -10,6 +12,7 @@ def reasons(migration):
     return {event["reason"] for event in migration.events()}
 
 
+@pytest.mark.full
 def test_a_load_that_is_paused_resumed_and_moved_is_equal_once_loaded(migration):
     migration.sql("one", "CREATE TABLE big (id INT PRIMARY KEY, v CHAR(32))")
     migration.sql(
@@ -44,6 +47,7 @@ def test_a_load_that_is_paused_resumed_and_moved_is_equal_once_loaded(migration)
     assert migration.sql(migration.target, checksum) == migration.sql("one", checksum)
 
 
+@pytest.mark.full
 def test_missing_rows_views_and_a_blocked_target_show(migration):
     migration.create_table("orders")
     migration.start()

@@ -4,6 +4,8 @@ import json
 import shutil
 import urllib.request
 
+import pytest
+
 from tests.support.waiting import eventually
 
 
@@ -19,6 +21,7 @@ def runs_on(migration, worker):
     )
 
 
+@pytest.mark.full
 def test_a_subtask_outlives_a_terminated_worker_and_a_killed_one(migration):
     migration.create_table("orders")
     migration.start()
@@ -57,6 +60,7 @@ def test_an_edit_passes_a_frozen_worker_which_then_wakes_past_its_lease(migratio
     assert [write for write in reports if write.revision > woken] == []
 
 
+@pytest.mark.full
 def test_a_task_resumes_after_etcd_is_wiped(migration):
     etcd = migration.cluster.etcd
     migration.create_table("orders")
@@ -72,6 +76,7 @@ def test_a_task_resumes_after_etcd_is_wiped(migration):
     migration.converges("orders")
 
 
+@pytest.mark.full
 def test_ready_ends_when_etcd_and_the_operator_go_down_together(migration):
     cluster = migration.cluster
     migration.create_table("orders")
@@ -87,6 +92,7 @@ def test_ready_ends_when_etcd_and_the_operator_go_down_together(migration):
     migration.flows("orders")
 
 
+@pytest.mark.full
 def test_ready_ends_when_etcd_is_full(migration):
     etcd = migration.cluster.etcd
     migration.create_table("orders")

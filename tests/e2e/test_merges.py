@@ -48,6 +48,7 @@ def test_a_conflict_is_shown_and_a_reload_ends_it(merged):
     merged.converges("orders", BOTH)
 
 
+@pytest.mark.full
 def test_an_edit_in_the_middle_of_a_change_loses_nothing(merged):
     merged.sql("one", "ALTER TABLE orders RENAME COLUMN note TO remark")
     merged.insert("orders", "one")
@@ -59,6 +60,7 @@ def test_an_edit_in_the_middle_of_a_change_loses_nothing(merged):
     assert columns(merged) == ["id", "n", "remark"]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("victim", ["operator", "worker"])
 def test_defects_3_and_4_with_a_kill_after_each_shards_step(merged, victim):
     cluster = merged.cluster

@@ -1,11 +1,14 @@
 """From `kubectl apply` to equal tables."""
 
+import pytest
+
 from dm_operator.mysql.connection import SqlError
 from tests.support.waiting import eventually
 
 BOTH = ("one", "two")
 
 
+@pytest.mark.full
 def test_all_loads_and_follows_two_sources_under_writes(migration):
     migration.create_table("orders", rows=2000, on=BOTH)
     with migration.writing("orders", BOTH):
@@ -31,6 +34,7 @@ def test_full_copies_once_and_finishes(migration):
     assert migration.rows(migration.target, "orders") == copied
 
 
+@pytest.mark.full
 def test_incremental_starts_where_it_is_told(migration):
     migration.create_table("orders")
     [(position,)] = migration.sql("one", "SELECT @@gtid_executed")

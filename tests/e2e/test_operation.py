@@ -42,6 +42,7 @@ def test_a_password_is_rotated_and_its_connections_dropped(migration):
     assert migration.leaks() == []
 
 
+@pytest.mark.full
 def test_a_raised_serial_reloads_exactly_once(migration):
     def mark():
         migration.sql(migration.target, "INSERT INTO orders VALUES (-1, 0, 'only here')")
@@ -86,6 +87,7 @@ def test_an_unusable_edit_is_never_ready_stops_nothing_and_can_be_taken_back(mig
     assert migration.history("expect") == asked
 
 
+@pytest.mark.full
 def test_a_spec_that_fails_its_checks_is_retried_within_bounds(migration, target):
     def denied_logins():
         [(_, count)] = migration.sql(target, "SHOW GLOBAL STATUS LIKE 'Aborted_connects'")
@@ -134,6 +136,7 @@ def answering_503(cluster):
             server.shutdown()
 
 
+@pytest.mark.full
 def test_an_edit_is_applied_after_a_long_api_server_outage(migration):
     migration.create_table("orders")
     migration.start()
@@ -155,6 +158,7 @@ def test_an_edit_is_applied_after_a_long_api_server_outage(migration):
     migration.flows("orders")
 
 
+@pytest.mark.full_after_first
 @pytest.mark.parametrize("doomed", ["secret/target", "dmsource/one", "namespace"])
 def test_deletion_completes_and_leaves_the_data(migration, doomed):
     migration.create_table("orders")

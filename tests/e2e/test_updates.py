@@ -1,5 +1,7 @@
 """Edits to a running task."""
 
+import pytest
+
 from dm_operator.sandbox.ports import reserve_port
 from tests.support.audit import audit
 from tests.support.cluster import condition
@@ -32,6 +34,7 @@ def test_an_edit_under_writes_stops_all_then_lands_once_and_is_really_run(migrat
         assert (running["stage"], running["configRevision"]) == ("Running", config.revision)
 
 
+@pytest.mark.full
 def test_a_source_is_added_and_another_removed(migration):
     migration.create_table("orders", on=BOTH)
     migration.start()
@@ -49,6 +52,7 @@ def test_a_source_is_added_and_another_removed(migration):
     assert not migration.has("orders", ignored)
 
 
+@pytest.mark.full
 def test_a_dmsource_edit_moves_the_task_to_the_new_address(migration, source):
     migration.create_table("orders")
     with Proxy(source.port) as old, migration.writing("orders"):
@@ -68,6 +72,7 @@ def test_a_dmsource_edit_moves_the_task_to_the_new_address(migration, source):
     assert len(migration.history("config")) == 2
 
 
+@pytest.mark.full
 def test_an_edit_during_the_load(migration, source):
     migration.create_table("orders", rows=30_000)
     with migration.writing("orders"), migration.target.connect() as holder:
@@ -127,6 +132,7 @@ def test_pause_and_resume_write_no_config(migration):
     assert len(migration.history("config")) == 1
 
 
+@pytest.mark.full
 def test_an_unreachable_target_is_repaired_by_an_edit(migration, target):
     migration.create_table("orders")
     with Proxy(target.port) as old, migration.writing("orders"):
@@ -138,6 +144,7 @@ def test_an_unreachable_target_is_repaired_by_an_edit(migration, target):
     migration.converges("orders")
 
 
+@pytest.mark.full
 def test_a_failed_subtask_spares_the_other_and_is_repaired_by_an_edit(migration):
     migration.create_table("orders")
     migration.create_table("items", on=["two"])
@@ -154,6 +161,7 @@ def test_a_failed_subtask_spares_the_other_and_is_repaired_by_an_edit(migration)
     assert (0, 0, "row 0") in migration.rows(migration.target, "orders")
 
 
+@pytest.mark.full
 def test_a_wrong_start_can_be_replaced_until_the_source_has_started(migration):
     def from_now():
         [(gtids,)] = migration.sql("one", "SELECT @@gtid_executed")

@@ -5,6 +5,7 @@ import pytest
 from tests.fuzz import binlog, ddl
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("target", [binlog, ddl], ids=["binlog", "ddl"])
 def test_the_seeds_pass_and_most_reach_the_strictest_check(source, target):
     inputs, context = target.seeds(source)

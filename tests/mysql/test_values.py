@@ -45,6 +45,7 @@ def fill_randomly(session, database, seed):
             session.execute(statement)
 
 
+@pytest.mark.full_after_first
 @pytest.mark.parametrize(
     "settings",
     [
@@ -61,6 +62,7 @@ def test_the_edges_arrive(source, session, unique, settings):
     assert_arrives(source, unique, start)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("version", "options"), [("8.4", ODD_SERVER), ("8.0", {}), ("9", {})], ids=["odd", "8.0", "9"]
 )
@@ -79,6 +81,7 @@ def test_values_arrive_from_other_servers(start_mysql, version, options):
     assert_arrives(server, "edges", start)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_rows_arrive_and_both_ways_spell_them_alike(source, session, unique, seed):
     start = current_position(session)
@@ -96,6 +99,7 @@ def test_random_rows_arrive_and_both_ways_spell_them_alike(source, session, uniq
             assert +alive[name] == Counter(selected(reading, name, schema))
 
 
+@pytest.mark.full_after_first
 @pytest.mark.parametrize("image", ["FULL", "MINIMAL"])
 def test_partial_json_updates_arrive(source, session, unique, image):
     rng = random.Random(image)
@@ -154,6 +158,7 @@ def test_a_plain_document_stays_a_string(session, unique):
     ]
 
 
+@pytest.mark.full
 def test_rows_over_16_mb_arrive(source, session, unique):
     session.execute("CREATE TABLE t (b LONGBLOB, j JSON, n INT)")
     start = current_position(session)

@@ -13,6 +13,7 @@ from tests.mysql.mirror import schema_of, selected
 from tests.support.random_tables import SEEDS, RandomTable
 
 
+@pytest.mark.full_after_first
 @pytest.mark.parametrize("seed", SEEDS)
 def test_literals_find_and_order_rows_as_the_index_does(session, unique, seed):
     name = TableName(unique, "t")

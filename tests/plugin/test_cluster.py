@@ -116,6 +116,7 @@ async def test_caught_up_waits_for_the_last_commit_of_every_source(migration, cl
     await second
 
 
+@pytest.mark.full
 def test_a_question_is_acted_on_once_and_a_forgotten_one_is_removed(migration):
     migration.create_table("a")
     migration.start()
@@ -138,6 +139,7 @@ def test_a_question_is_acted_on_once_and_a_forgotten_one_is_removed(migration):
         assert len([w for w in migration.history(f"question/{nonce}") if w.value]) == 1
 
 
+@pytest.mark.full
 async def test_a_verification_survives_a_pause_and_its_workers_death(migration, client):
     for table in "ab":
         migration.create_table(table)
@@ -164,6 +166,7 @@ async def test_a_verification_survives_a_pause_and_its_workers_death(migration, 
     )
 
 
+@pytest.mark.full
 async def test_a_crash_between_the_last_row_and_the_status_write(migration, client, cluster):
     migration.create_table("a")
     migration.sql(migration.target, f"CREATE DATABASE {migration.name}", use=False)
@@ -187,6 +190,7 @@ async def test_a_crash_between_the_last_row_and_the_status_write(migration, clie
     assert len(migration.rows(migration.target, "a")) == 19
 
 
+@pytest.mark.full
 async def test_a_wait_rides_out_restarts_and_a_410(migration, cluster, tmp_path):
     migration.create_table("a")
     migration.apply(*migration.connections(), migration.task(paused=True))

@@ -169,6 +169,7 @@ def test_watch_prints_each_change_until_the_task_is_deleted(board, kubeconfig):
             watch.kill()
 
 
+@pytest.mark.full
 def test_a_terminal_shows_progress_and_ctrl_c_takes_the_question_back(board, kubeconfig):
     board.create()
     board.report("Ready", sources=[source("one", load=LOAD)])

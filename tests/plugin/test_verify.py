@@ -75,6 +75,7 @@ def before(monkeypatch, owner, method, action):
     monkeypatch.setattr(owner, method, hooked)
 
 
+@pytest.mark.full
 def test_one_changed_byte_in_a_million_rows(make_task):
     task = make_task(mode="Incremental")
     for side in ("one", "target"):  # filled apart, since copying is not what is tested
@@ -152,6 +153,7 @@ NEAR_MISSES = [
 ]
 
 
+@pytest.mark.full
 def test_the_smallest_change_to_any_type_is_found(task, monkeypatch):
     monkeypatch.setattr(verifier.findings, "MOST_EXAMPLES", 99)
     columns = ", ".join(f"c{i} {kind}" for i, (kind, *_) in enumerate(NEAR_MISSES))
@@ -189,6 +191,7 @@ ODD_KEYS = {
 }
 
 
+@pytest.mark.full
 def test_a_differing_row_is_found_again_by_a_key_of_any_type(task, monkeypatch):
     """One that no side gave back by its key would pass for equal."""
     monkeypatch.setattr(search, "CHUNK_ROWS", 1)
@@ -204,6 +207,7 @@ def test_a_differing_row_is_found_again_by_a_key_of_any_type(task, monkeypatch):
     }
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("charset", ["latin1", "utf8mb4"])
 def test_a_wider_target_matches(task, small_chunks, charset):
     columns = (
@@ -263,6 +267,7 @@ def test_a_table_merged_from_two_sources(
     assert "`only_here`, which not every table has" in verify(task).findings[0].unchecked
 
 
+@pytest.mark.full
 def test_rows_that_a_filter_makes_differ_are_called_out(make_task, unique):
     filters = [
         {"match": {"schema": unique, "table": table}, "ignoreEvents": [table.capitalize()]}
@@ -307,6 +312,7 @@ def test_live_writes_raise_no_alarm_and_hide_no_difference(task, small_chunks):
         assert found(verify(task)) == {"t": {"id=77": "Changed"}}
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
 def test_a_row_that_comes_and_goes_between_the_reads_is_no_difference(task, monkeypatch, key):
     """The source never has the row when it is read, and the target always has."""
@@ -329,6 +335,7 @@ def test_a_row_that_comes_and_goes_between_the_reads_is_no_difference(task, monk
     assert (tally.outcome, tally.undecided_rows) == (("Match", 0) if key else ("Inconclusive", 1))
 
 
+@pytest.mark.full
 def test_a_cascade_that_the_target_has_yet_to_make_is_no_difference(task, monkeypatch):
     """The binlog shows nothing of the child table."""
     task.create("z", 3)
@@ -349,6 +356,7 @@ def once_skipped(method):
     return lambda *arguments: next(calls) and method(*arguments)
 
 
+@pytest.mark.full
 def test_a_table_that_is_altered_meanwhile_is_compared_again(task, monkeypatch):
     task.create("t", 5)
     task.start().synced()
@@ -358,6 +366,7 @@ def test_a_table_that_is_altered_meanwhile_is_compared_again(task, monkeypatch):
     assert (tally.outcome, tally.rows, statements) == (Outcome.MATCH, 5, [])
 
 
+@pytest.mark.full_after_first
 @pytest.mark.parametrize("ignored", ["CreateIndex", "CreateTable"])
 def test_what_cannot_be_compared_is_never_a_match(make_task, unique, ignored):
     task = make_task(filters=[{"match": {"schema": unique}, "ignoreEvents": [ignored]}])
@@ -372,6 +381,7 @@ def test_what_cannot_be_compared_is_never_a_match(make_task, unique, ignored):
     assert "has not copied one:" in unlogged
 
 
+@pytest.mark.full
 def test_a_column_that_the_task_never_saw_is_never_a_match(make_task):
     task = make_task(mode="Full")
     task.create("t", 2)
@@ -382,6 +392,7 @@ def test_a_column_that_the_task_never_saw_is_never_a_match(make_task):
     assert tally.findings[0].unchecked == "the columns `late`, which the task has not copied"
 
 
+@pytest.mark.full
 def test_a_filtered_column_is_excused_only_if_the_target_lacks_it():
     name = TableName("db", "t")
     narrow, wide = (
@@ -398,6 +409,7 @@ def test_a_filtered_column_is_excused_only_if_the_target_lacks_it():
         assert comparison.Comparison.of(side, shards).unchecked == unchecked
 
 
+@pytest.mark.full
 def test_an_emptied_table_ends_its_search_early(task, monkeypatch, small_chunks):
     monkeypatch.setattr(verifier, "SUSPECTS_AT_ONCE", 20)
     monkeypatch.setattr(verifier, "ENOUGH_DIFFERENCES", 40)
@@ -409,6 +421,7 @@ def test_an_emptied_table_ends_its_search_early(task, monkeypatch, small_chunks)
     assert "more rows may differ" in finding.note
 
 
+@pytest.mark.full
 def test_it_carries_on_after_the_last_table_that_was_reported(make_task, monkeypatch):
     monkeypatch.setattr(verifier, "_REPORT_SECONDS", 0)
     task = make_task(mode="Full")

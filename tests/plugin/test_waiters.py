@@ -216,6 +216,7 @@ async def test_a_wrong_address_or_login_fails_at_once(board, apiserver, tmp_path
                 await client.wait("task")
 
 
+@pytest.mark.full
 async def test_a_thousand_waiters_share_a_watch_and_leave_nothing(board, client):
     names = ["reached", "deleted", "stalled", "abandoned"]
     for name in (*names, "task"):

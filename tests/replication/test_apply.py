@@ -36,6 +36,7 @@ def test_unique_values_swapped_and_handed_on_in_one_batch(task):
     ).assert_equal()
 
 
+@pytest.mark.full
 def test_keys_that_are_equal_under_their_collation(task):
     task.sql(
         "CREATE TABLE t (a VARCHAR(5), b INT, v INT, PRIMARY KEY (a, b))",
@@ -65,6 +66,7 @@ def test_a_cascade_is_repeated_and_an_update_spares_the_children(task):
     assert task.rows("SELECT parent, COUNT(*) FROM child GROUP BY 1") == [(1, 3), (2, 1), (30, 3)]
 
 
+@pytest.mark.full
 def test_a_cascade_from_mysql_9(make_task, start_mysql):
     task = make_task({"one": start_mysql("9")})
     task.sql(*FAMILY)
@@ -74,6 +76,7 @@ def test_a_cascade_from_mysql_9(make_task, start_mysql):
     backlog(task, *changes).assert_equal()
 
 
+@pytest.mark.full
 def test_a_delete_that_did_not_cascade_on_the_source_does_not_on_the_target(task):
     task.sql(*FAMILY, "INSERT INTO parent VALUES (1, '')", "INSERT INTO child VALUES (1, 1)")
     backlog(task, "SET foreign_key_checks = 0", "DELETE FROM parent").assert_equal()
@@ -86,6 +89,7 @@ def test_a_target_without_the_cascade_is_refused(task):
     assert "ON DELETE CASCADE" in task.start().failure().message
 
 
+@pytest.mark.full
 def test_dropping_a_cascade_that_the_target_knows_by_another_name(task):
     task.sql(*FAMILY, "INSERT INTO parent VALUES (1, '')", "INSERT INTO child VALUES (1, 1)")
     task.downstream(FAMILY[0], FAMILY[1].replace("FOREIGN KEY", "CONSTRAINT mine FOREIGN KEY"))
@@ -96,6 +100,7 @@ def test_dropping_a_cascade_that_the_target_knows_by_another_name(task):
     assert "FOREIGN KEY" not in task.rows("SHOW CREATE TABLE child")[0][1]
 
 
+@pytest.mark.full
 def test_dropping_a_key_that_was_left_out_spares_the_cascade_beside_it(make_task, unique):
     task = make_task(exclude=[{"schema": unique, "table": "other"}])
     task.sql(
@@ -112,6 +117,7 @@ def test_dropping_a_key_that_was_left_out_spares_the_cascade_beside_it(make_task
     assert task.synced().rows("SELECT parent FROM child") == [(2,)]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("number", [1, 2])
 def test_a_generated_name_may_mean_another_key_on_the_target(make_task, unique, number):
     task = make_task(exclude=[{"schema": unique, "table": "other"}])
@@ -127,6 +133,7 @@ def test_a_generated_name_may_mean_another_key_on_the_target(make_task, unique, 
     assert ("ON DELETE CASCADE" in task.rows("SHOW CREATE TABLE child")[0][1]) == (number == 1)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("by_alter", [False, True])
 def test_a_child_may_be_created_before_its_parent(task, by_alter):
     columns, _, key = FAMILY[1].partition(", FOREIGN")
@@ -142,6 +149,7 @@ def test_a_child_may_be_created_before_its_parent(task, by_alter):
     assert task.rows("SELECT parent FROM child") == [(3,)]
 
 
+@pytest.mark.full
 def test_a_parent_that_is_swapped_in_brings_its_children_along(task):
     """As pt-online-schema-change's drop_swap does it."""
     task.sql(*FAMILY, "INSERT parent VALUES (1, ''), (2, '')", "INSERT child VALUES (1, 1), (2, 2)")
@@ -158,6 +166,7 @@ def test_a_parent_that_is_swapped_in_brings_its_children_along(task):
     assert task.rows("SELECT id FROM child") == [(2,)]
 
 
+@pytest.mark.full
 def test_a_cascade_from_an_online_changes_copy_is_kept(task):
     task.sql(*FAMILY, "INSERT parent VALUES (1, '')", "INSERT child VALUES (1, 1)")
     backlog(
@@ -172,6 +181,7 @@ def test_a_cascade_from_an_online_changes_copy_is_kept(task):
     task.assert_equal()
 
 
+@pytest.mark.full
 def test_a_child_that_comes_during_its_parents_backfill(make_task, unique):
     task = make_task(exclude=[{"schema": unique, "table": "staging"}])
     task.create("staging", 20000)
@@ -179,6 +189,7 @@ def test_a_child_that_comes_during_its_parents_backfill(make_task, unique):
     backlog(task, "RENAME TABLE staging TO parent", *changes).assert_equal("parent", "child")
 
 
+@pytest.mark.full
 def test_rows_that_await_a_new_copy_do_not_hold_back_their_parent(task):
     task.sql(
         *FAMILY,
@@ -230,6 +241,7 @@ def test_columns_that_only_the_target_has_keep_their_values(task):
     assert task.synced().rows("SELECT * FROM t") == [(1, "new", "mine")]
 
 
+@pytest.mark.full
 def test_so_does_one_that_is_added_while_the_task_runs(task):
     task.create("t", 1)
     task.start().synced().sql("UPDATE t SET v = 'bound'")
@@ -238,6 +250,7 @@ def test_so_does_one_that_is_added_while_the_task_runs(task):
     assert task.synced().rows("SELECT * FROM t") == [(1, "new", "mine")]
 
 
+@pytest.mark.full
 def test_a_target_column_that_would_round_is_refused(task):
     task.sql("CREATE TABLE t (id INT PRIMARY KEY, at DATETIME(6))")
     task.downstream("CREATE TABLE t (id INT PRIMARY KEY, at DATETIME)")
@@ -280,6 +293,7 @@ def test_xa_rolled_back_leaves_no_row(task):
     assert task.synced().rows("SELECT * FROM t") == []
 
 
+@pytest.mark.full_after_first
 @pytest.mark.parametrize("lost_by", ["restart", "size"])
 def test_xa_rows_that_were_not_held_are_read_again(task, monkeypatch, lost_by):
     task.create("t")
@@ -315,6 +329,7 @@ def test_savepoints(task):
     ).assert_equal()
 
 
+@pytest.mark.full
 def test_a_partial_row_image_does_not_stamp_the_row(task):
     task.sql(
         "CREATE TABLE t (id INT PRIMARY KEY, v INT, b BLOB, "

@@ -56,6 +56,7 @@ def test_a_server_without_tls_is_not_spoken_to_in_the_clear(secured, start_mysql
         Connection(dataclasses.replace(plain.endpoint("dm"), tls=secured[1]), "source")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("side", ["one", "target"])
 def test_a_half_open_connection_is_given_up(task, monkeypatch, side):
     monkeypatch.setattr(stream, "MISSED_HEARTBEATS", 5)

@@ -62,6 +62,7 @@ def test_ddl_runs_in_the_sources_own_session(task):
     assert same_definition(task, "t")
 
 
+@pytest.mark.full
 def test_a_new_column_is_filled_in_the_sources_locale(task):
     task.create("t", 2)
     task.start().synced().stop()
@@ -72,6 +73,7 @@ def test_a_new_column_is_filled_in_the_sources_locale(task):
     assert set(task.start().synced().rows("SELECT de, en FROM t")) == {("März", "March")}
 
 
+@pytest.mark.full
 def test_a_timestamp_default_from_the_other_side_of_daylight_saving(
     make_task, start_mysql, monkeypatch
 ):
@@ -90,6 +92,7 @@ def test_a_timestamp_default_from_the_other_side_of_daylight_saving(
     assert task.rows("SELECT UNIX_TIMESTAMP(winter) FROM t") == [(946681200,)]
 
 
+@pytest.mark.full
 def test_a_stored_column_that_may_depend_on_a_time_zone_is_pointed_out(task):
     task.sql(
         "CREATE TABLE t (id INT PRIMARY KEY, ts TIMESTAMP NULL, day DATE AS (DATE(ts)) STORED, "
@@ -100,6 +103,7 @@ def test_a_stored_column_that_may_depend_on_a_time_zone_is_pointed_out(task):
     assert [message.split()[0].rpartition(".")[2] for message in said] == ["`day`", "`late`"]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("ids", "copied"), [("(NULL), (0)", True), ("(1), (2)", False)])
 def test_a_column_that_becomes_auto_increment(task, ids, copied):
     task.sql("CREATE TABLE t (id INT)", f"INSERT INTO t VALUES {ids}")
@@ -112,6 +116,7 @@ def test_a_column_that_becomes_auto_increment(task, ids, copied):
     assert bool(task.noticed("Backfilling")) == copied
 
 
+@pytest.mark.full
 def test_rows_that_are_numbered_anew_under_the_same_column_name(task):
     task.sql("CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, v INT)")
     task.sql("INSERT INTO t (v) VALUES (1), (2), (3)")
@@ -123,6 +128,7 @@ def test_rows_that_are_numbered_anew_under_the_same_column_name(task):
     task.assert_equal()
 
 
+@pytest.mark.full
 def test_an_interrupted_change_to_auto_increment_copies_nothing(task, target):
     task.create("t", 2)
     task.start().synced()
@@ -137,6 +143,7 @@ def test_an_interrupted_change_to_auto_increment_copies_nothing(task, target):
     assert not task.noticed("Backfilling")
 
 
+@pytest.mark.full
 def test_generated_names_of_checks_follow_a_rename_and_a_copy(task):
     task.sql(
         "CREATE TABLE a (id INT PRIMARY KEY CHECK (id > 0), n INT, CONSTRAINT z CHECK (n > 0))"
@@ -153,6 +160,7 @@ def test_generated_names_of_checks_follow_a_rename_and_a_copy(task):
     assert all(same_definition(task, table) for table in "bc")
 
 
+@pytest.mark.full
 def test_a_renamed_view_is_not_taken_for_a_table(task):
     task.create("t", 1)
     task.start().synced().sql(
@@ -180,6 +188,7 @@ def test_databases_come_and_go_with_their_defaults(make_task, unique):
     assert task.synced().rows(f"SHOW DATABASES LIKE '{other}'") == []
 
 
+@pytest.mark.full
 def test_dropping_a_database_spares_the_targets_other_tables(task):
     task.create("t", 1)
     task.start().synced().downstream("CREATE TABLE mine (id INT)")
@@ -195,6 +204,7 @@ def test_ddl_follows_the_route(make_task, unique):
     assert same_definition(task, "t", "u")
 
 
+@pytest.mark.full_after_first
 @pytest.mark.parametrize("clause", ["ADD INDEX i (v)", "ADD COLUMN i INT"])
 def test_a_failed_alter_is_filtered_and_the_rows_behind_it_arrive(task, clause):
     task.create("t")
@@ -208,6 +218,7 @@ def test_a_failed_alter_is_filtered_and_the_rows_behind_it_arrive(task, clause):
     task.restart(filters=[rule]).assert_equal()
 
 
+@pytest.mark.full
 def test_a_column_whose_addition_is_filtered_is_left_out(task):
     task.spec["filters"] = [{"match": {"schema": "*", "table": "t"}, "ignoreSQL": ["ADD extra"]}]
     task.create("t")
@@ -226,6 +237,7 @@ HARD_TO_REPEAT = {
 }
 
 
+@pytest.mark.full_after_first
 @pytest.mark.parametrize("statements", HARD_TO_REPEAT.values(), ids=HARD_TO_REPEAT)
 def test_a_crash_at_any_point_neither_repeats_nor_loses_ddl(task, statements):
     task.sql("CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT)", "CREATE TABLE u LIKE t")
@@ -270,6 +282,7 @@ CUT_OVERS = {
 }
 
 
+@pytest.mark.full_after_first
 @pytest.mark.parametrize("statements", CUT_OVERS.values(), ids=CUT_OVERS)
 def test_an_online_schema_change_arrives_as_its_alter(task, statements):
     task.create("t", 3)
@@ -280,6 +293,7 @@ def test_an_online_schema_change_arrives_as_its_alter(task, statements):
     assert not task.noticed("Backfilling")
 
 
+@pytest.mark.full
 def test_a_ghost_that_is_renamed_away_changes_nothing(task):
     task.create("t", 3)
     task.start().synced().sql(*GH_OST, "RENAME TABLE _t_gho TO _t_del")
@@ -289,6 +303,7 @@ def test_a_ghost_that_is_renamed_away_changes_nothing(task):
     assert task.rows("SHOW TABLES") == [("t",)]
 
 
+@pytest.mark.full
 def test_a_cut_over_that_began_before_the_task_is_copied_again(task):
     task.create("t", 3)
     task.sql(*GH_OST)
@@ -306,6 +321,7 @@ def test_tables_renamed_into_and_out_of_the_selection(task):
     assert task.rows("SHOW TABLES") == [("t",)]
 
 
+@pytest.mark.full_after_first
 @pytest.mark.parametrize(
     "statement",
     [
@@ -343,6 +359,7 @@ def test_views_triggers_routines_and_grants_are_only_announced(task):
     assert "hunter2" not in said
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "ignored",
     [

@@ -64,6 +64,7 @@ def test_a_fence_ends_the_running_owner(task, target):
     assert task.rows("SELECT * FROM t") == []
 
 
+@pytest.mark.full
 def test_a_stop_does_not_wait_for_a_blocked_write(task):
     task.create("t")
     task.start().synced()
@@ -100,6 +101,7 @@ def test_a_deleted_task_keeps_its_data_and_epochs(task, target, checkpoints):
         assert not any(c.released for c in claims(task.on("target"), "test", task.name).values())
 
 
+@pytest.mark.full
 def test_a_task_recreated_in_another_mode_is_refused(task):
     task.start().synced().stop()
     task.spec["mode"] = "Full"

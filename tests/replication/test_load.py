@@ -42,6 +42,7 @@ def held_up(task, table):
         yield
 
 
+@pytest.mark.full
 def test_a_large_load_that_is_stopped_many_times(task):
     task.create("t", 200_000)
     stops = 0
@@ -66,6 +67,7 @@ KEYS = {
 }
 
 
+@pytest.mark.full_after_first
 @pytest.mark.usefixtures("small_chunks")
 @pytest.mark.parametrize(("columns", "key", "values"), KEYS.values(), ids=KEYS)
 def test_a_resumed_load_takes_in_what_changed_meanwhile(task, columns, key, values):
@@ -96,6 +98,7 @@ def test_a_resumed_load_takes_in_what_changed_meanwhile(task, columns, key, valu
     assert not task.noticed("Backfilling")
 
 
+@pytest.mark.full_after_first
 @pytest.mark.usefixtures("small_chunks")
 @pytest.mark.parametrize("gtid_mode", ["ON", "OFF"])
 def test_a_load_under_writes_and_crashes(make_task, source, start_mysql, gtid_mode):
@@ -126,6 +129,7 @@ def test_a_load_under_writes_and_crashes(make_task, source, start_mysql, gtid_mo
     assert len(task.run.retried) > 1
 
 
+@pytest.mark.full_after_first
 @pytest.mark.usefixtures("small_chunks")
 @pytest.mark.parametrize(
     "statements",
@@ -164,6 +168,7 @@ def test_ddl_during_the_load_is_not_blocked_and_not_missed(task, statements):
     task.assert_equal()
 
 
+@pytest.mark.full
 @pytest.mark.usefixtures("small_chunks")
 def test_a_cascade_while_the_load_is_interrupted(task):
     task.sql(*FAMILY)
@@ -210,6 +215,7 @@ def test_a_busy_table_is_backfilled_while_the_others_keep_syncing(task):
     task.assert_equal()
 
 
+@pytest.mark.full
 def test_a_backfilled_child_sees_its_parents_cascades(task):
     task.sql(*FAMILY)
     task.fill("parent", 300)
@@ -222,6 +228,7 @@ def test_a_backfilled_child_sees_its_parents_cascades(task):
     task.assert_equal()
 
 
+@pytest.mark.full
 def test_a_changed_route_is_backfilled_and_the_way_back_needs_a_reload(task):
     task.create("t", 3)
     straight = only(task, "t")
@@ -264,6 +271,7 @@ def test_reload_acts_once_and_only_on_its_tables(task):
     task.restart(reload={"serial": 6}).assert_equal()
 
 
+@pytest.mark.full
 def test_reload_keeps_what_a_person_added_to_the_table(task):
     task.create("t", 3)
     task.start().synced().downstream("ALTER TABLE t ADD INDEX mine (v)")
@@ -286,6 +294,7 @@ def test_full_finishes_stays_put_and_copies_an_added_table(task):
     assert task.run.last.loaded
 
 
+@pytest.mark.full
 def test_the_snapshot_does_not_make_a_writer_deadlock(task):
     task.create("a")
     task.create("b")
@@ -295,11 +304,13 @@ def test_the_snapshot_does_not_make_a_writer_deadlock(task):
     task.assert_equal()
 
 
+@pytest.mark.full
 def test_a_table_without_snapshots_is_refused(task):
     task.sql("CREATE TABLE t (id INT) ENGINE = MyISAM")
     assert "InnoDB" in task.start().failure().message
 
 
+@pytest.mark.full
 def test_old_rows_are_remembered_while_no_table_has_the_name(task):
     task.create("t", 2)
     task.start().synced().restart(exclude=[{"schema": "*", "table": "t"}]).synced()
@@ -308,6 +319,7 @@ def test_old_rows_are_remembered_while_no_table_has_the_name(task):
     assert task.failure().reason == "ChangeRefused"
 
 
+@pytest.mark.full
 def test_a_reload_does_not_reach_tables_that_come_later_or_have_left(task):
     task.spec["exclude"] = [{"schema": "*", "table": "staging"}]
     task.create("staging", 1)
@@ -322,6 +334,7 @@ def test_a_reload_does_not_reach_tables_that_come_later_or_have_left(task):
     assert task.rows("SELECT id FROM cut_over") == [(1,)]
 
 
+@pytest.mark.full
 @pytest.mark.usefixtures("small_chunks")
 def test_a_table_dropped_behind_the_binlogs_back_stops_its_load(task):
     task.create("t", 200)

@@ -25,6 +25,7 @@ def test_a_binlog_connection_cut_inside_a_large_transaction(task, source):
         assert task.rows("SELECT COUNT(*), COUNT(DISTINCT id) FROM t") == [(50_000, 50_000)]
 
 
+@pytest.mark.full
 def test_restart_inside_a_transaction_then_ddl_then_another_restart(task, monkeypatch):
     monkeypatch.setattr(applier, "BATCH_BYTES", 10_000)
     task.sql("CREATE TABLE t (id INT, v VARCHAR(40))")
@@ -61,6 +62,7 @@ def test_a_commit_whose_reply_is_lost_is_not_repeated(task, target):
         task.assert_equal()
 
 
+@pytest.mark.full
 def test_the_checkpoint_advances_when_only_other_tables_are_written(task, monkeypatch):
     assert applier.CHECKPOINT_SECONDS < 30
     monkeypatch.setattr(applier, "CHECKPOINT_SECONDS", 0.5)
@@ -146,6 +148,7 @@ def test_an_old_backlog_is_never_shown_as_caught_up_early(task):
     assert {p.applied_rows for p in task.run.history if p.caught_up_at} == {500}
 
 
+@pytest.mark.full_after_first
 @pytest.mark.parametrize("by", ["gtid", "file"])
 def test_incremental_starts_at_its_position_with_the_schema_of_that_time(task, by):
     task.create("t", 2)
@@ -168,6 +171,7 @@ def test_incremental_starts_at_its_position_with_the_schema_of_that_time(task, b
     task.start().assert_equal()
 
 
+@pytest.mark.full
 def test_incremental_does_not_guess_a_schema(task):
     task.create("t")
     task.start_from["one"] = {"gtidSet": str(current_position(task.on()).gtids)}
@@ -175,6 +179,7 @@ def test_incremental_does_not_guess_a_schema(task):
     assert task.restart(mode="Incremental").failure().reason == "SchemaUnknown"
 
 
+@pytest.mark.full
 def test_incremental_without_a_position_starts_now(task):
     task.create("t", 2)
     task.restart(mode="Incremental").synced().sql("INSERT INTO t VALUES (3, 'new')")
@@ -186,6 +191,7 @@ def test_incremental_without_a_position_starts_now(task):
     assert task.restart().failure().reason == "ChangeRefused"
 
 
+@pytest.mark.full
 def test_incremental_over_a_database_that_was_dropped_and_made_again(task):
     task.create("t")
     task.create("gone")

@@ -129,6 +129,7 @@ def test_only_the_shard_is_parked_and_it_catches_up_once(merging):
     merging.alter("s1.t1 s2.t2", "RENAME COLUMN a TO z").assert_converged()
 
 
+@pytest.mark.full
 def test_shards_that_wake_only_to_park_again_catch_up_once(merging):
     for key, shard in enumerate(("s2.t1", "s2.t2", "s1.t1"), 50):
         merging.run(
@@ -159,6 +160,7 @@ def test_a_conflict_clears_when_the_other_shard_is_made_to_match(merging):
     merging.alter("s1.t1 s2.t2", "ADD c TEXT").assert_converged()
 
 
+@pytest.mark.full
 def test_an_alter_that_the_target_refuses_goes_through_once_it_is_mended(merging):
     task = merging.task
     merging.alter(ALL, "ADD UNIQUE one (a)")
@@ -171,6 +173,7 @@ def test_an_alter_that_the_target_refuses_goes_through_once_it_is_mended(merging
     merging.settle().assert_converged()
 
 
+@pytest.mark.full
 def test_the_comment_ends_as_the_shards_is(merging):
     merging.alter(ALL, "ADD c INT, COMMENT 'it''s ours'").assert_converged()
     assert merging.schema().comment == "it's ours"
@@ -182,6 +185,7 @@ def test_two_shards_writing_one_key_is_reported(merging):
     assert merging.task.rows("SELECT a FROM merged WHERE id = 2") == [(10,)]
 
 
+@pytest.mark.full
 def test_dropping_a_database_of_shards_keeps_the_merged_table(merging):
     task = merging.task
     task.sql(f"DROP DATABASE {task.db}", on="s2")
@@ -190,11 +194,13 @@ def test_dropping_a_database_of_shards_keeps_the_merged_table(merging):
     assert [shard.source for shard in merging.stored().record.members] == ["s1"]
 
 
+@pytest.mark.full
 def test_a_renamed_shard_stays_a_member(merging):
     merging.run("s2.t1", "RENAME TABLE {t} TO t9").run("s2.t9", "UPDATE {t} SET a = 0")
     merging.alter("s1.t1 s2.t9 s2.t2", "DROP b").assert_converged()
 
 
+@pytest.mark.full
 def test_an_online_schema_change_of_each_shard(merging):
     merging.task.restart(retry=True)
     deaths = die_once_the_record_has(merging, lambda change: change == "1+1")
@@ -231,6 +237,7 @@ def test_a_source_that_is_added_is_backfilled_and_one_that_is_removed_is_not_wai
     merging.settle().assert_converged(kept={2, 3})
 
 
+@pytest.mark.full
 def test_a_shard_that_does_not_fit_waits_outside(make_merge):
     merging = make_merge("s1.t1")
     task = merging.task
@@ -245,6 +252,7 @@ def test_a_shard_that_does_not_fit_waits_outside(make_merge):
     merging.settle().assert_converged()
 
 
+@pytest.mark.full
 def test_tables_of_one_name_on_two_sources_are_merged_without_a_rule(make_merge, unique):
     merging = make_merge("s1.merged s2.merged", tables=[{"from": {"schema": unique, "table": "*"}}])
     merging.task.start().synced()
@@ -262,6 +270,7 @@ def test_uncoordinated_applies_each_shards_ddl_as_it_comes(make_merge):
     merging.alter(ALL, "DROP c").assert_converged()
 
 
+@pytest.mark.full
 def test_a_wiped_etcd_with_nothing_pending_resumes(merging):
     merging.alter(ALL, "ADD c INT").task.stop()
     write_etcd(merging.task, Delete(key=keys.task(merging.task.uid), prefix=True))
@@ -269,6 +278,7 @@ def test_a_wiped_etcd_with_nothing_pending_resumes(merging):
     merging.alter(ALL, "RENAME COLUMN c TO d").assert_converged()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("clause", ["DROP b", "RENAME COLUMN a TO z"])
 def test_a_wiped_etcd_in_the_middle_of_a_change_stalls(merging, clause):
     task = merging.task
@@ -289,6 +299,7 @@ CHANGES = (
 )
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("seed", range(8))
 def test_random_histories_converge_or_report_a_conflict(make_merge, seed):
     rng = random.Random(seed)
@@ -323,6 +334,7 @@ def test_random_histories_converge_or_report_a_conflict(make_merge, seed):
         merging.assert_converged()
 
 
+@pytest.mark.full
 def test_a_shard_that_drops_its_cascade_stops_before_the_target_deletes_its_rows(make_merge):
     merging = make_merge("s1.t1")
     task = merging.task
@@ -337,6 +349,7 @@ def test_a_shard_that_drops_its_cascade_stops_before_the_target_deletes_its_rows
     assert task.restart().synced().rows("SELECT id FROM merged") == [(1,)]
 
 
+@pytest.mark.full
 def test_shards_at_one_barrier_may_not_fill_a_new_column_differently(make_merge):
     merging = make_merge()
     merging.task.start().synced()
@@ -346,6 +359,7 @@ def test_shards_at_one_barrier_may_not_fill_a_new_column_differently(make_merge)
     assert merging.task.rows("SHOW COLUMNS FROM merged LIKE 'c'") == []
 
 
+@pytest.mark.full
 def test_a_lenient_not_null_is_a_conflict_while_other_shards_lack_the_column(make_merge):
     merging = make_merge("s1.t1 s2.t1")
     merging.task.start().synced()
@@ -361,6 +375,7 @@ def test_a_lenient_not_null_is_a_conflict_while_other_shards_lack_the_column(mak
     assert merging.task.rows("SHOW COLUMNS FROM merged LIKE 'c'")[0][2] == "NO"
 
 
+@pytest.mark.full
 def test_shards_go_on_changing_after_they_drop_a_partition(make_merge):
     merging, shards = make_merge("s1.t1 s2.t1"), "s1.t1 s2.t1"
     ranges = "PARTITION p0 VALUES LESS THAN (0), PARTITION p1 VALUES LESS THAN (100)"
@@ -372,6 +387,7 @@ def test_shards_go_on_changing_after_they_drop_a_partition(make_merge):
     assert merging.task.synced().rows("SELECT c FROM merged WHERE id = 150") == [(3,)]
 
 
+@pytest.mark.full
 def test_a_shard_widens_a_decimal_in_steps_beside_a_wider_shard(make_merge):
     merging = make_merge("s1.t1 s2.t1", columns="a DECIMAL(10,2), b INT")
     merging.run("s2.t1", "ALTER TABLE {t} MODIFY a DECIMAL(14,2)").task.start().synced()
@@ -380,6 +396,7 @@ def test_a_shard_widens_a_decimal_in_steps_beside_a_wider_shard(make_merge):
     merging.assert_unparked_shards_agree()
 
 
+@pytest.mark.full
 def test_a_merged_tables_own_columns_keep_their_values(make_merge):
     merging = make_merge("s1.t1")
     task = merging.task
@@ -389,6 +406,7 @@ def test_a_merged_tables_own_columns_keep_their_values(make_merge):
     assert task.synced().rows("SELECT a, note FROM merged") == [(1, "mine")]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "statements",
     [
@@ -405,6 +423,7 @@ def test_a_shard_that_comes_back_under_another_name_is_not_copied_twice(make_mer
     assert "reload.serial" in merging.task.failure("s1").message
 
 
+@pytest.mark.full
 def test_shards_that_swap_names_both_stay_members(merging):
     merging.task.restart(retry=True)
     merging.alter("s1.t1 s2.t1", "DROP b")
@@ -415,6 +434,7 @@ def test_shards_that_swap_names_both_stay_members(merging):
     merging.alter("s2.t1", "DROP b").assert_converged()
 
 
+@pytest.mark.full
 def test_a_chain_of_renames_keeps_what_each_shard_has_dropped(merging):
     merging.task.restart(retry=True)
     merging.alter("s2.t1", "DROP b")
@@ -430,6 +450,7 @@ def test_a_chain_of_renames_keeps_what_each_shard_has_dropped(merging):
     assert "column `b`" in merging.conflicts
 
 
+@pytest.mark.full
 def test_a_key_moves_between_shards_in_one_transaction(merging):
     merging.run(
         "s2.t1",
@@ -439,6 +460,7 @@ def test_a_key_moves_between_shards_in_one_transaction(merging):
     merging.settle().assert_converged()
 
 
+@pytest.mark.full
 def test_a_shard_that_was_parked_for_long_catches_up_beside_the_others(merging, monkeypatch):
     monkeypatch.setattr(schedule, "FAR_SECONDS", 0)
     task = merging.task
@@ -457,6 +479,7 @@ def test_a_shard_that_was_parked_for_long_catches_up_beside_the_others(merging, 
     merging.settle().assert_converged()
 
 
+@pytest.mark.full
 def test_incremental_shards_take_their_schema_from_the_table_as_it_was_found(make_merge):
     merging = make_merge("s1.t1 s2.t1", mode="Incremental")
     task = merging.task

@@ -18,6 +18,7 @@ def upserts(task):
     return int(counts["Com_savepoint"]) - undone, undone
 
 
+@pytest.mark.full
 def test_every_type_overwrites_its_neighbour(task):
     run_edges(task.on(), task.db)
     task.start().assert_equal()

@@ -36,6 +36,7 @@ def edges_through_sync_then_load(task, *settings):
     assert task.noticed("Reloading")
 
 
+@pytest.mark.full_after_first
 @pytest.mark.parametrize(
     "setting",
     [
@@ -48,6 +49,7 @@ def test_type_edges(task, setting):
     edges_through_sync_then_load(task, setting)
 
 
+@pytest.mark.full_after_first
 @pytest.mark.parametrize(("upstream", "downstream"), [("8.0", "9"), ("9", "8.0")])
 def test_type_edges_between_versions(make_task, start_mysql, upstream, downstream):
     sources = {"one": start_mysql(upstream)}
@@ -61,6 +63,7 @@ def test_type_edges_whatever_the_servers_settings(make_task, start_mysql):
     edges_through_sync_then_load(task)
 
 
+@pytest.mark.full
 def test_latin1_before_and_after_the_load(task):
     task.sql(
         "CREATE TABLE t (id INT PRIMARY KEY, v VARCHAR(20), t TEXT) CHARSET latin1",
@@ -86,6 +89,7 @@ def test_zero_dates_empty_sets_and_nulls_stay_distinct(task):
     ]
 
 
+@pytest.mark.full
 def test_binary_key_with_trailing_zeros(task):
     task.sql(
         "CREATE TABLE t (k BINARY(4) PRIMARY KEY, v INT)",
@@ -97,6 +101,7 @@ def test_binary_key_with_trailing_zeros(task):
     task.assert_equal()
 
 
+@pytest.mark.full
 def test_json_keeps_its_type_when_another_column_changes(task):
     task.sql("CREATE TABLE t (id INT PRIMARY KEY, j JSON, v INT)")
     task.start().synced().sql("INSERT INTO t VALUES (1, JSON_OBJECT('x', 1.0), 0)")
@@ -105,6 +110,7 @@ def test_json_keeps_its_type_when_another_column_changes(task):
     assert task.rows("SELECT j, JSON_TYPE(j->'$.x') FROM t") == [('{"x": 1.0}', "DECIMAL")]
 
 
+@pytest.mark.full
 def test_rows_over_16_megabytes(task):
     task.sql(
         "CREATE TABLE t (id INT PRIMARY KEY, b LONGBLOB)",
@@ -115,6 +121,7 @@ def test_rows_over_16_megabytes(task):
     task.sql("DROP TABLE t")
 
 
+@pytest.mark.full
 def test_a_row_too_large_for_the_target_names_the_setting(make_task, start_mysql):
     task = make_task(target=start_mysql(options={"max_allowed_packet": "1M"}, role="target"))
     task.sql("CREATE TABLE t (id INT PRIMARY KEY, b LONGBLOB)")
@@ -138,6 +145,7 @@ def test_names_stay_names(make_task, unique):
     task.assert_equal()
 
 
+@pytest.mark.full_after_first
 @pytest.mark.parametrize("seed", range(4))
 def test_random_tables_and_rows(task, seed):
     rng = random.Random(seed)

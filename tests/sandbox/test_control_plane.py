@@ -28,6 +28,7 @@ def test_etcd_keeps_its_history_across_a_crash(start_etcd):
     assert list(etcd.read("/a/")) == ["/a/2"]
 
 
+@pytest.mark.full
 def test_the_api_server_keeps_objects_across_a_restart(apiserver, namespace):
     apiserver.apply(
         {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "kept"}}, namespace=namespace
@@ -38,6 +39,7 @@ def test_the_api_server_keeps_objects_across_a_restart(apiserver, namespace):
     assert listed == "configmap/kept\n"
 
 
+@pytest.mark.full
 def test_the_controller_manager_finishes_deleting_a_namespace(
     apiserver, controller_manager, namespace
 ):

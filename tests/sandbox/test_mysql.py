@@ -48,6 +48,7 @@ def test_a_server_that_cannot_start_shows_its_log(start_mysql):
         start_mysql(options={"no_such_option": 1})
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("version", ["8.0", "9"])
 def test_other_versions_run_beside_the_default(start_mysql, version):
     with start_mysql(version).connect("dm") as db:

@@ -68,6 +68,7 @@ class History:
         return True
 
 
+@pytest.mark.full_after_first
 @pytest.mark.parametrize("seed", SEEDS)
 def test_changes_rolled_out_one_at_a_time_converge(merge, seed):
     history = History(merge, seed)
@@ -83,6 +84,7 @@ def test_changes_rolled_out_one_at_a_time_converge(merge, seed):
     return None
 
 
+@pytest.mark.full_after_first
 @pytest.mark.parametrize("seed", SEEDS)
 def test_shards_that_go_their_own_ways_never_diverge_silently(merge, seed):
     history = History(merge, seed + 10**6)

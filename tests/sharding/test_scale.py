@@ -91,6 +91,7 @@ def test_other_shards_add_no_step_to_a_shards_change_and_about_a_byte_each(claus
     assert size < few_bytes + 1.5 * (1024 - 100)
 
 
+@pytest.mark.full
 def test_1024_shards_that_all_differ_fit_in_one_record_and_take_one_alter():
     record, shards = group(1024, "shard {}")
     alone = {s: replace(record, members=Roster.of({s: record.members[s]})) for s in shards}

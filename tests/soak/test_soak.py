@@ -15,6 +15,7 @@ def turn(kind):
     return next(index for index, words in enumerate(FIRST) if words in kind.name)
 
 
+@pytest.mark.full
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_a_sharded_task_comes_through_each_kind_of_fault(scratch):
     # An ALTER is too rare to wait for.

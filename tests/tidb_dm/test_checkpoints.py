@@ -1,5 +1,7 @@
 """Roundabout ways to lose a checkpoint, or to be Ready on one that speaks for other tables."""
 
+import pytest
+
 from tests.tidb_dm.conftest import on
 from tests.tidb_dm.double import refusal
 from tests.tidb_dm.test_drift import edit_behind_our_back
@@ -18,6 +20,7 @@ async def adopted(dm, **more):
     return spec
 
 
+@pytest.mark.full
 @on("8.5", "master")
 async def test_a_task_that_someone_else_started_has_run(dm):
     await dm.run_task("a", paused=True)
@@ -47,6 +50,7 @@ async def test_an_incremental_task_deleted_during_an_update_is_not_rewound(dm, d
     assert await dm.in_dm() is None
 
 
+@pytest.mark.full
 async def test_an_edit_made_while_a_source_changes_is_not_taken_for_ours(dm, double):
     await dm.syncing("a")
 
@@ -62,6 +66,7 @@ async def test_an_edit_made_while_a_source_changes_is_not_taken_for_ours(dm, dou
     assert dm.subtask("a").starts == 1
 
 
+@pytest.mark.full
 @on("master")
 async def test_the_successor_of_an_adopted_task_finds_its_checkpoint(dm):
     spec = await adopted(dm)
@@ -72,6 +77,7 @@ async def test_the_successor_of_an_adopted_task_finds_its_checkpoint(dm):
     assert (await dm.in_dm(f"{dm.namespace}-theirs"))["meta_schema"] == "their_meta"
 
 
+@pytest.mark.full
 @on("master")
 async def test_adopting_a_task_does_not_vouch_for_tables_added_later(dm):
     spec = await adopted(dm)
@@ -84,6 +90,7 @@ async def test_adopting_a_task_does_not_vouch_for_tables_added_later(dm):
     await dm.run_task("a", **spec)
 
 
+@pytest.mark.full
 @on("master")
 async def test_a_checkpoint_made_under_anothers_edit_vouches_for_nothing(dm, double):
     await dm.syncing("a", tables=[{"from": {"schema": dm.namespace, "table": "a*"}}])
@@ -98,6 +105,7 @@ async def test_a_checkpoint_made_under_anothers_edit_vouches_for_nothing(dm, dou
     await dm.because("Stalled", "CheckpointFound")
 
 
+@pytest.mark.full
 async def test_a_checkpoint_in_doubt_stays_so_when_its_task_is_left_in_dm(dm, double):
     double.checkpoints["127.0.0.1", dm.mysql["target"].port, "dm_meta", dm.task, dm.a] = "Sync"
     await dm.add_task("a")

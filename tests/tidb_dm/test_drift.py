@@ -2,6 +2,8 @@
 
 import copy
 
+import pytest
+
 from tests.support.waiting import eventually_async
 from tests.tidb_dm.conftest import on
 
@@ -16,6 +18,7 @@ async def edit_behind_our_back(dm, change):
         assert (await dm.api("PUT", f"tasks/{dm.task}", body)).status == 200
 
 
+@pytest.mark.full
 async def test_a_task_that_someone_stops_or_starts_is_put_back(dm):
     await dm.syncing("a")
 
@@ -35,6 +38,7 @@ async def test_a_task_that_someone_stops_or_starts_is_put_back(dm):
     await dm.reports("Paused")
 
 
+@pytest.mark.full
 async def test_a_harmless_edit_is_undone_before_the_task_resumes(dm, double):
     await dm.syncing("a")
 
@@ -64,6 +68,7 @@ async def test_an_edit_that_may_have_skipped_changes_stalls_until_the_spec_accep
     await dm.ready()
 
 
+@pytest.mark.full
 @on("master")
 async def test_a_deleted_task_resumes_only_if_its_checkpoint_is_still_there(dm):
     await dm.syncing("a")
@@ -77,6 +82,7 @@ async def test_a_deleted_task_resumes_only_if_its_checkpoint_is_still_there(dm):
     await dm.reports("Stopped", unit="Dump")
 
 
+@pytest.mark.full
 async def test_a_disabled_source_is_reported_and_left_so(dm, double):
     await dm.syncing("a")
 

@@ -59,6 +59,7 @@ async def test_a_config_that_dm_refuses_leaves_the_old_one_running(dm, double):
     await dm.ready()
 
 
+@pytest.mark.full
 @on("master")
 async def test_a_re_creation_that_dm_refuses_is_undone_and_keeps_the_checkpoint(dm, double):
     await dm.syncing("a")
@@ -77,6 +78,7 @@ async def test_a_re_creation_that_dm_refuses_is_undone_and_keeps_the_checkpoint(
     assert (dm.subtask("a").unit, dm.subtask("a").copies) == ("Sync", 0)
 
 
+@pytest.mark.full
 async def test_an_update_of_unknown_outcome_is_not_taken_for_undone(dm, double):
     """DM's answer to GET does not show which tables a filter is for."""
 
@@ -106,6 +108,7 @@ async def test_an_update_of_unknown_outcome_is_not_taken_for_undone(dm, double):
     assert [ignores(rules, dm.namespace, table) for table in "ab"] == [{"delete"}, set()]
 
 
+@pytest.mark.full
 async def test_a_pause_that_never_comes_times_out_and_a_lost_stop_is_sent_again(dm, double):
     await dm.syncing(update={"pauseTimeout": "1s"})
     dm.subtask("b").ignore_stops = 10_000
@@ -150,6 +153,7 @@ async def test_a_successor_carries_on_from_every_call(dm, double):
     assert [dm.subtask(name).copies for name in "ab"] == [0, 1]
 
 
+@pytest.mark.full
 async def test_only_the_holder_of_the_lease_acts(bare, double):
     bare.timing = replace(bare.timing, lease=3)
     rival = {"holderIdentity": "rival", "leaseDurationSeconds": 3600}
@@ -172,6 +176,7 @@ async def test_only_the_holder_of_the_lease_acts(bare, double):
     assert not (await bare.kube.get(lease_url(bare)))["spec"].get("holderIdentity")
 
 
+@pytest.mark.full
 async def test_losing_the_lease_object_disowns_nothing(dm, double):
     await dm.syncing("a", deletionPolicy="Delete")
 
@@ -217,6 +222,7 @@ async def test_status_shows_units_progress_lag_errors_and_waiting_ddl(dm, double
     assert "source a: DM reports" in await dm.because("Stalled", "SubtaskFailed")
 
 
+@pytest.mark.full
 async def test_a_full_task_finishes_and_is_then_fixed(dm):
     await dm.add_task("a", mode="Full", deletionPolicy="Delete")
     status = await dm.until(lambda s: holds(s, "Finished"))
@@ -229,6 +235,7 @@ async def test_a_full_task_finishes_and_is_then_fixed(dm):
     assert await dm.in_dm() is None
 
 
+@pytest.mark.full
 async def test_a_task_that_never_ran_takes_any_edit(dm):
     await dm.run_task("a", paused=True)
 
@@ -240,6 +247,7 @@ async def test_a_task_that_never_ran_takes_any_edit(dm):
     assert await dm.in_dm() is None
 
 
+@pytest.mark.full
 async def test_the_plugin_waits_pauses_and_plans(dm, double, tmp_path):
     await dm.syncing("a")
 
@@ -284,6 +292,7 @@ async def test_the_plugin_waits_pauses_and_plans(dm, double, tmp_path):
         assert "keep_meta" in (await planned(load={"threads": 2})).refusal.message
 
 
+@pytest.mark.full
 async def test_without_a_leader_ready_is_withdrawn_and_deletion_waits(dm, double):
     await dm.syncing("a")
 
@@ -317,6 +326,7 @@ async def test_only_allowed_urls_are_called_and_a_task_keeps_to_its_cluster(bare
         await forbidden.close()
 
 
+@pytest.mark.full
 async def test_mutual_tls(dm, double, tmp_path):
     crt, key = self_signed(tmp_path)
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=crt)

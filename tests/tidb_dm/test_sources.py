@@ -1,5 +1,7 @@
 """Sources and logins: shared, changed for all their tasks, and never another's."""
 
+import pytest
+
 from dm_operator.engines.tidb_dm import names
 from tests.support.waiting import eventually_async
 from tests.tidb_dm.conftest import on
@@ -20,6 +22,7 @@ async def test_a_shared_source_is_registered_once_and_removed_with_its_last_task
     assert (await dm.api("GET", f"sources/{dm.a}")).status == 404
 
 
+@pytest.mark.full
 async def test_a_source_changes_only_once_all_of_its_tasks_have_stopped(dm, double):
     await dm.syncing("a")
     await dm.syncing("a", name="u")
@@ -39,6 +42,7 @@ async def test_a_source_changes_only_once_all_of_its_tasks_have_stopped(dm, doub
     assert len(double.writes("PUT")) == 1
 
 
+@pytest.mark.full
 async def test_anothers_task_on_our_source_holds_its_change_back_and_stops_nothing(dm, double):
     await dm.syncing("a")
     await dm.by_hand("theirs", dm.a)
@@ -53,6 +57,7 @@ async def test_anothers_task_on_our_source_holds_its_change_back_and_stops_nothi
     await dm.ready()
 
 
+@pytest.mark.full_after_first
 @on("8.5", "master")
 async def test_rotated_passwords_reach_the_workers(dm, double):
     await dm.syncing("a")
@@ -69,6 +74,7 @@ async def test_rotated_passwords_reach_the_workers(dm, double):
     assert len(double.checkpoints) == 1
 
 
+@pytest.mark.full
 async def test_a_password_that_dm_rejects_is_not_shown_and_the_task_runs_on(dm, double):
     await dm.syncing("a")
 
@@ -81,6 +87,7 @@ async def test_a_password_that_dm_rejects_is_not_shown_and_the_task_runs_on(dm, 
     assert dm.subtask("a").logins[0][3] == "secret-of-a"
 
 
+@pytest.mark.full
 async def test_a_source_without_gtids_is_registered_so_and_keeps_its_address(dm, double):
     double.gtid = False
     await dm.syncing("a")
@@ -91,6 +98,7 @@ async def test_a_source_without_gtids_is_registered_so_and_keeps_its_address(dm,
     assert "no GTIDs" in await dm.because("Stalled", "ChangeRefused")
 
 
+@pytest.mark.full
 @on("8.5", "master")
 async def test_a_source_is_added_anywhere_and_removed_where_dm_can(dm, version):
     await dm.syncing("a")
@@ -124,6 +132,7 @@ async def test_what_we_did_not_create_is_neither_changed_nor_deleted(dm):
     assert (await dm.api("GET", f"sources/{dm.a}")).status == 200
 
 
+@pytest.mark.full_after_first
 @on("8.5", "master")
 async def test_a_running_task_is_adopted_with_its_checkpoint_and_its_source_borrowed(dm):
     theirs = f"{dm.namespace}-theirs"
@@ -139,6 +148,7 @@ async def test_a_running_task_is_adopted_with_its_checkpoint_and_its_source_borr
     assert (await dm.api("GET", f"sources/{theirs}")).status == 200
 
 
+@pytest.mark.full
 async def test_another_namespaces_task_cannot_be_adopted(dm):
     await dm.add_task("a", dm={"adopt": {"taskName": names.task_name("elsewhere", "t")}})
 
@@ -146,6 +156,7 @@ async def test_another_namespaces_task_cannot_be_adopted(dm):
     await dm.remove()
 
 
+@pytest.mark.full
 @on("8.5", "master")
 async def test_a_successor_with_more_tables_is_not_ready_on_the_old_checkpoint(dm, version):
     await dm.syncing("a")
@@ -157,6 +168,7 @@ async def test_a_successor_with_more_tables_is_not_ready_on_the_old_checkpoint(d
     await dm.reports("Stopped" if version == "master" else "Paused")
 
 
+@pytest.mark.full
 async def test_a_password_rotated_during_an_update_reaches_the_worker(dm, double):
     await dm.syncing("a")
 
@@ -171,6 +183,7 @@ async def test_a_password_rotated_during_an_update_reaches_the_worker(dm, double
     await dm.ready()
 
 
+@pytest.mark.full
 async def test_a_successor_hides_a_source_password_that_it_never_sent(dm, double):
     await dm.syncing("a")
 
@@ -182,6 +195,7 @@ async def test_a_successor_hides_a_source_password_that_it_never_sent(dm, double
     assert "secret-of" not in (await dm.event("SubtaskFailed"))["message"]
 
 
+@pytest.mark.full
 async def test_a_source_can_be_borrowed_until_the_task_exists_and_not_after(dm, double):
     await dm.by_hand("theirs", "their-source")
     double.precheck_error = "no privilege"

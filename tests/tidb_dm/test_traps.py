@@ -27,6 +27,7 @@ def incremental(dm):
     return {"mode": "Incremental", "sources": [{"name": "a", "startFrom": start}]}
 
 
+@pytest.mark.full
 async def test_01_a_missing_task_is_told_from_one_that_has_stopped(dm):
     missing = await dm.api("GET", f"tasks/{dm.task}")
     assert (missing.status, missing.body["error_code"]) == (400, 46018)
@@ -55,6 +56,7 @@ async def test_02_both_stopped_and_paused_count_as_a_pause(dm):
     await dm.reports("Paused", "Paused")
 
 
+@pytest.mark.full_after_first
 @pytest.mark.parametrize(
     "entry", [{"stage": "", "unit": "", "error_msg": "no worker"}, {"stage": "InvalidStage"}, None]
 )
@@ -94,6 +96,7 @@ async def test_03_a_busy_latch_is_retried_and_is_not_a_stop(dm, double):
     assert await dm.batch() == 7
 
 
+@pytest.mark.full
 async def test_04_a_failed_subtask_may_resume_before_it_sees_the_stop(bare, double):
     bare.timing = replace(bare.timing, settle=1)
     bare.start_operator()
@@ -121,6 +124,7 @@ async def test_04_a_failed_subtask_may_resume_before_it_sees_the_stop(bare, doub
     assert await bare.batch() == 7
 
 
+@pytest.mark.full_after_first
 @on("7.5", "master")
 async def test_05_the_update_waits_for_every_source_although_dm_would_not(dm, double):
     await dm.syncing()
@@ -139,6 +143,7 @@ async def test_05_the_update_waits_for_every_source_although_dm_would_not(dm, do
     assert await dm.batch() == 7
 
 
+@pytest.mark.full_after_first
 @on("8.5", "master")
 async def test_06_an_update_from_stopped_never_runs_the_old_config(dm, double, version):
     await dm.syncing()
@@ -159,6 +164,7 @@ async def test_06_an_update_from_stopped_never_runs_the_old_config(dm, double, v
         assert subtask.copies <= (version != "master")
 
 
+@pytest.mark.full
 async def test_06_without_a_spare_worker_the_source_stays_stopped(dm, double, monkeypatch):
     monkeypatch.setattr(decide, "CHECK_GRACE_SECONDS", 90)  # for a busy machine
     double.workers.pop()
@@ -188,6 +194,7 @@ async def test_07_a_wider_table_list_is_refused_and_a_narrower_applied(dm):
     assert {rule["source"]["table"] for rule in rules} == {"", "a"}
 
 
+@pytest.mark.full
 async def test_07_an_edit_waits_for_the_sync_unit_and_stops_nothing(dm, double):
     double.loads_at_once = False
     await dm.run_task("a")
@@ -201,6 +208,7 @@ async def test_07_an_edit_waits_for_the_sync_unit_and_stops_nothing(dm, double):
     assert await dm.batch() == 7
 
 
+@pytest.mark.full
 @on("7.5", "8.5", "master")
 async def test_08_a_fixed_field_changes_only_where_the_checkpoint_survives(dm, version):
     await dm.syncing("a")
@@ -216,6 +224,7 @@ async def test_08_a_fixed_field_changes_only_where_the_checkpoint_survives(dm, v
     await dm.reports("Running", unit="Sync")
 
 
+@pytest.mark.full_after_first
 @on("8.5", "master")
 async def test_08_retain_keeps_the_checkpoint_and_delete_does_not(dm, double, version):
     await dm.syncing("a")
@@ -255,6 +264,7 @@ async def test_09_a_lossy_get_is_no_drift_and_its_secrets_go_nowhere(dm, double,
     assert "secret-of" not in json.dumps(public) + caplog.text
 
 
+@pytest.mark.full
 async def test_10_whole_databases_and_named_tables_do_not_intersect(dm):
     other = f"{dm.namespace}_other"
     tables = [{"from": {"schema": dm.namespace, "table": "a"}}, {"from": {"schema": other}}]
@@ -268,6 +278,7 @@ async def test_10_whole_databases_and_named_tables_do_not_intersect(dm):
     assert route(rules, "unselected", "") is None  # or DM would apply its DROP DATABASE
 
 
+@pytest.mark.full
 async def test_11_filters_on_the_same_tables_are_merged(dm, double):
     match = {"schema": dm.namespace, "table": "a"}
     filters = [
@@ -281,6 +292,7 @@ async def test_11_filters_on_the_same_tables_are_merged(dm, double):
     assert ignores(rules, dm.namespace, "a") == {"delete", "truncate table", "ADD INDEX"}
 
 
+@pytest.mark.full
 async def test_12_an_incremental_task_needs_a_position_and_is_never_rewound(dm, double):
     with pytest.raises(KubeError, match="startFrom is required"):
         await dm.add_task("a", mode="Incremental")
@@ -295,6 +307,7 @@ async def test_12_an_incremental_task_needs_a_position_and_is_never_rewound(dm, 
     assert all(body == {"source_name_list": [dm.a]} for body in bodies)
 
 
+@pytest.mark.full
 async def test_13_an_incremental_task_is_updated_after_its_start_was_purged(dm):
     await dm.syncing("a", **incremental(dm))
     assert (await dm.in_dm())["ignore_checking_items"] == ["meta_position"]
@@ -307,6 +320,7 @@ async def test_13_an_incremental_task_is_updated_after_its_start_was_purged(dm):
     assert await dm.batch() == 7
 
 
+@pytest.mark.full
 @on("7.5", "8.5", "master")
 async def test_14_nothing_is_left_to_defaults_that_differ(dm):
     await dm.syncing("a")
@@ -317,6 +331,7 @@ async def test_14_nothing_is_left_to_defaults_that_differ(dm):
     assert (await dm.api("GET", f"sources/{dm.a}")).body["enable"] is True
 
 
+@pytest.mark.full
 async def test_15_a_call_that_timed_out_is_read_back_before_it_is_repeated(bare, double):
     bare.timing = replace(bare.timing, precheck=1)
     slow = {("POST", "sources"), ("POST", "tasks")}

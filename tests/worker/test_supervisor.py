@@ -95,6 +95,7 @@ def test_paused_waits_for_the_attempt_and_the_process_is_reused(task, worker):
     assert child > parent or parent == 19
 
 
+@pytest.mark.full
 def test_a_child_that_will_not_stop_is_killed_and_fenced(task, worker):
     task.script(linger=True)
     task.run_on(worker)
@@ -190,6 +191,7 @@ def test_a_newer_config_fails_the_subtask_but_can_be_stopped(task, worker):
     task.answer("Paused")
 
 
+@pytest.mark.full
 def test_progress_is_throttled_and_an_idle_subtask_writes_nothing(task, worker, store):
     def after_writes(count):
         before, wanted = store.revision(), len(task.journal("write")) + count
@@ -206,6 +208,7 @@ def test_progress_is_throttled_and_an_idle_subtask_writes_nothing(task, worker, 
     assert len(writes) <= seconds + 2
 
 
+@pytest.mark.full
 def test_threads_of_several_subtasks_lose_no_update_of_a_merge_record(task, worker):
     for source in "ab":
         task.script(source, count=20)
@@ -245,6 +248,7 @@ def test_a_deleted_task_leaves_no_process_key_or_series(task, worker, store):
     assert store.read(keys.task(task.name)) == {}
 
 
+@pytest.mark.full
 def test_secrets_are_read_for_each_attempt_and_outlast_the_api_server(
     task, start_worker, apiserver, tmp_path
 ):
@@ -280,6 +284,7 @@ def test_sigterm_stops_the_attempts_and_then_frees_the_name(task, start_worker):
     assert worker.registration() is None
 
 
+@pytest.mark.full
 def test_a_killed_worker_takes_its_children_and_comes_back_within_its_lease(task, start_worker):
     worker = start_worker(lease=600)
     task.run_on(worker, "ab")
@@ -305,6 +310,7 @@ def test_a_killed_worker_takes_its_children_and_comes_back_within_its_lease(task
     assert len(task.journal("start", "a")) == 1
 
 
+@pytest.mark.full
 def test_a_live_worker_keeps_its_name(start_worker):
     first = start_worker()
     incarnation = first.incarnation()
@@ -352,6 +358,7 @@ def test_a_former_owner_cannot_report(task, start_worker, worker, store):
     assert {write.json["worker"] for write in reports} == {"shared"}
 
 
+@pytest.mark.full
 def test_a_worker_whose_registration_is_deleted_registers_again(task, worker):
     old = worker.incarnation()
     task.write(Delete(key=keys.worker(worker.name)))
