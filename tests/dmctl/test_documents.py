@@ -22,10 +22,9 @@ def edited(*pairs):
 
 SAVED = {
     "mark": codecs.BOM_UTF8 + CLEAN.encode(),
-    "marks after cat": edited(("source-id: shard-1\nfrom", "\ufeffsource-id: shard-1\nfrom")),
     "crlf": edited(("\n", "\r\n")),
     "utf-16": CLEAN.encode("utf-16"),
-    "utf-32": CLEAN.encode("utf-32"),
+    "utf-16 from PowerShell": CLEAN.replace("\n", "\r\n").encode("utf-16"),
     "empty documents": b"---\n# nothing\n---\n" + CLEAN.encode() + b"---\n",
     "quoted": edited(("4000", '"4000"'), ("1570", "'1570'"), (": false", ': "false"')),
     "yes and no": edited((": true", ": yes"), (": false", ": No")),
@@ -58,6 +57,17 @@ def test_own_keys_beat_merged_ones_and_earlier_merges_beat_later():
     assert document.data == {"a": {"x": "1", "y": "2", "z": "3"}}
 
 
+def test_an_anchor_may_be_defined_again():
+    (document,) = read(b"a: [&x 1, *x, &x 2, *x]", "f")
+    assert document.data == {"a": ["1", "1", "2", "2"]}
+
+
+def test_fifty_levels_are_read_and_one_more_is_refused():
+    assert read(b"a: " + b"[" * 49 + b"x" + b"]" * 49, "f")
+    with pytest.raises(Problem, match="nested more than 50"):
+        read(b"a: " + b"[" * 50 + b"]" * 50, "f")
+
+
 def doubling(template):
     lines = (template.format(n=n, before=n - 1) for n in range(1, 60))
     return "\n".join(["a0: &a0 {k: v}", *lines]).encode()
@@ -65,7 +75,7 @@ def doubling(template):
 
 BAD = {
     "huge": (b"a: " + b"x" * MAX_BYTES, "larger than 2 MiB"),
-    "brackets": (b"a: " + b"[" * 1_000_000, "f:1: nested more than"),
+    "brackets": (b"a: " + b"[" * 1_000_000, "f:1: the file is nested more than"),
     "dashes": (b"- " * 500_000, "nested more than"),
     "alias bomb": (doubling("a{n}: &a{n} [*a{before}, *a{before}]"), "counting aliases"),
     "merge bomb": (doubling("a{n}: &a{n} {{<<: [*a{before}, *a{before}]}}"), "counting aliases"),
@@ -82,6 +92,10 @@ BAD = {
     "code": (b"a: !!python/name:os.getcwd", "tag"),
     "template": (b"a: {{ hunter2 }}", "fill in the template"),
     "latin-1": ("a: 1\nb: café".encode("latin-1"), "f:2: this is not UTF-8"),
+    "utf-32": ("password: hunter2".encode("utf-32"), "f:1: this is not UTF-8.*Save it as UTF-8"),
+    "utf-16 with no mark": ("password: hunter2".encode("utf-16-le"), "with a byte-order mark"),
+    "ctrl-z": (b"password: hunter2\n\x1a", "f:2: .*control characters"),
+    "marks after cat": ("a: 1\n---\n\ufeffb: 2\nc: 3".encode(), "f:3: this line has a byte-order"),
     "binary": (b"a: \x00\x01", "control characters"),
     "prose": (b"hunter2", "key: value"),
     "empty": (b"# nothing\n", "empty"),

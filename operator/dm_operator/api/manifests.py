@@ -9,8 +9,7 @@ from dm_operator.api.crds import Schema, schema_of
 from dm_operator.api.model import API_VERSION, GROUP
 from dm_operator.api.source import Server
 from dm_operator.api.task import TaskSpec
-from dm_operator.documents import Bare, Document
-from dm_operator.problem import Problem
+from dm_operator.documents import Bare, Document, invalid_file
 
 TASK, SOURCE = "DMTask", "DMSource"
 
@@ -45,23 +44,26 @@ def manifests_in(documents: Iterable[Document], *, namespace: str) -> Manifests:
     for origin, data in (item for d in documents for item in _items(d.origin, d.data)):
         kind, version, metadata = data.get("kind"), data.get("apiVersion"), data.get("metadata")
         if not (isinstance(kind, str) and isinstance(version, str)):
-            raise _bad(origin, "no apiVersion and kind. For dmctl's files, use kubectl dm import")
+            what = "there is no apiVersion and kind. Give dmctl's files to kubectl dm import"
+            raise invalid_file(origin, what)
         ours = kind in schemas or version.partition("/")[0] == GROUP
         if not ours and kind != "Namespace":
             continue
         if not (isinstance(metadata, dict) and isinstance(metadata.get("name"), str)):
-            raise _bad(origin, f"the {kind} has no metadata.name. Add it")
+            raise invalid_file(origin, f"the {kind} has no metadata.name. Add it")
         if not ours:
             namespaces.add(str(metadata["name"]))
             continue
         if kind not in schemas or version != API_VERSION:
-            raise _bad(origin, f"{version} {kind} is unknown. Use {API_VERSION} {TASK} or {SOURCE}")
+            raise invalid_file(
+                origin, f"{version} {kind} is unknown. Use {API_VERSION} {TASK} or {SOURCE}"
+            )
         mistyped: list[str] = []
         body = _body(data, schemas[kind], namespace, mistyped)
         key = kind, str(body["metadata"]["namespace"]), body["metadata"]["name"]
         manifest = Manifest(kind=kind, namespace=key[1], name=key[2], body=body)
         if found.setdefault(key, manifest) != manifest:
-            raise _bad(origin, f"{kind} {manifest.name} is defined twice. Keep one")
+            raise invalid_file(origin, f"{kind} {manifest.name} is defined twice. Keep one")
         warnings += [f"{origin}: {fix}, or kubectl apply will refuse it." for fix in mistyped]
     return Manifests(
         objects=tuple(found.values()),
@@ -104,7 +106,3 @@ def _typed(value: Any, schema: Schema, path: str, fixes: list[str]) -> Any:
         fixes.append(f"take the quotes off {path}")
         return int(value) if number else _BOOLEANS[value.lower()]
     return value
-
-
-def _bad(origin: str, what: str) -> Problem:
-    return Problem("InvalidFile", f"{origin}: {what}.")

@@ -9,7 +9,6 @@ import typer
 import yaml
 
 from dm_operator.cli.plugin import options
-from dm_operator.cli.plugin.encoding import print_utf8
 from dm_operator.cli.plugin.options import Exit, Failure, Format
 from dm_operator.problem import Problem
 
@@ -46,7 +45,6 @@ def command(
     for secret in imported.secrets:
         line = " ".join(["kubectl create secret generic", secret.name, *where, *secret.options])
         print(f"to do: {options.one_line(line)}", file=sys.stderr)
-    print_utf8()
     if output is Format.JSON:
         options.emit({"apiVersion": "v1", "kind": "List", "items": imported.manifests}, output)
     else:

@@ -1,5 +1,6 @@
 """The `kubectl-dm` command. Subcommands import the Kubernetes client only when they run."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -45,6 +46,8 @@ app.command("import")(importing.command)
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # manifests and JSON are UTF-8 in any locale
+        sys.stdout.reconfigure(encoding="utf-8")
     words = command_first(sys.argv[1:] if arguments is None else arguments)
     try:
         sys.exit(app(words or ["--help"], prog_name="kubectl dm", standalone_mode=False))

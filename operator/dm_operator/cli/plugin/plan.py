@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dm_operator.cli.plugin import options
-from dm_operator.cli.plugin.encoding import print_utf8
 from dm_operator.cli.plugin.options import Exit, Failure
 from dm_operator.problem import Problem, listed
 
@@ -70,7 +69,6 @@ def command(
         if problem.reason == "InvalidFile":
             raise Failure(problem.message, Exit.USAGE) from None
         raise
-    print_utf8()
     if output:
         options.emit(planned.wire(), output)
     else:
