@@ -1,6 +1,6 @@
 """Small valid specs and configs to vary."""
 
-from dm_operator.api.config import TaskConfig
+from dm_operator.api.resolve import resolve_config
 from dm_operator.api.source import Server
 from dm_operator.api.task import TaskSpec
 
@@ -15,4 +15,4 @@ SPEC = {
 def config(*, generation=1, **changes):
     spec = TaskSpec.parse(SPEC | changes)
     servers = {source.name: (Server.parse(SERVER), generation) for source in spec.sources}
-    return TaskConfig.of(spec, servers, namespace="n", name="t", uid="u", generation=generation)
+    return resolve_config(spec, servers, namespace="n", name="t", uid="u", generation=generation)

@@ -1,6 +1,6 @@
 import pytest
 
-from dm_operator.api.routing import Router, check_rules
+from dm_operator.api.routing import Router
 from dm_operator.api.task import EventKind
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
@@ -91,7 +91,7 @@ def test_filters():
 )
 def test_a_bad_rule_is_named(spec, field):
     with pytest.raises(Problem) as raised:
-        check_rules(config(**spec))
+        config(**spec)
     assert field in raised.value.message
     assert not raised.value.transient
 

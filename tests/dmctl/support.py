@@ -4,7 +4,7 @@ import contextlib
 import json
 from pathlib import Path
 
-from dm_operator.api.config import TaskConfig
+from dm_operator.api.resolve import resolve_config
 from dm_operator.api.routing import Router
 from dm_operator.api.task import EventKind, TaskSpec
 from dm_operator.dmctl.translate import translate
@@ -60,7 +60,7 @@ def imported(*files):
 def config_of(result):
     spec = TaskSpec.parse(result.manifests[-1]["spec"])
     servers = {each.name: (spec.target, 1) for each in spec.sources}
-    return TaskConfig.of(spec, servers, namespace="n", name="t", uid="u", generation=1)
+    return resolve_config(spec, servers, namespace="n", name="t", uid="u", generation=1)
 
 
 def assert_same_as_dm(result, task, sources, schemas, tables):

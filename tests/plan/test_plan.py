@@ -5,8 +5,8 @@ import json
 import pytest
 import yaml
 
-from dm_operator.api.config import TaskConfig
 from dm_operator.api.model import API_VERSION
+from dm_operator.api.resolve import resolve_config
 from dm_operator.api.source import Server
 from dm_operator.api.task import TaskSpec
 from dm_operator.cli.plugin.main import main
@@ -54,7 +54,7 @@ class Bench:
         spec = TaskSpec.parse(live["spec"])
         servers = {each.name: (Server.parse(SERVER), 1) for each in spec.sources}
         keys = ("namespace", "name", "uid", "generation")
-        config = TaskConfig.of(spec, servers, **{key: live["metadata"][key] for key in keys})
+        config = resolve_config(spec, servers, **{key: live["metadata"][key] for key in keys})
         status = {"observedGeneration": 1, "appliedGeneration": 1, "configDigest": config.digest()}
         self.patch(config.name, "/status", status=status)
         return config

@@ -1,9 +1,9 @@
 """What an edit means, as far as two configs can tell. Prechecks add what the servers know."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from dm_operator.api.config import TaskConfig
-from dm_operator.api.status import Stage
+from dm_operator.api.status import Stage, SubtaskStatus
 from dm_operator.problem import Problem
 
 
@@ -29,9 +29,14 @@ def refusal(old: TaskConfig, new: TaskConfig, *, unproven: Collection[str] = ())
     return None
 
 
-def is_unproven(stage: Stage | None, *, positioned: bool) -> bool:
-    """A subtask that failed may have started just before another startFrom was stored."""
-    return not positioned or stage is Stage.FAILED
+def may_never_have_started(sources: Iterable[SubtaskStatus], *, on_tidb_dm: bool) -> set[str]:
+    """The sources of which only the target's ledger can say whether they have started.
+
+    One that failed may have started just before another startFrom was stored. TiDB DM has no
+    ledger to ask, so there every source counts as started.
+    """
+    doubtful = {s.name for s in sources if s.unit is None or s.stage is Stage.FAILED}
+    return set() if on_tidb_dm else doubtful
 
 
 def start_refused(source: str) -> Problem:

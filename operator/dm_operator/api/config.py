@@ -5,8 +5,7 @@ It is stored in etcd and in the target, so it names Secrets and never holds what
 
 import hashlib
 import json
-from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 from pydantic import model_validator
 
@@ -22,7 +21,6 @@ from dm_operator.api.task import (
     StartFrom,
     Sync,
     TableRule,
-    TaskSpec,
 )
 from dm_operator.problem import Problem
 
@@ -64,44 +62,6 @@ class TaskConfig(Model):
                 f"{CONFIG_VERSION}. Upgrade the operator and the workers.",
             )
         return data
-
-    @classmethod
-    def of(
-        cls,
-        spec: TaskSpec,
-        servers: Mapping[str, tuple[Server, int]],
-        *,
-        namespace: str,
-        name: str,
-        uid: str,
-        generation: int,
-    ) -> Self:
-        """`servers` holds each DMSource's spec and generation."""
-        sources = tuple(
-            SourceConfig(
-                name=source.name,
-                server=servers[source.name][0],
-                start_from=source.start_from,
-                generation=servers[source.name][1],
-            )
-            for source in spec.sources
-        )
-        return cls(
-            namespace=namespace,
-            name=name,
-            uid=uid,
-            generation=generation,
-            mode=spec.mode,
-            shard_mode=spec.shard_mode,
-            sources=sources,
-            target=spec.target,
-            tables=spec.tables,
-            exclude=spec.exclude,
-            filters=spec.filters,
-            load=spec.load,
-            sync=spec.sync,
-            reload=spec.reload,
-        )
 
     @property
     def source_names(self) -> tuple[str, ...]:

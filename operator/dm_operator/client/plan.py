@@ -12,11 +12,11 @@ from typing import Any
 
 import yaml
 
-from dm_operator.api.changes import is_unproven
+from dm_operator.api.changes import may_never_have_started
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.manifests import SOURCE, TASK, Manifest, Manifests
 from dm_operator.api.model import SOURCES, TASKS, Model, read_stored
-from dm_operator.api.routing import check_rules
+from dm_operator.api.resolve import resolve_config
 from dm_operator.api.source import Server
 from dm_operator.api.task import TaskSpec
 from dm_operator.client.client import Client
@@ -162,8 +162,8 @@ def _task_facts(
         raise Problem("Deleting", "the task is being deleted. Apply it again once it is gone.")
     old, notes = _running(was, live) if was else (None, [])
     on_dm = "tidbDM" in body["spec"].get("engine", ())
-    idle = {s.name for s in wanted.status.sources if is_unproven(s.stage, positioned=bool(s.unit))}
-    found = effects(old, new, backfills=not on_dm, unproven=() if on_dm else idle)
+    unproven = may_never_have_started(wanted.status.sources, on_tidb_dm=on_dm)
+    found = effects(old, new, backfills=not on_dm, unproven=unproven)
     if on_dm and (old is None or found.changes):
         notes.append(f"On TiDB DM: {preview(new, old, wanted.status.engine_state)}")
     paused = {name for name in new.source_names if wanted.wants_paused(name)}
@@ -212,20 +212,10 @@ def _running(body: Body, live: Objects) -> tuple[TaskConfig | None, list[str]]:
 
 def _config(task: Body, objects: Objects) -> TaskConfig:
     spec, metadata = TaskSpec.parse(task["spec"]), task["metadata"]
-    if missing := [each.name for each in spec.sources if (SOURCE, each.name) not in objects]:
-        raise Problem(
-            "SourceNotFound",
-            f"there would be no DMSource {', '.join(missing)}, so the operator would wait. "
-            "Add a valid one to the file, or take it out of spec.sources.",
-        )
-    sources = {each.name: objects[SOURCE, each.name] for each in spec.sources}
-    config = TaskConfig.of(
-        spec,
-        {n: (Server.parse(s["spec"]), s["metadata"]["generation"]) for n, s in sources.items()},
-        **{key: metadata[key] for key in ("namespace", "name", "uid", "generation")},
-    )
-    check_rules(config)
-    return config
+    found = {s.name: objects[SOURCE, s.name] for s in spec.sources if (SOURCE, s.name) in objects}
+    servers = {n: (Server.parse(s["spec"]), s["metadata"]["generation"]) for n, s in found.items()}
+    identity = {key: metadata[key] for key in ("namespace", "name", "uid", "generation")}
+    return resolve_config(spec, servers, **identity)
 
 
 def _diff(before: object, after: object) -> tuple[str, ...]:

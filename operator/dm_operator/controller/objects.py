@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
-from dm_operator.api.config import TaskConfig
 from dm_operator.api.model import GROUP, Model
 from dm_operator.api.questions import Question, questions_in
-from dm_operator.api.routing import check_rules
+from dm_operator.api.resolve import resolve_config
 from dm_operator.api.source import Server
 from dm_operator.api.status import Status, TaskStatus
 from dm_operator.api.task import DeletionPolicy, TaskSpec, Update
@@ -94,7 +93,12 @@ def goal_of(task: Task, sources: Mapping[str, Source | None]) -> tuple[Goal, Pro
     """The goal and, if it has no config, the reason."""
     config, problem = None, None
     try:
-        config = _config_of(task, sources)
+        if isinstance(task.spec, Problem):
+            raise task.spec
+        servers = {name: (s.spec, s.generation) for name, s in sources.items() if s}
+        config = resolve_config(
+            task.spec, servers, **task.ref._asdict(), generation=task.generation
+        )
     except Problem as error:
         problem = error.with_traceback(None)
     goal = Goal(
@@ -106,33 +110,6 @@ def goal_of(task: Task, sources: Mapping[str, Source | None]) -> tuple[Goal, Pro
         digest=config.digest() if config else None,
     )
     return goal, problem
-
-
-def _config_of(task: Task, sources: Mapping[str, Source | None]) -> TaskConfig:
-    if isinstance(task.spec, Problem):
-        raise task.spec
-    servers = {}
-    for name, source in sources.items():
-        if source is None:
-            raise Problem(
-                "SourceNotFound",
-                f"DMSource {task.namespace}/{name} does not exist. "
-                "Create it, or take it out of spec.sources.",
-                transient=True,
-            )
-        if isinstance(source.spec, Problem):
-            raise Problem(source.spec.reason, f"DMSource {name}: {source.spec}")
-        servers[name] = source.spec, source.generation
-    config = TaskConfig.of(
-        task.spec,
-        servers,
-        namespace=task.namespace,
-        name=task.name,
-        uid=task.uid,
-        generation=task.generation,
-    )
-    check_rules(config)
-    return config
 
 
 def _running_sources(status: TaskStatus) -> list[str]:

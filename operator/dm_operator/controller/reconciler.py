@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 
-from dm_operator.api.changes import differences, is_unproven, refusal
+from dm_operator.api.changes import differences, may_never_have_started, refusal
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.model import SOURCES, TASKS
 from dm_operator.api.status import ConditionType, Phase, TaskStatus
@@ -22,6 +22,7 @@ from dm_operator.controller.task_status import (
     Situation,
     deleting_status,
     overruled,
+    source_entries,
     task_status,
     without_progress,
 )
@@ -236,12 +237,9 @@ class Reconciler:
         if new is None or state.problem or not needs_checks(goal, state):
             self._checks.drop(name)
             return Checks(), None
-        idle = {
-            n
-            for n, s in state.subtasks.items()
-            if is_unproven(s.stage, positioned=bool(s.position))
-        }
-        unproven = () if task.on_tidb_dm else idle
+        unproven = may_never_have_started(
+            source_entries(state.subtasks), on_tidb_dm=task.on_tidb_dm
+        )
         if old and (refused := refusal(old, new, unproven=unproven)):
             self._checks.drop(name)
             return Checks(), refused

@@ -97,7 +97,7 @@ class Situation:
 
 def task_status(seen: Situation, now: float) -> TaskStatus:
     update, subtasks = seen.update, seen.subtasks
-    entries = tuple(_entry(name, subtask) for name, subtask in subtasks.items())
+    entries = source_entries(subtasks)
     lags = [entry.lag_seconds for entry in entries if entry.lag_seconds is not None]
     facts = [*seen.verdict.facts(), _loaded(seen), _caught_up(seen), _finished(seen), seen.conflict]
     return TaskStatus(
@@ -140,8 +140,7 @@ def deleting_status(
     doing = f"waiting for {listed(waiting)} to stop" if waiting else "releasing the target"
     verdict = Verdict.working("Deleting", doing)
     status = overruled(before, verdict, phase=Phase.DELETING, generation=generation, now=now)
-    entries = tuple(_entry(name, subtask) for name, subtask in state.subtasks.items())
-    return status.model_copy(update={"sources": entries})
+    return status.model_copy(update={"sources": source_entries(state.subtasks)})
 
 
 def without_progress(status: TaskStatus) -> TaskStatus:
@@ -307,6 +306,10 @@ def _finished(seen: Situation) -> Fact:
 
     names = [name for name, subtask in seen.subtasks.items() if not done(subtask)]
     return _lacking(kind, seen, names, Fact(kind, False, "Unfinished", "not finished"))
+
+
+def source_entries(subtasks: Mapping[str, Subtask]) -> tuple[SubtaskStatus, ...]:
+    return tuple(_entry(name, subtask) for name, subtask in subtasks.items())
 
 
 def _entry(name: str, subtask: Subtask) -> SubtaskStatus:

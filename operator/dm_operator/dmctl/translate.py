@@ -5,9 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from dm_operator.api.config import TaskConfig
 from dm_operator.api.model import API_VERSION, GROUP
-from dm_operator.api.routing import check_rules
+from dm_operator.api.resolve import resolve_config
 from dm_operator.api.source import Server
 from dm_operator.api.task import Mode, ShardMode, TaskSpec
 from dm_operator.dmctl import filters, settings
@@ -266,7 +265,7 @@ def _check_spec(data: object, notes: Notes) -> None:
     try:
         spec = TaskSpec.parse(data)
         servers = {source.name: (spec.target, 1) for source in spec.sources}
-        check_rules(TaskConfig.of(spec, servers, namespace="", name="", uid="", generation=1))
+        resolve_config(spec, servers, namespace="", name="", uid="", generation=1)
     except Problem as problem:
         notes.refuse("the DMTask would be invalid", _in_the_file(problem))
 

@@ -27,7 +27,6 @@ T = TypeVar("T")
 
 
 class Exit(IntEnum):
-    OK = 0
     TIMED_OUT = 1
     USAGE = 2
     NO_SUCH_TASK = 3
