@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from dm_operator.api.status import ConditionType, MergeStatus, TaskStatus
-from dm_operator.controller.decide import Checks, Goal, Wait, decide
-from dm_operator.controller.task_status import Situation, task_status
+from dm_operator.controller.decide import Checks, DesiredState, Requeue, decide
+from dm_operator.controller.task_status import Observation, task_status
 from dm_operator.engines.builtin import placement, transactions
 from dm_operator.engines.builtin.snapshot import snapshot
 from dm_operator.engines.interface import Subtask, WriteConfig
@@ -107,7 +107,7 @@ class Protocol(RuleBasedStateMachine):
     def edit(self, sources, batch, checks, paused, held):
         new, digest = wanted(sources, batch)
         self.generation += 1
-        self.goal = Goal(
+        self.goal = DesiredState(
             generation=self.generation,
             pause_seconds=10,
             paused=paused,
@@ -130,8 +130,8 @@ class Protocol(RuleBasedStateMachine):
 
     def step(self, state):
         """Return whether anything was left to write."""
-        if homeless := placement.homeless(state):
-            self.commit(*transactions.assign(state, placement.place(state, homeless, {})))
+        if unassigned := placement.unassigned(state):
+            self.commit(*transactions.assign(state, placement.place(state, unassigned, {})))
             return True
         if retired := placement.retired(state):
             self.commit(*transactions.retire(state, retired))
@@ -139,7 +139,7 @@ class Protocol(RuleBasedStateMachine):
         if self.checks.passed:
             self.passed.add(self.goal.digest)
         step = decide(self.goal, self.checks, self.seen(state), self.now)
-        if isinstance(step, Wait):
+        if isinstance(step, Requeue):
             if state is self.past[-1]:
                 self.check_status(state)
             return False
@@ -158,7 +158,7 @@ class Protocol(RuleBasedStateMachine):
         return True
 
     def check_status(self, state):
-        seen = Situation(goal=self.goal, state=self.seen(state), before=self.status)
+        seen = Observation(goal=self.goal, state=self.seen(state), before=self.status)
         self.status = task_status(seen, self.now)
         if self.status.holds(ConditionType.READY):
             held = self.goal.source_paused
@@ -266,7 +266,7 @@ def test_a_new_leader_lets_an_update_that_status_never_showed_mend_a_conflict():
     conflict = MergeStatus(table="t", conflicts=("they differ",))
     state = dataclasses.replace(machine.seen(machine.state()), merges=(conflict,))
 
-    status = task_status(Situation(goal=machine.goal, state=state, before=before), machine.now)
+    status = task_status(Observation(goal=machine.goal, state=state, before=before), machine.now)
 
     assert status.update.step == "Resuming"
     assert not status.holds(ConditionType.STALLED)
@@ -281,7 +281,7 @@ def test_status_is_held_back_only_while_it_claims_nothing_false():
     state = machine.seen(machine.state())
 
     def can_wait(before):
-        return Situation(goal=machine.goal, state=state, before=before).can_wait
+        return Observation(goal=machine.goal, state=state, before=before).can_wait
 
     assert can_wait(machine.status)
     assert not can_wait(ready)
@@ -298,5 +298,5 @@ def test_a_newer_edit_keeps_the_sources_stopped_only_briefly_while_it_is_checked
     newer = dataclasses.replace(machine.goal, generation=9, digest="newer")
     checks = Checks(running_since=100)
 
-    assert decide(newer, checks, state, 101) == Wait(until=105)
+    assert decide(newer, checks, state, 101) == Requeue(until=105)
     assert decide(newer, checks, state, 105).stages == {"a": "Running", "b": "Running"}

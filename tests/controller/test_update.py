@@ -2,8 +2,8 @@
 
 import pytest
 
-from dm_operator.engines.builtin.servers import Servers
-from dm_operator.engines.interface import Advice
+from dm_operator.engines.builtin.servers import MysqlAdmin
+from dm_operator.engines.interface import PrecheckResult
 from dm_operator.ledger.fence import read_epoch
 from dm_operator.ledger.records import SubtaskKey
 from dm_operator.sandbox.ports import reserve_port
@@ -319,9 +319,9 @@ async def test_a_fence_that_a_worker_deferred_is_set_before_any_source_resumes(c
 @pytest.mark.full
 async def test_more_sources_than_a_transaction_has_operations(cluster, monkeypatch):
     async def no_objection(*_):  # there are not that many servers to check
-        return Advice()
+        return PrecheckResult()
 
-    monkeypatch.setattr(Servers, "check", no_objection)
+    monkeypatch.setattr(MysqlAdmin, "check", no_objection)
     names = [f"s{i}" for i in range(130)]
     for name in names:
         await cluster.create("DMSource", name, cluster.connection("a"))

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from dm_operator.cli.plugin.main import main
-from dm_operator.dmctl.translate import Refused, translate
+from dm_operator.dmctl.translate import ImportRefused, translate
 from dm_operator.documents import read_files
 from tests.dmctl.support import FILES, LOGIN, assert_same_as_dm, task
 
@@ -113,7 +113,7 @@ def test_dms_own_samples(apiserver):
     for name in names:
         try:
             result = translate(read_files([str(SAMPLES / name)]))
-        except Refused as error:
+        except ImportRefused as error:
             refused[name] = error.refusals[0].split(": ")[1]
             continue
         manifests += result.manifests

@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dm_operator.dmctl.translate import Refused
+from dm_operator.dmctl.translate import ImportRefused
 from tests.dmctl import model
 from tests.dmctl.support import assert_same_as_dm, imported, source, task
 
@@ -100,7 +100,7 @@ def test_tables_are_selected_and_routed_as_in_dm(rng):
     file, sources = random_task(rng, filters=False)
     try:
         result = imported(file, *sources)
-    except Refused as refused:
+    except ImportRefused as refused:
         refusal = str(refused)
     else:
         assert_same_as_dm(result, file, sources, SCHEMAS, NAMES)
@@ -116,7 +116,7 @@ def test_events_are_filtered_as_in_dm(rng):
     file, sources = random_task(rng, filters=True)
     try:
         result = imported(file, *sources)
-    except Refused as refused:
+    except ImportRefused as refused:
         refusals = refused.refusals
     else:
         assert assert_same_as_dm(result, file, sources, rng.sample(NAMES, 4), rng.sample(NAMES, 4))

@@ -7,7 +7,7 @@ import pytest
 from dm_operator.api.routing import Router
 from dm_operator.dmctl.patterns import BadPattern, from_go
 from dm_operator.dmctl.servers import object_name
-from dm_operator.dmctl.translate import Refused
+from dm_operator.dmctl.translate import ImportRefused
 from dm_operator.ledger.records import Selection
 from dm_operator.mysql.names import TableName
 from tests.dmctl.support import LOGIN, config_of, imported, source, task
@@ -84,12 +84,12 @@ def two(first, second, **changes):
     ],
 )
 def test_what_cannot_be_kept_is_refused_by_name(files, named):
-    with pytest.raises(Refused, match=re.escape(named)):
+    with pytest.raises(ImportRefused, match=re.escape(named)):
         imported(*files)
 
 
 def test_one_run_names_every_refusal():
-    with pytest.raises(Refused) as caught:
+    with pytest.raises(ImportRefused) as caught:
         imported(task({"mydumper": {"where": "1"}}, task_mode="load"), source(flavor="mariadb"))
     fields = [refusal.split(": ")[1] for refusal in caught.value.refusals]
     assert fields == ["flavor", "task-mode", "mysql-instances[0].mydumper.where"]

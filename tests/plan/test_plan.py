@@ -10,7 +10,7 @@ from dm_operator.api.resolve import resolve_config
 from dm_operator.api.source import Server
 from dm_operator.api.task import TaskSpec
 from dm_operator.cli.plugin.main import main
-from dm_operator.engines.tidb_dm.record import Record
+from dm_operator.engines.tidb_dm.state import EngineState
 from dm_operator.kube.client import path
 
 SERVER = {"host": "db", "port": 3306, "user": "dm"}
@@ -189,7 +189,7 @@ def test_tidb_dm_is_held_to_its_own_limits(bench):
     engine = {"tidbDM": {"url": "http://dm-master:8261"}}
     assert "DM creates the task" in bench.plan(task(engine=engine))["notes"][0]
     running = bench.start(task(engine=engine))
-    record = Record(config=running, started=True).encode()
+    record = EngineState(config=running, started=True).encode()
     bench.patch(subresource="/status", status={"engineState": record})
     refusal = bench.plan(task(engine=engine, tables=[rule("*")]))["refusal"]
     assert "never copies old rows" in refusal["message"]

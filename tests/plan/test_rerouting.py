@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dm_operator.api.patterns import NamePattern
-from dm_operator.api.rerouting import shifts
+from dm_operator.api.rerouting import route_changes
 from dm_operator.api.routing import Router
 from dm_operator.mysql.names import TableName
 from tests.api.specs import config
@@ -58,8 +58,8 @@ def test_a_table_is_in_a_shift_if_its_route_changes(rng):
         )
         for _ in range(2)
     )
-    found = shifts(old.choices, new.choices)
-    assert shifts(old.choices, old.choices) == []
+    found = route_changes(old.choices, new.choices)
+    assert route_changes(old.choices, old.choices) == []
     for name in itertools.starmap(TableName, itertools.product(NAMES, repeat=2)):
         told = [
             (target(shift.was, name), target(shift.now, name))

@@ -9,7 +9,7 @@ import os
 import aiohttp
 import pytest
 
-from dm_operator.engines.tidb_dm.client import Client, Timing
+from dm_operator.engines.tidb_dm.client import DmClient, Timing
 from dm_operator.kube.client import Kube
 from tests.tidb_dm.bench import Bench, Login
 from tests.tidb_dm.double import Double
@@ -86,7 +86,7 @@ def double(bare):
 async def _skip_unless_real_dm_fits(request, version):
     if "double" in request.fixturenames:
         pytest.skip("needs a fault that only the double can inject")
-    client = Client(REAL, None, Timing())
+    client = DmClient(REAL, None, Timing())
     try:
         if version and await client.keeps_checkpoints() != (version == "master"):
             pytest.skip(f"this DM is not like {version}")

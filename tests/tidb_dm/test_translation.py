@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from dm_operator.api.routing import Router
 from dm_operator.api.task import EventKind
 from dm_operator.engines.tidb_dm import names
-from dm_operator.engines.tidb_dm.classify import Facts, classify
+from dm_operator.engines.tidb_dm.classify import EditContext, classify
 from dm_operator.engines.tidb_dm.layout import Layout
-from dm_operator.engines.tidb_dm.record import Record
-from dm_operator.engines.tidb_dm.reports import Report
+from dm_operator.engines.tidb_dm.reports import DmReport
+from dm_operator.engines.tidb_dm.state import EngineState
 from dm_operator.engines.tidb_dm.urls import check_url
 from dm_operator.mysql.connection import Endpoint
 from dm_operator.mysql.names import TableName
@@ -106,7 +106,7 @@ def test_an_accepted_edit_never_needs_old_rows():
         mixed = random.sample(some + others, random.randint(1, len(some)))
         old, new = task(tables=some), task(tables=mixed)
         try:
-            classify(layout(old), layout(new), Facts(keeps_checkpoints=True))
+            classify(layout(old), layout(new), EditContext(keeps_checkpoints=True))
         except Problem:
             return
         accepted.append(some != mixed)
@@ -188,7 +188,7 @@ def test_names_fit_and_do_not_collide():
     ],
 )
 def test_finished_counts_as_stopped_only_after_the_last_unit(stage, unit, full, halted):
-    assert Report(stage=stage, unit=unit).halted(full=full) is halted
+    assert DmReport(stage=stage, unit=unit).halted(full=full) is halted
 
 
 @pytest.mark.parametrize(
@@ -217,5 +217,5 @@ def test_allowed_urls_match_by_scheme_host_and_port(url, reason):
 )
 def test_a_record_that_cannot_be_read_is_refused(text, reason):
     with pytest.raises(Problem) as raised:
-        Record.decode(text)
+        EngineState.decode(text)
     assert raised.value.reason == reason

@@ -5,7 +5,7 @@ from pydantic import ConfigDict
 from dm_operator.api.model import Model
 
 
-class Attempt(Model):
+class UpdateAttempt(Model):
     """An update that passed its checks. Times are Unix seconds."""
 
     model_config = ConfigDict(extra="ignore")
@@ -24,11 +24,11 @@ class Memo(Model):
 
     # Paused one by one. An edit that drops a source from the spec must not resume it meanwhile.
     held: tuple[str, ...] = ()
-    attempt: Attempt | None = None
+    attempt: UpdateAttempt | None = None
     deleting_since: float | None = None
 
     @property
-    def barrier(self) -> Attempt | None:
+    def barrier(self) -> UpdateAttempt | None:
         """The attempt, while it keeps every source stopped."""
         attempt = self.attempt
         return attempt if attempt and attempt.stopping_since is not None else None

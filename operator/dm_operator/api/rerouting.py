@@ -1,6 +1,6 @@
 """Which tables an edit of the rules starts, stops or moves, told without a list of tables.
 
-Every table whose route changes lies in one of the shifts. A shift may hold no table that exists.
+Every table whose route changes lies in one of the changes. A change may hold no table that exists.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ _OTHERWISE = Choice(Area(_ANY, _ANY), None)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shift:
+class RouteChange:
     """The tables in `area` but in none of `unless`. A destination of None means not copied."""
 
     area: Area
@@ -24,7 +24,7 @@ class Shift:
     now: Destination | None
 
 
-def shifts(old: Sequence[Choice], new: Sequence[Choice]) -> list[Shift]:
+def route_changes(old: Sequence[Choice], new: Sequence[Choice]) -> list[RouteChange]:
     """`old` and `new` are one source's `Router.choices`."""
     before, after = (list(dict.fromkeys([*choices, _OTHERWISE])) for choices in (old, new))
     found = []
@@ -38,7 +38,7 @@ def shifts(old: Sequence[Choice], new: Sequence[Choice]) -> list[Shift]:
         earlier = area.near(choice.area for choice in (*before[:i], *after[:j]))
         if not any(other.covers(area) for other in earlier):
             unless = tuple(other for other in dict.fromkeys(earlier) if other.meet(area))
-            found.append(Shift(area=area, unless=unless, was=was, now=now))
+            found.append(RouteChange(area=area, unless=unless, was=was, now=now))
     return found
 
 

@@ -40,7 +40,7 @@ _FOLLOW_SECONDS = 1.0
 _PRECONDITION_FAILED = (404, 409, 422)
 
 
-class _Sight:
+class _LastSeen:
     """What one wait last saw, to say why it timed out."""
 
     def __init__(self, observer: Observer | None) -> None:
@@ -154,12 +154,12 @@ class Client:
         Caught up means that the target has all that the sources had committed before this call.
         A `timeout` of 0 checks once.
         """
-        goal, sight, pinned = Goal(goal), _Sight(observer), 0
+        goal, last_seen, pinned = Goal(goal), _LastSeen(observer), 0
 
         def judge(task: Task) -> Task | None:
             nonlocal pinned
             pinned = pinned or task.generation
-            sight.see(task)
+            last_seen.see(task)
             goals.check_possible(task, goal)
             if goal is Goal.CAUGHT_UP or goals.reached(task, goal, pinned):
                 return task
@@ -169,10 +169,10 @@ class Client:
 
         if goal is Goal.CAUGHT_UP:
             _needs_time("asking the sources", timeout)
-        async with self._call(name, f"be {goal.replace('-', ' ')}", timeout, sight):
+        async with self._call(name, f"be {goal.replace('-', ' ')}", timeout, last_seen):
             task = await self.waiters.until(name, judge)
             if goal is Goal.CAUGHT_UP:
-                task, _ = await self._ask(task, QuestionKind.CAUGHT_UP, sight)
+                task, _ = await self._ask(task, QuestionKind.CAUGHT_UP, last_seen)
             return task
 
     async def verify(
@@ -180,9 +180,9 @@ class Client:
     ) -> Verification:
         """Have a worker compare the sources with the target. Giving up the wait stops it."""
         _needs_time("verifying", timeout)
-        sight = _Sight(observer)
-        async with self._call(name, "be verified", timeout, sight):
-            _, answer = await self._ask(await self._pin(name), QuestionKind.VERIFY, sight)
+        last_seen = _LastSeen(observer)
+        async with self._call(name, "be verified", timeout, last_seen):
+            _, answer = await self._ask(await self._pin(name), QuestionKind.VERIFY, last_seen)
         assert answer.tally
         return Verification(
             nonce=answer.nonce,
@@ -201,7 +201,7 @@ class Client:
         observer: Observer | None = None,
     ) -> Task:
         """Pause the task, or only these sources. Returns once they will write no more."""
-        return await self._steer(name, sources, True, timeout, _Sight(observer))
+        return await self._steer(name, sources, True, timeout, _LastSeen(observer))
 
     async def resume(
         self,
@@ -212,13 +212,18 @@ class Client:
         observer: Observer | None = None,
     ) -> Task:
         """Undo the same `pause`. Returns once the sources that it frees are at work."""
-        return await self._steer(name, sources, False, timeout, _Sight(observer))
+        return await self._steer(name, sources, False, timeout, _LastSeen(observer))
 
     async def _steer(
-        self, name: str, sources: Sequence[str], paused: bool, seconds: float | None, sight: _Sight
+        self,
+        name: str,
+        sources: Sequence[str],
+        paused: bool,
+        seconds: float | None,
+        last_seen: _LastSeen,
     ) -> Task:
         _needs_time("pausing" if paused else "resuming", seconds)
-        async with self._call(name, "pause" if paused else "resume", seconds, sight):
+        async with self._call(name, "pause" if paused else "resume", seconds, last_seen):
             task, edited = await self._pin(name), None
             while edited is None:
                 edited = await self._patch(task, _pause_patch(task, sources, paused))
@@ -226,7 +231,7 @@ class Client:
             pinned = edited.generation
 
             def judge(task: Task) -> Task | None:
-                sight.see(task)
+                last_seen.see(task)
                 return task if goals.settled(task, sources or None, paused, pinned) else None
 
             return await self.waiters.until(name, judge, uid=task.uid)
@@ -234,13 +239,15 @@ class Client:
     async def _pin(self, name: str, uid: str | None = None) -> Task:
         return await self.waiters.until(name, lambda task: task, uid=uid)
 
-    async def _ask(self, pinned: Task, kind: QuestionKind, sight: _Sight) -> tuple[Task, Answer]:
+    async def _ask(
+        self, pinned: Task, kind: QuestionKind, last_seen: _LastSeen
+    ) -> tuple[Task, Answer]:
         goals.check_not_stalled(pinned, pinned.generation)
         while True:
             async with self._asker.asking(pinned, kind) as nonce:
 
                 def judge(task: Task, nonce: str = nonce) -> tuple[Task, Answer | None] | None:
-                    sight.see(task, nonce)
+                    last_seen.see(task, nonce)
                     answer = goals.answer_to(task, nonce, pinned.generation)
                     return (task, answer) if answer or nonce not in task.nonces else None
 
@@ -276,7 +283,7 @@ class Client:
 
     @contextlib.asynccontextmanager
     async def _call(
-        self, name: str, what: str, seconds: float | None, sight: _Sight
+        self, name: str, what: str, seconds: float | None, last_seen: _LastSeen
     ) -> AsyncIterator[None]:
         ended: asyncio.Future[None] = asyncio.Future()
         self._calls.add(ended)
@@ -284,7 +291,7 @@ class Client:
             async with asyncio.timeout(seconds or None):
                 yield
         except TimeoutError:
-            why = self._outages.current or sight.doing or "no answer from the API server"
+            why = self._outages.current or last_seen.doing or "no answer from the API server"
             raise TimedOut(
                 f"timed out waiting for DMTask {self.namespace}/{name} to {what}: {why}"
             ) from None

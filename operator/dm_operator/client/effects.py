@@ -7,13 +7,13 @@ from dm_operator.api.changes import differences, refusal
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.model import Model
 from dm_operator.api.patterns import Area, NamePattern
-from dm_operator.api.rerouting import Shift, shifts
+from dm_operator.api.rerouting import RouteChange, route_changes
 from dm_operator.api.routing import Choice, Router
 from dm_operator.api.task import Destination, Mode
 from dm_operator.precheck.scope import changed_sources, needs_target, serial
 
 
-class Step(StrEnum):
+class TableAction(StrEnum):
     COPY = "Copy"  # by a new task or source
     START = "Start"  # from the binlog, with no copy
     BACKFILL = "Backfill"
@@ -25,7 +25,7 @@ class Step(StrEnum):
 class TableChange(Model):
     """`tables` are source tables, except in a reload. A * in a target keeps the source's name."""
 
-    step: Step
+    step: TableAction
     tables: str
     unless: tuple[str, ...] = ()
     was: str | None = None
@@ -59,16 +59,16 @@ def effects(
 
 def _rerouted(old: TaskConfig | None, new: TaskConfig, backfills: bool) -> Iterator[TableChange]:
     before, after = _choices(old), _choices(new)
-    first = Step.START if new.mode is Mode.INCREMENTAL else Step.COPY
-    later = Step.BACKFILL if backfills else Step.START
-    alike: dict[tuple[Step, tuple[Choice, ...], tuple[Choice, ...]], list[str]] = {}
+    first = TableAction.START if new.mode is Mode.INCREMENTAL else TableAction.COPY
+    later = TableAction.BACKFILL if backfills else TableAction.START
+    alike: dict[tuple[TableAction, tuple[Choice, ...], tuple[Choice, ...]], list[str]] = {}
     for name in after | before:
         start = later if name in before else first
         alike.setdefault((start, before.get(name, ()), after.get(name, ())), []).append(name)
     sources: dict[TableChange, list[str]] = {}
     for (start, was, now), names in alike.items():
-        for shift in shifts(was, now):
-            sources.setdefault(_change(shift, start), []).extend(names)
+        for route in route_changes(was, now):
+            sources.setdefault(_change(route, start), []).extend(names)
     for change, names in sources.items():
         yield change.model_copy(update={"sources": tuple(dict.fromkeys(names))})
 
@@ -77,13 +77,13 @@ def _choices(config: TaskConfig | None) -> dict[str, tuple[Choice, ...]]:
     return {name: Router(config, name).choices for name in config.source_names} if config else {}
 
 
-def _change(shift: Shift, start: Step) -> TableChange:
+def _change(route: RouteChange, start: TableAction) -> TableChange:
     return TableChange(
-        step=start if not shift.was else Step.MOVE if shift.now else Step.STOP,
-        tables=_area(shift.area),
-        unless=tuple(map(_area, shift.unless)),
-        was=_destination(shift.was),
-        now=_destination(shift.now),
+        step=start if not route.was else TableAction.MOVE if route.now else TableAction.STOP,
+        tables=_area(route.area),
+        unless=tuple(map(_area, route.unless)),
+        was=_destination(route.was),
+        now=_destination(route.now),
     )
 
 
@@ -91,7 +91,7 @@ def _reloaded(old: TaskConfig | None, new: TaskConfig) -> Iterator[TableChange]:
     if old and new.reload and serial(new) > serial(old):
         named = [f"{table.schema_}.{table.table}" for table in new.reload.tables]
         for tables in named or ["every target table of the task"]:
-            yield TableChange(step=Step.RELOAD, tables=tables)
+            yield TableChange(step=TableAction.RELOAD, tables=tables)
 
 
 def _area(area: Area) -> str:

@@ -21,7 +21,7 @@ from dm_operator.api.source import Server
 from dm_operator.api.task import TaskSpec
 from dm_operator.client.client import Client
 from dm_operator.client.dry_run import Body, dry_run
-from dm_operator.client.effects import Effects, Step, effects
+from dm_operator.client.effects import Effects, TableAction, effects
 from dm_operator.client.tasks import Task
 from dm_operator.engines.tidb_dm.preview import preview
 from dm_operator.kube.client import Kube, KubeError, path
@@ -171,9 +171,12 @@ def _task_facts(
     held = {name for name in before.source_paused if before.wants_paused(name)} if before else set()
     pauses, resumes = paused - held, (held - paused) & set(new.source_names)
     steps = {change.step for change in found.tables}
-    if Step.RELOAD in steps:
+    if TableAction.RELOAD in steps:
         impact = Impact.RELOAD
-    elif old and (steps & {Step.COPY, Step.BACKFILL} or (Step.MOVE in steps and not on_dm)):
+    elif old and (
+        steps & {TableAction.COPY, TableAction.BACKFILL}
+        or (TableAction.MOVE in steps and not on_dm)
+    ):
         impact = Impact.BACKFILL
     elif found.changes or (old and pauses):
         impact = Impact.PAUSE

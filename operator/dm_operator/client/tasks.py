@@ -73,7 +73,7 @@ class Event:
     message: str
 
 
-class _Ending(Problem):
+class _WaitError(Problem):
     """Its reason is its class's name."""
 
     def __init__(self, message: str) -> None:
@@ -81,27 +81,27 @@ class _Ending(Problem):
         self.args = (message,)
 
 
-class TimedOut(_Ending):
+class TimedOut(_WaitError):
     """The task goes on, and may still get there."""
 
 
-class Impossible(_Ending):
+class Impossible(_WaitError):
     """The task can never do what was asked."""
 
 
-class NoSuchTask(_Ending):
+class NoSuchTask(_WaitError):
     """It did not exist when the wait began."""
 
 
-class Deleted(_Ending):
+class Deleted(_WaitError):
     """It is gone or going, whether or not another has taken its name."""
 
 
-class Stalled(_Ending):
+class Stalled(_WaitError):
     """It needs a person."""
 
 
-class Aborted(_Ending):
+class Aborted(_WaitError):
     """The client was closed, or someone else undid what was being waited for."""
 
 

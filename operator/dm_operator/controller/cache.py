@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, TypeVar
 
 from dm_operator.api.model import SOURCES, TASKS
-from dm_operator.controller.objects import Body, Resource, Source, Task
+from dm_operator.controller.objects import Body, CachedSource, CachedTask, Resource
 from dm_operator.kube.client import Kube, path
 
 R = TypeVar("R", bound=Resource)
@@ -14,7 +14,7 @@ Name = tuple[str, str]  # a namespace, and a name in it
 _PAGE = "100"
 
 
-class Shelf(Generic[R]):
+class ResourceCache(Generic[R]):
     """One kind. `changed(before, after)` is called for each change; None is absence."""
 
     def __init__(
@@ -87,8 +87,8 @@ class Cache:
         self, kube: Kube, namespaces: Sequence[str], wake: Callable[[str, str, str], None]
     ) -> None:
         self.namespaces = namespaces
-        self.tasks = Shelf(TASKS, Task.of, self._task_changed)
-        self.sources = Shelf(SOURCES, Source.of, self._source_changed)
+        self.tasks = ResourceCache(TASKS, CachedTask.of, self._task_changed)
+        self.sources = ResourceCache(SOURCES, CachedSource.of, self._source_changed)
         self.names: dict[str, Name] = {}  # of the tasks, by uid
         self._kube = kube
         self._wake = wake
@@ -106,12 +106,12 @@ class Cache:
         """Return the plurals of the kinds that had news."""
         async with self._listing:
             return {
-                shelf.plural
-                for shelf in (self.sources, self.tasks)
-                if await shelf.relist(self._kube, self.namespaces)
+                resources.plural
+                for resources in (self.sources, self.tasks)
+                if await resources.relist(self._kube, self.namespaces)
             }
 
-    def _task_changed(self, before: Task | None, after: Task | None) -> None:
+    def _task_changed(self, before: CachedTask | None, after: CachedTask | None) -> None:
         task = after or before
         assert task
         if before:
@@ -127,7 +127,7 @@ class Cache:
             self._wake(SOURCES, *source)
         self._wake(TASKS, task.namespace, task.name)
 
-    def _source_changed(self, before: Source | None, after: Source | None) -> None:
+    def _source_changed(self, before: CachedSource | None, after: CachedSource | None) -> None:
         source = after or before
         assert source
         if not (before and after and before.spec_version == after.spec_version):

@@ -1,4 +1,4 @@
-"""Ready, Reconciling and Stalled come from one verdict, so that they can never disagree."""
+"""Ready, Reconciling and Stalled come from one value, so that they can never disagree."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from dm_operator.problem import Problem
 MESSAGE_LIMIT = 2048
 
 
-class Fact(NamedTuple):
+class ConditionValue(NamedTuple):
     kind: ConditionType
     holds: bool
     reason: str
@@ -19,7 +19,7 @@ class Fact(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Readiness:
     kind: ConditionType  # the one of the three that holds
     reason: str
     message: str
@@ -34,33 +34,35 @@ class Verdict:
     def working(cls, reason: str, message: str) -> Self:
         return cls(ConditionType.RECONCILING, reason, message)
 
-    def facts(self) -> list[Fact]:
-        ready = Fact(
+    def values(self) -> list[ConditionValue]:
+        ready = ConditionValue(
             ConditionType.READY, self.kind is ConditionType.READY, self.reason, self.message
         )
         return [ready] + [
-            Fact(kind, kind is self.kind, self.reason, self.message if kind is self.kind else "")
+            ConditionValue(
+                kind, kind is self.kind, self.reason, self.message if kind is self.kind else ""
+            )
             for kind in (ConditionType.RECONCILING, ConditionType.STALLED)
         ]
 
 
 def conditions(
-    facts: Iterable[Fact], before: Status, *, generation: int, now: float
+    values: Iterable[ConditionValue], before: Status, *, generation: int, now: float
 ) -> tuple[Condition, ...]:
     stamp = times.stamp(now)
 
-    def since(fact: Fact) -> str:
-        old = before.condition(fact.kind)
-        return old.last_transition_time if old and old.status == str(fact.holds) else stamp
+    def since(value: ConditionValue) -> str:
+        old = before.condition(value.kind)
+        return old.last_transition_time if old and old.status == str(value.holds) else stamp
 
     return tuple(
         Condition(
-            type=fact.kind.value,
-            status="True" if fact.holds else "False",
-            reason=fact.reason,
-            message=fact.message[:MESSAGE_LIMIT],
+            type=value.kind.value,
+            status="True" if value.holds else "False",
+            reason=value.reason,
+            message=value.message[:MESSAGE_LIMIT],
             observed_generation=generation,
-            last_transition_time=since(fact),
+            last_transition_time=since(value),
         )
-        for fact in facts
+        for value in values
     )

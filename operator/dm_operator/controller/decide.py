@@ -8,11 +8,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from dm_operator.api.config import TaskConfig
-from dm_operator.api.memo import Attempt, Memo
+from dm_operator.api.memo import Memo, UpdateAttempt
 from dm_operator.api.status import ExpectedStage
 from dm_operator.engines.interface import (
     Clear,
-    Latch,
+    LatchState,
     ReleaseLatch,
     SetStages,
     Snapshot,
@@ -28,7 +28,7 @@ MAX_BACKOFF_SECONDS = 600.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Goal:
+class DesiredState:
     """What the spec wants. Without a usable config, it can still pause and resume."""
 
     generation: int
@@ -48,15 +48,15 @@ class Checks:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wait:
+class Requeue:
     """For the next event, or `until` then at the latest."""
 
     until: float | None = None
 
 
-def decide(goal: Goal, checks: Checks, state: Snapshot, now: float) -> Write | Wait:
+def decide(goal: DesiredState, checks: Checks, state: Snapshot, now: float) -> Write | Requeue:
     if state.problem:
-        return Wait()
+        return Requeue()
     if goal.config and is_pending(goal, state):
         if checks.passed or not needs_checks(goal, state):
             if step := _update(goal, goal.config, state, now):
@@ -64,11 +64,11 @@ def decide(goal: Goal, checks: Checks, state: Snapshot, now: float) -> Write | W
         elif checks.running_since is not None and (state.memo.barrier or _resumes(goal, state)):
             patience = checks.running_since + CHECK_GRACE_SECONDS
             if now < patience:
-                return Wait(until=patience)
+                return Requeue(until=patience)
     return _run_stored_config(goal, state, now)
 
 
-def decide_deletion(pause_seconds: float, state: Snapshot, now: float) -> Write | Wait:
+def decide_deletion(pause_seconds: float, state: Snapshot, now: float) -> Write | Requeue:
     """Waits only for live workers, and not for ever: the target is fenced before the `Clear`."""
     since = state.memo.deleting_since
     if state.problem or not state.subtasks:
@@ -76,22 +76,22 @@ def decide_deletion(pause_seconds: float, state: Snapshot, now: float) -> Write 
     if since is None:
         return _stop(state, Memo(deleting_since=now))
     if still_writing(state) and now < since + pause_seconds:
-        return Wait(until=since + pause_seconds)
+        return Requeue(until=since + pause_seconds)
     return Clear()
 
 
-def is_pending(goal: Goal, state: Snapshot) -> bool:
+def is_pending(goal: DesiredState, state: Snapshot) -> bool:
     """Whether the spec asks for another config than the stored one."""
     return goal.digest is not None and goal.digest != state.digest
 
 
-def needs_checks(goal: Goal, state: Snapshot) -> bool:
+def needs_checks(goal: DesiredState, state: Snapshot) -> bool:
     """A barrier is raised only for a config that passed, so it vouches for that one."""
     barrier = state.memo.barrier
     return is_pending(goal, state) and not (barrier and barrier.goal == goal.digest)
 
 
-def attempt_at(goal: Goal, state: Snapshot) -> Attempt | None:
+def attempt_at(goal: DesiredState, state: Snapshot) -> UpdateAttempt | None:
     """Any edit starts afresh, even one that only raises pauseTimeout."""
     attempt = state.memo.attempt
     same = attempt and (attempt.goal, attempt.generation) == (goal.digest, goal.generation)
@@ -106,7 +106,7 @@ def still_writing(state: Snapshot) -> tuple[str, ...]:
     return tuple(name for name in not_paused(state) if state.subtasks[name].worker)
 
 
-def wanted_stages(goal: Goal, state: Snapshot) -> dict[str, ExpectedStage]:
+def wanted_stages(goal: DesiredState, state: Snapshot) -> dict[str, ExpectedStage]:
     """For the sources of the stored config, when no update holds them."""
     names = state.config.source_names if state.config else ()
     held = frozenset(_held(goal, state, names))
@@ -116,15 +116,17 @@ def wanted_stages(goal: Goal, state: Snapshot) -> dict[str, ExpectedStage]:
     }
 
 
-def _update(goal: Goal, config: TaskConfig, state: Snapshot, now: float) -> Write | Wait | None:
+def _update(
+    goal: DesiredState, config: TaskConfig, state: Snapshot, now: float
+) -> Write | Requeue | None:
     """None if the update can't go on for now, and the stored config should run meanwhile."""
     attempt = attempt_at(goal, state)
     since = attempt.stopping_since if attempt else None
     if attempt and since is None and now < attempt.retry_at:
         return None
-    if state.latch is Latch.BUSY:
+    if state.latch is LatchState.BUSY:
         return None
-    if state.latch is Latch.FREE:
+    if state.latch is LatchState.FREE:
         return TakeLatch()
     if not state.subtasks:
         return WriteConfig(config=config)
@@ -134,7 +136,7 @@ def _update(goal: Goal, config: TaskConfig, state: Snapshot, now: float) -> Writ
     if not (late := not_paused(state)):
         return WriteConfig(config=config)
     if now < since + goal.pause_seconds:
-        return Wait(until=since + goal.pause_seconds)
+        return Requeue(until=since + goal.pause_seconds)
     # Each try stops the healthy sources too, so they get at least as long again to run.
     backoff = max(MIN_BACKOFF_SECONDS, goal.pause_seconds) * 2.0 ** min(attempt.timeouts, 10)
     retry_at = now + min(MAX_BACKOFF_SECONDS, backoff)
@@ -142,11 +144,11 @@ def _update(goal: Goal, config: TaskConfig, state: Snapshot, now: float) -> Writ
     return _restore(goal, state, attempt.model_copy(update=timed_out))
 
 
-def _raise_barrier(goal: Goal, state: Snapshot, now: float) -> SetStages:
+def _raise_barrier(goal: DesiredState, state: Snapshot, now: float) -> SetStages:
     """Always a new write, even if all are stopped already: an older Paused does not count."""
     assert goal.digest is not None
     earlier, barrier = attempt_at(goal, state), state.memo.barrier
-    attempt = Attempt(
+    attempt = UpdateAttempt(
         goal=goal.digest,
         generation=goal.generation,
         base=barrier.base if barrier else state.digest,
@@ -158,28 +160,30 @@ def _raise_barrier(goal: Goal, state: Snapshot, now: float) -> SetStages:
     return _stop(state, Memo(held=held, attempt=attempt))
 
 
-def _run_stored_config(goal: Goal, state: Snapshot, now: float) -> Write | Wait:
+def _run_stored_config(goal: DesiredState, state: Snapshot, now: float) -> Write | Requeue:
     """Resumes after an update, restores after a revert, and pauses or resumes on request."""
     attempt = attempt_at(goal, state)
     attempt = attempt if attempt and attempt.timeouts else None
     step = _restore(goal, state, attempt)
     expected = {name: subtask.expected for name, subtask in state.subtasks.items()}
-    if isinstance(step, Wait) or (step.stages, step.memo) != (expected, state.memo):
+    if isinstance(step, Requeue) or (step.stages, step.memo) != (expected, state.memo):
         return step
-    if state.latch is Latch.OURS:
+    if state.latch is LatchState.OURS:
         return ReleaseLatch()
-    return Wait(until=attempt.retry_at if attempt and now < attempt.retry_at else None)
+    return Requeue(until=attempt.retry_at if attempt and now < attempt.retry_at else None)
 
 
-def _restore(goal: Goal, state: Snapshot, attempt: Attempt | None) -> SetStages | Wait:
-    if state.hindrance:
-        return Wait()
+def _restore(
+    goal: DesiredState, state: Snapshot, attempt: UpdateAttempt | None
+) -> SetStages | Requeue:
+    if state.resume_blocker:
+        return Requeue()
     stages = wanted_stages(goal, state)
     lowered = attempt.model_copy(update={"stopping_since": None}) if attempt else None
     return SetStages(stages=stages, memo=Memo(held=_held(goal, state, stages), attempt=lowered))
 
 
-def _resumes(goal: Goal, state: Snapshot) -> bool:
+def _resumes(goal: DesiredState, state: Snapshot) -> bool:
     """An edit that comes with a resume is meant for the very next event, as a new filter is."""
     expected = {name: subtask.expected for name, subtask in state.subtasks.items()}
     changed = [
@@ -192,6 +196,6 @@ def _stop(state: Snapshot, memo: Memo) -> SetStages:
     return SetStages(stages=dict.fromkeys(state.subtasks, ExpectedStage.STOPPED), memo=memo)
 
 
-def _held(goal: Goal, state: Snapshot, names: Collection[str]) -> tuple[str, ...]:
+def _held(goal: DesiredState, state: Snapshot, names: Collection[str]) -> tuple[str, ...]:
     before = frozenset(state.memo.held)
     return tuple(sorted(name for name in names if goal.source_paused.get(name, name in before)))

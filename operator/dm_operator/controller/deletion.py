@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from dm_operator.api.source import Server
 from dm_operator.api.task import Update
-from dm_operator.controller.decide import Wait, decide_deletion
+from dm_operator.controller.decide import Requeue, decide_deletion
 from dm_operator.engines.interface import Announce, Clear, Engine, Snapshot, TaskRef
 from dm_operator.engines.jobs import Jobs
 
@@ -15,7 +15,7 @@ PATIENCE_SECONDS = 15.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ending:
+class DeletionRequest:
     """The defaults are for a task whose DMTask has vanished, with its deletionPolicy."""
 
     task: TaskRef
@@ -33,39 +33,39 @@ class Deletions:
         self._jobs.close()
 
     async def advance(
-        self, engine: Engine, ending: Ending, wake: Callable[[], None]
-    ) -> tuple[Snapshot, Wait] | None:
+        self, engine: Engine, request: DeletionRequest, wake: Callable[[], None]
+    ) -> tuple[Snapshot, Requeue] | None:
         """None once nothing is left of the task."""
         while True:
-            state = await engine.observe(ending.task)
-            step = decide_deletion(ending.pause_seconds, state, time.time())
-            if isinstance(step, Wait):
+            state = await engine.observe(request.task)
+            step = decide_deletion(request.pause_seconds, state, time.time())
+            if isinstance(step, Requeue):
                 return state, step
-            if isinstance(step, Clear) and not self._released(engine, ending, state, wake):
-                return state, Wait()
-            await engine.write(ending.task, state, step)
+            if isinstance(step, Clear) and not self._released(engine, request, state, wake):
+                return state, Requeue()
+            await engine.write(request.task, state, step)
             if isinstance(step, Clear):
-                self._jobs.drop(ending.task)
+                self._jobs.drop(request.task)
                 return None
 
     def _released(
-        self, engine: Engine, ending: Ending, state: Snapshot, wake: Callable[[], None]
+        self, engine: Engine, request: DeletionRequest, state: Snapshot, wake: Callable[[], None]
     ) -> bool:
         # Without a config nothing ran, but an earlier task of this name may have left checkpoints.
-        target = state.config.target if state.config else ending.target
-        if target is None or not (state.config or state.problem or ending.checkpoints):
+        target = state.config.target if state.config else request.target
+        if target is None or not (state.config or state.problem or request.checkpoints):
             return True
         job = self._jobs.ensure(
-            ending.task,
-            ending.checkpoints,
-            lambda: engine.forget(ending.task, target, checkpoints=ending.checkpoints),
+            request.task,
+            request.checkpoints,
+            lambda: engine.forget(request.task, target, checkpoints=request.checkpoints),
             wake,
         )
         if job.problem is None:
             return job.done
-        if not ending.checkpoints:
+        if not request.checkpoints:
             # Nothing is lost: the claim of a task that no longer exists holds nobody back.
-            self._announce(ending.task, "TargetNotReleased", str(job.problem))
+            self._announce(request.task, "TargetNotReleased", str(job.problem))
             return True
         if time.time() < job.started + PATIENCE_SECONDS and job.problem.reason != "SecretNotFound":
             return False
@@ -73,5 +73,5 @@ class Deletions:
             "the checkpoints stay in the target's dm_operator schema, so a task of this name "
             f"would resume from them. They could not be deleted: {job.problem}"
         )
-        self._announce(ending.task, "CheckpointsNotDeleted", message, warning=True)
+        self._announce(request.task, "CheckpointsNotDeleted", message, warning=True)
         return True

@@ -2,29 +2,29 @@
 
 from dm_operator.api.model import TASKS
 from dm_operator.controller.cache import Cache
-from dm_operator.controller.objects import Task
-from dm_operator.controller.writer import Writer
+from dm_operator.controller.objects import CachedTask
+from dm_operator.controller.writer import KubeWriter
 from dm_operator.engines.interface import Outdated, TaskRef
-from dm_operator.engines.tidb_dm.link import Order
+from dm_operator.engines.tidb_dm.link import TaskResource
 from dm_operator.kube.client import Kube, path
 from dm_operator.problem import Problem
 
 _TRIES = 5
 
 
-class StatusDesk:
-    def __init__(self, kube: Kube, cache: Cache, writer: Writer) -> None:
+class CachedTaskStore:
+    def __init__(self, kube: Kube, cache: Cache, writer: KubeWriter) -> None:
         self._kube = kube
         self._cache = cache
         self._writer = writer
 
-    def order(self, task: TaskRef) -> Order:
+    def resource(self, task: TaskRef) -> TaskResource:
         found = self._task(task)
         if isinstance(found.spec, Problem):
             raise found.spec.with_traceback(None)
         assert found.spec.engine
         assert found.spec.engine.tidb_dm
-        return Order(
+        return TaskResource(
             options=found.spec.engine.tidb_dm,
             state=found.engine_state,
             generation=found.generation,
@@ -54,7 +54,7 @@ class StatusDesk:
             return
         raise Outdated
 
-    def _task(self, ref: TaskRef) -> Task:
+    def _task(self, ref: TaskRef) -> CachedTask:
         found = self._cache.tasks.objects.get((ref.namespace, ref.name))
         if found is None or found.uid != ref.uid:
             raise Outdated

@@ -46,6 +46,6 @@ async def _run(
             identity=f"{socket.gethostname()}-{os.getpid()}",
             dm=dm,
         )
-        REGISTRY.register(OperatorMetrics(manager.reading))
+        REGISTRY.register(OperatorMetrics(manager.metrics))
         await stack.enter_async_context(serve(http, live=manager.dead, ready=manager.unready))
         await race(manager.run(), stop.wait())

@@ -11,17 +11,17 @@ from typing import Any, NamedTuple
 from dm_operator.api.model import SOURCES, TASKS
 from dm_operator.api.status import Phase
 from dm_operator.controller.cache import Cache
-from dm_operator.controller.conditions import Verdict
-from dm_operator.controller.desk import StatusDesk
-from dm_operator.controller.metrics import Reading
+from dm_operator.controller.conditions import Readiness
+from dm_operator.controller.desk import CachedTaskStore
+from dm_operator.controller.metrics import MetricsSnapshot
 from dm_operator.controller.queue import WorkQueue
 from dm_operator.controller.reconciler import Reconciler
-from dm_operator.controller.task_status import overruled
+from dm_operator.controller.task_status import status_without_subtasks
 from dm_operator.controller.watch import Watch
-from dm_operator.controller.writer import Writer
+from dm_operator.controller.writer import KubeWriter
 from dm_operator.engines.builtin.engine import BuiltinEngine
 from dm_operator.engines.builtin.leadership import Election, Term
-from dm_operator.engines.builtin.servers import Servers
+from dm_operator.engines.builtin.servers import MysqlAdmin
 from dm_operator.engines.interface import Outdated
 from dm_operator.engines.tidb_dm.engine import DmOptions, TidbDmEngine
 from dm_operator.kube.client import Kube, KubeError
@@ -40,7 +40,7 @@ _LONG_OUTAGE_SECONDS = (
 )
 
 
-class Key(NamedTuple):
+class QueueKey(NamedTuple):
     plural: str
     namespace: str
     name: str
@@ -80,7 +80,7 @@ class Manager:
         self._etcd = etcd
         self._mirror = Mirror(etcd) if etcd else None
         # Both only during a term.
-        self._queue: WorkQueue[Key] | None = None
+        self._queue: WorkQueue[QueueKey] | None = None
         self._engine: BuiltinEngine | None = None
 
     def dead(self) -> str | None:
@@ -96,11 +96,11 @@ class Manager:
         etcd = self._mirror and self._mirror.problem
         return self.dead() or self._watch.fault or (str(etcd) if etcd else None)
 
-    def reading(self) -> Reading:
+    def metrics(self) -> MetricsSnapshot:
         if self._queue is None:
-            return Reading()
+            return MetricsSnapshot()
         tasks = tuple(self._cache.tasks.objects.values())
-        return Reading(leading=True, queue_depth=len(self._queue), tasks=tasks)
+        return MetricsSnapshot(leading=True, queue_depth=len(self._queue), tasks=tasks)
 
     async def run(self) -> None:
         """Until cancelled. It then gives up the lead, so that a standby takes over at once."""
@@ -160,18 +160,18 @@ class Manager:
             etcd=etcd,
             mirror=mirror,
             term=term,
-            servers=Servers(self._kube),
+            servers=MysqlAdmin(self._kube),
             wake=self._wake_uid,
             announce=writer.announce,
         )
         with contextlib.closing(engine):
             await self._work(writer, engine)
 
-    async def _work(self, writer: Writer, engine: BuiltinEngine | None) -> None:
+    async def _work(self, writer: KubeWriter, engine: BuiltinEngine | None) -> None:
         self._engine = engine
         tidb_dm = TidbDmEngine(
             kube=self._kube,
-            desk=StatusDesk(self._kube, self._cache, writer),
+            store=CachedTaskStore(self._kube, self._cache, writer),
             options=self._dm,
             identity=f"{self._identity}-{secrets.token_hex(4)}",  # a pod's name and pid recur
             wake=lambda task: self._wake(TASKS, task.namespace, task.name),
@@ -187,7 +187,7 @@ class Manager:
             backlog=lambda: len(self._queue or ()),
         )
 
-        async def reconcile(key: Key) -> float | None:
+        async def reconcile(key: QueueKey) -> float | None:
             if key.plural == TASKS:
                 return await reconciler.task((key.namespace, key.name))
             await reconciler.source((key.namespace, key.name))
@@ -202,7 +202,7 @@ class Manager:
             reconciler.close()
             await tidb_dm.aclose()
 
-    def _waits_for_dm(self, key: Key) -> bool:
+    def _waits_for_dm(self, key: QueueKey) -> bool:
         task = self._cache.tasks.objects.get((key.namespace, key.name))
         return key.plural == TASKS and task is not None and task.on_tidb_dm
 
@@ -227,14 +227,14 @@ class Manager:
         Nobody can be sure of leading now. So an operator overrules a status only once an
         outage: if another operator does lead, it puts that right, and has the last word.
         """
-        writer, verdict, complete = self._writer(lambda: True), Verdict.of(problem), True
+        writer, readiness, complete = self._writer(lambda: True), Readiness.of(problem), True
         for task in list(self._cache.tasks.objects.values()):
             unseen = task.status.observed_generation != task.generation
             if task.on_tidb_dm or not (everywhere or unseen):
                 continue
             phase = Phase.DELETING if task.deleting else Phase.PENDING
-            status = overruled(
-                task.status, verdict, phase=phase, generation=task.generation, now=time.time()
+            status = status_without_subtasks(
+                task.status, readiness, phase=phase, generation=task.generation, now=time.time()
             )
             try:
                 if status != task.status:
@@ -245,12 +245,12 @@ class Manager:
                 return False
         return complete
 
-    def _writer(self, leads: Callable[[], bool]) -> Writer:
-        return Writer(self._kube, self._cache, self._events, leads=leads)
+    def _writer(self, leads: Callable[[], bool]) -> KubeWriter:
+        return KubeWriter(self._kube, self._cache, self._events, leads=leads)
 
     def _wake(self, plural: str, namespace: str, name: str) -> None:
         if self._queue is not None and self._cache.serves(namespace):
-            self._queue.add(Key(plural, namespace, name))
+            self._queue.add(QueueKey(plural, namespace, name))
 
     def _wake_uid(self, uid: str) -> None:
         ref = self._engine.ref(uid) if self._engine else None

@@ -8,7 +8,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from dm_operator.api.status import SubtaskStatus
-from dm_operator.controller.objects import Task
+from dm_operator.controller.objects import CachedTask
 
 _BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900)
 
@@ -43,16 +43,16 @@ _Sample = tuple[str, tuple[str, ...], float]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class MetricsSnapshot:
     """A standby has no tasks, so that replicas never count one twice."""
 
     leading: bool = False
     queue_depth: int = 0
-    tasks: tuple[Task, ...] = ()
+    tasks: tuple[CachedTask, ...] = ()
 
 
 class OperatorMetrics(Collector):
-    def __init__(self, read: Callable[[], Reading]) -> None:
+    def __init__(self, read: Callable[[], MetricsSnapshot]) -> None:
         self._read = read
 
     def collect(self) -> Iterator[Metric]:
@@ -71,7 +71,7 @@ class OperatorMetrics(Collector):
         yield from gauges.values()
 
 
-def _task_samples(task: Task) -> Iterator[_Sample]:
+def _task_samples(task: CachedTask) -> Iterator[_Sample]:
     status = task.status
     if status.phase:
         yield "task_phase", (status.phase,), 1

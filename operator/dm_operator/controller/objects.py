@@ -12,7 +12,7 @@ from dm_operator.api.resolve import resolve_config
 from dm_operator.api.source import Server
 from dm_operator.api.status import Status, TaskStatus
 from dm_operator.api.task import DeletionPolicy, TaskSpec, Update
-from dm_operator.controller.decide import Goal
+from dm_operator.controller.decide import DesiredState
 from dm_operator.engines.interface import TaskRef
 from dm_operator.problem import Problem
 
@@ -36,7 +36,7 @@ class Resource:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source(Resource):
+class CachedSource(Resource):
     spec: Server | Problem
     status: Status
 
@@ -46,7 +46,7 @@ class Source(Resource):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Task(Resource):
+class CachedTask(Resource):
     spec: TaskSpec | Problem
     status: TaskStatus
     finalizers: tuple[str, ...]
@@ -89,7 +89,9 @@ class Task(Resource):
         return (self.spec.update if isinstance(self.spec, TaskSpec) else Update()).pause_seconds
 
 
-def goal_of(task: Task, sources: Mapping[str, Source | None]) -> tuple[Goal, Problem | None]:
+def goal_of(
+    task: CachedTask, sources: Mapping[str, CachedSource | None]
+) -> tuple[DesiredState, Problem | None]:
     """The goal and, if it has no config, the reason."""
     config, problem = None, None
     try:
@@ -101,7 +103,7 @@ def goal_of(task: Task, sources: Mapping[str, Source | None]) -> tuple[Goal, Pro
         )
     except Problem as error:
         problem = error.with_traceback(None)
-    goal = Goal(
+    goal = DesiredState(
         generation=task.generation,
         pause_seconds=task.pause_seconds,
         paused=task.paused,

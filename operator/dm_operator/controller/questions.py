@@ -11,9 +11,9 @@ from dm_operator.api.status import Answer, AnswerState, QuestionKind, TaskStatus
 from dm_operator.api.task import Mode
 from dm_operator.api.times import stamp
 from dm_operator.controller.conditions import MESSAGE_LIMIT
-from dm_operator.controller.objects import Task
-from dm_operator.controller.task_status import Situation
-from dm_operator.controller.writer import Writer
+from dm_operator.controller.objects import CachedTask
+from dm_operator.controller.task_status import Observation
+from dm_operator.controller.writer import KubeWriter
 from dm_operator.engines.interface import Engine
 from dm_operator.problem import Problem
 
@@ -25,8 +25,8 @@ _MOST_NAMES = 10
 _PENDING = Reply(state=AnswerState.PENDING)
 
 
-async def attend(
-    engine: Engine, task: Task, seen: Situation, status: TaskStatus, now: float
+async def answer_all(
+    engine: Engine, task: CachedTask, seen: Observation, status: TaskStatus, now: float
 ) -> TaskStatus:
     """`status`, with an answer to each question that the task has now."""
     config = seen.state.config
@@ -56,7 +56,7 @@ async def attend(
     return status.model_copy(update={"answers": tuple(answers.values()), "verification": last})
 
 
-async def tidy(writer: Writer, task: Task, now: float) -> float | None:
+async def drop_expired(writer: KubeWriter, task: CachedTask, now: float) -> float | None:
     """Remove the questions whose askers have gone. Return the seconds until the next is due."""
     expiries = _expiries(task)
     if expired := [nonce for nonce, at in expiries.items() if at <= now]:
@@ -64,7 +64,7 @@ async def tidy(writer: Writer, task: Task, now: float) -> float | None:
     return min((at - now for at in expiries.values() if at > now), default=None)
 
 
-def _expiries(task: Task) -> dict[str, float]:
+def _expiries(task: CachedTask) -> dict[str, float]:
     return {
         answer.nonce: datetime.fromisoformat(answer.answered_at).timestamp() + question.keep_seconds
         for answer in task.status.answers
@@ -74,7 +74,7 @@ def _expiries(task: Task) -> dict[str, float]:
     }
 
 
-def _admitted(task: Task, mode: Mode | None, now: float) -> dict[str, Answer]:
+def _admitted(task: CachedTask, mode: Mode | None, now: float) -> dict[str, Answer]:
     """The answers so far, oldest first, and one for each new question that there is room for."""
     answers = {a.nonce: a for a in task.status.answers if a.nonce in task.questions}
     for nonce, question in task.questions.items():
@@ -88,7 +88,11 @@ def _admitted(task: Task, mode: Mode | None, now: float) -> dict[str, Answer]:
 
 
 def _first_answer(
-    task: Task, nonce: str, question: Question | Problem, others: Mapping[str, Answer], now: float
+    task: CachedTask,
+    nonce: str,
+    question: Question | Problem,
+    others: Mapping[str, Answer],
+    now: float,
 ) -> Answer:
     kind = question.kind if isinstance(question, Question) else None
     if kind is not QuestionKind.VERIFY:
@@ -117,7 +121,9 @@ def _refusal(question: Question | Problem, mode: Mode | None) -> str | None:
     return None
 
 
-def _answer(task: Task, nonce: str, kind: QuestionKind | None, reply: Reply, now: float) -> Answer:
+def _answer(
+    task: CachedTask, nonce: str, kind: QuestionKind | None, reply: Reply, now: float
+) -> Answer:
     final = reply.state is not AnswerState.PENDING
     return Answer(
         nonce=nonce,

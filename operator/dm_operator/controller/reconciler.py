@@ -12,25 +12,25 @@ from dm_operator.api.status import ConditionType, Phase, TaskStatus
 from dm_operator.api.task import TaskSpec
 from dm_operator.controller import questions
 from dm_operator.controller.cache import Cache, Name
-from dm_operator.controller.conditions import Verdict
-from dm_operator.controller.decide import Checks, Goal, Wait, decide, needs_checks
-from dm_operator.controller.deletion import Deletions, Ending
+from dm_operator.controller.conditions import Readiness
+from dm_operator.controller.decide import Checks, DesiredState, Requeue, decide, needs_checks
+from dm_operator.controller.deletion import DeletionRequest, Deletions
 from dm_operator.controller.metrics import PAUSE_WAIT_SECONDS, UPDATE_SECONDS
-from dm_operator.controller.objects import FINALIZER, Source, Task, goal_of
-from dm_operator.controller.source_status import Use, source_status, uses
+from dm_operator.controller.objects import FINALIZER, CachedSource, CachedTask, goal_of
+from dm_operator.controller.source_status import SourceUsage, source_status, uses
 from dm_operator.controller.task_status import (
-    Situation,
+    Observation,
     deleting_status,
-    overruled,
     source_entries,
+    status_without_subtasks,
     task_status,
     without_progress,
 )
-from dm_operator.controller.writer import Writer
+from dm_operator.controller.writer import KubeWriter
 from dm_operator.engines.interface import (
-    Advice,
     Engine,
     Outdated,
+    PrecheckResult,
     SetStages,
     Snapshot,
     Standby,
@@ -63,8 +63,8 @@ class _Notes:
     """Saves work on a task. None of it is needed after a restart."""
 
     inputs: Hashable = None  # the versions of the task and its sources that `goal` came from
-    goal: tuple[Goal, Problem | None] | None = None
-    uses: Mapping[str, Use] = field(default_factory=dict)
+    goal: tuple[DesiredState, Problem | None] | None = None
+    uses: Mapping[str, SourceUsage] = field(default_factory=dict)
     status_written: float = float("-inf")
     failing_since: float | None = None
     updating_since: float | None = None
@@ -76,7 +76,7 @@ class _Notes:
             UPDATE_SECONDS.observe(now - self.updating_since)
         self.updating_since = (self.updating_since or now) if status.update else None
 
-    def withhold(self, seen: Situation, backlog: int) -> float:
+    def withhold(self, seen: Observation, backlog: int) -> float:
         """For how many more seconds status can stay as it is."""
         now = time.monotonic()
         self.updating_since = (self.updating_since or now) if seen.update else None
@@ -93,7 +93,7 @@ class Reconciler:
         *,
         kube: Kube,
         cache: Cache,
-        writer: Writer,
+        writer: KubeWriter,
         builtin: Engine | None,
         tidb_dm: Engine,
         wake: Callable[[str, str, str], None],
@@ -107,7 +107,7 @@ class Reconciler:
         self._wake = wake
         self._backlog = backlog
         self._notes: dict[Name, _Notes] = {}
-        self._checks = Jobs[Advice](what="checking the servers", seconds=CHECK_SECONDS)
+        self._checks = Jobs[PrecheckResult](what="checking the servers", seconds=CHECK_SECONDS)
         self._deletions = Deletions(writer.announce)
 
     def close(self) -> None:
@@ -140,18 +140,18 @@ class Reconciler:
             return _seconds(orphan)
         engine = self._engine(task)
         if isinstance(engine, Problem):
-            await self._hold(task, Verdict.of(engine), Phase.FAILED)
+            await self._hold(task, Readiness.of(engine), Phase.FAILED)
             return None
         if orphan:
             doing = "waiting for a deleted task of the same name to stop"
-            await self._hold(task, Verdict.working("PredecessorStopping", doing), Phase.PENDING)
+            await self._hold(task, Readiness.working("PredecessorStopping", doing), Phase.PENDING)
             return _seconds(orphan)
         if FINALIZER not in task.finalizers:
             await self._writer.finalizer(task, present=True)  # which wakes us again
             return None
         return await self._drive(engine, task)
 
-    async def _drive(self, engine: Engine, task: Task) -> float | None:
+    async def _drive(self, engine: Engine, task: CachedTask) -> float | None:
         """An engine that fails for more than a moment is shown in status."""
         notes = self._notes_on(task)
         since, notes.failing_since = notes.failing_since or time.monotonic(), None
@@ -167,21 +167,21 @@ class Reconciler:
             notes.failing_since = since
             if time.monotonic() - since > FAILING_SECONDS:
                 phase = Phase.DELETING if task.deleting else Phase.PENDING
-                await self._hold(self._latest(task), Verdict.of(problem), phase)
+                await self._hold(self._latest(task), Readiness.of(problem), phase)
             raise
 
-    def _latest(self, task: Task) -> Task:
+    def _latest(self, task: CachedTask) -> CachedTask:
         """An engine may have written to it. Only a newer spec calls for a new decision."""
         latest = self._cache.tasks.objects.get((task.namespace, task.name))
         return latest if latest and latest.spec_version == task.spec_version else task
 
-    def _notes_on(self, task: Task) -> _Notes:
+    def _notes_on(self, task: CachedTask) -> _Notes:
         return self._notes.setdefault((task.namespace, task.name), _Notes())
 
-    def _engine(self, task: Task) -> Engine | Problem:
+    def _engine(self, task: CachedTask) -> Engine | Problem:
         return self._tidb_dm if task.on_tidb_dm else self._builtin or _NO_ETCD
 
-    async def _converge(self, engine: Engine, task: Task) -> float | None:
+    async def _converge(self, engine: Engine, task: CachedTask) -> float | None:
         sources = self._sources(task)
         notes = self._notes_on(task)
         inputs = task.spec_version, *(s and s.spec_version for s in sources.values())
@@ -194,11 +194,11 @@ class Reconciler:
                 return 0  # a newer edit replaces the goal
             checks, refused = self._check(engine, task, goal, state, inputs)
             step = decide(goal, checks, state, time.time())
-            if isinstance(step, Wait):
+            if isinstance(step, Requeue):
                 break
             await engine.write(task.ref, state, step)
             self._tell(task.ref, goal, state, step)
-        seen = Situation(
+        seen = Observation(
             goal=goal,
             state=state,
             before=task.status,
@@ -206,24 +206,24 @@ class Reconciler:
             checking=checks.running_since is not None,
             updating=notes.updating_since is not None,
         )
-        self._note_uses(task, state, seen.verdict)
+        self._note_uses(task, state, seen.readiness)
         can_wait = seen.can_wait and not task.questions
         if can_wait and (wait := notes.withhold(seen, self._backlog())) > 0:
             # Each source's report wakes us to look at them all, so let a few gather.
             await asyncio.sleep(_GATHER_SECONDS * len(state.subtasks))
             return _soonest(wait, _RECOUNT_SECONDS, _seconds(step))
         now = time.time()
-        status = await questions.attend(engine, task, seen, task_status(seen, now), now)
-        later = await self._publish(task, status, seen.verdict)
-        tidy = await questions.tidy(self._writer, task, now)
+        status = await questions.answer_all(engine, task, seen, task_status(seen, now), now)
+        later = await self._publish(task, status, seen.readiness)
+        tidy = await questions.drop_expired(self._writer, task, now)
         notes.withheld_since = None
         return _soonest(later, tidy, _seconds(step))
 
-    def _sources(self, task: Task) -> dict[str, Source | None]:
+    def _sources(self, task: CachedTask) -> dict[str, CachedSource | None]:
         known = self._cache.sources.objects
         return {name: known.get((task.namespace, name)) for name in task.source_paused}
 
-    def _unchanged(self, task: Task, sources: Mapping[str, Source | None]) -> bool:
+    def _unchanged(self, task: CachedTask, sources: Mapping[str, CachedSource | None]) -> bool:
         latest = self._cache.tasks.objects.get((task.namespace, task.name))
         return latest is task and all(
             (a and a.spec_version) == (b and b.spec_version)
@@ -231,7 +231,12 @@ class Reconciler:
         )
 
     def _check(
-        self, engine: Engine, task: Task, goal: Goal, state: Snapshot, inputs: Hashable
+        self,
+        engine: Engine,
+        task: CachedTask,
+        goal: DesiredState,
+        state: Snapshot,
+        inputs: Hashable,
     ) -> tuple[Checks, Problem | None]:
         name, new, old = (task.namespace, task.name), goal.config, state.config
         if new is None or state.problem or not needs_checks(goal, state):
@@ -255,15 +260,15 @@ class Reconciler:
 
     async def _run_checks(
         self, engine: Engine, task: TaskRef, new: TaskConfig, old: TaskConfig | None
-    ) -> Advice:
-        advice = await engine.check(new, old)
-        for warning in advice.warnings:
+    ) -> PrecheckResult:
+        result = await engine.check(new, old)
+        for warning in result.warnings:
             self._writer.announce(task, "PrecheckWarning", warning, warning=True)
-        if advice.backfill:
-            self._writer.announce(task, "Backfill", f"will copy {listed(advice.backfill)}")
-        return advice
+        if result.backfill:
+            self._writer.announce(task, "Backfill", f"will copy {listed(result.backfill)}")
+        return result
 
-    def _tell(self, task: TaskRef, goal: Goal, state: Snapshot, step: Write) -> None:
+    def _tell(self, task: TaskRef, goal: DesiredState, state: Snapshot, step: Write) -> None:
         new, old = goal.config, state.config
         if isinstance(step, WriteConfig):
             if (barrier := state.memo.barrier) and barrier.stopping_since:
@@ -276,16 +281,18 @@ class Reconciler:
             message = f"stopping every source for generation {goal.generation}: {changes}"
             self._writer.announce(task, "UpdateStarted", message)
 
-    def _note_uses(self, task: Task, state: Snapshot, verdict: Verdict) -> None:
+    def _note_uses(self, task: CachedTask, state: Snapshot, readiness: Readiness) -> None:
         notes, known = self._notes_on(task), self._cache.sources.objects
         sources = {name: known.get((task.namespace, name)) for name in task.used_sources}
-        found = uses(sources, task.source_paused, state, verdict)
+        found = uses(sources, task.source_paused, state, readiness)
         for source, use in found.items():
             if notes.uses.get(source) != use:
                 self._wake(SOURCES, task.namespace, source)
         notes.uses = found
 
-    async def _publish(self, task: Task, status: TaskStatus, verdict: Verdict) -> float | None:
+    async def _publish(
+        self, task: CachedTask, status: TaskStatus, readiness: Readiness
+    ) -> float | None:
         """Return the seconds to wait, if it is too soon for mere progress."""
         notes = self._notes_on(task)
         if status == task.status:
@@ -296,39 +303,44 @@ class Reconciler:
             return wait
         await self._writer.status(task, status)
         notes.published(status)
-        self._tell_news(task, status, verdict)
+        self._tell_news(task, status, readiness)
         return None
 
-    def _tell_news(self, task: Task, status: TaskStatus, verdict: Verdict) -> None:
+    def _tell_news(self, task: CachedTask, status: TaskStatus, readiness: Readiness) -> None:
         conflict = ConditionType.SCHEMA_CONFLICT.value
         known = {message for merge in task.status.merges for message in merge.conflicts}
         for message in (m for merge in status.merges for m in merge.conflicts if m not in known):
             self._writer.announce(task.ref, conflict, message, warning=True)
         was = task.status.condition(ConditionType.READY)
-        news = not was or (was.reason, was.observed_generation) != (verdict.reason, task.generation)
-        notable = verdict.trouble or verdict.kind is ConditionType.READY
-        if news and notable and verdict.reason != conflict:
-            reason = verdict.reason if verdict.trouble else "Ready"
-            self._writer.announce(task.ref, reason, verdict.message, warning=verdict.trouble)
+        news = not was or (was.reason, was.observed_generation) != (
+            readiness.reason,
+            task.generation,
+        )
+        notable = readiness.trouble or readiness.kind is ConditionType.READY
+        if news and notable and readiness.reason != conflict:
+            reason = readiness.reason if readiness.trouble else "Ready"
+            self._writer.announce(task.ref, reason, readiness.message, warning=readiness.trouble)
         same_config = status.config_digest == task.status.config_digest
         told = same_config and task.status.holds(ConditionType.FINISHED)
         if status.holds(ConditionType.FINISHED) and not told:
             self._writer.announce(task.ref, "Finished", "the copy is complete")
 
-    async def _hold(self, task: Task, verdict: Verdict, phase: Phase) -> None:
-        self._note_uses(task, Snapshot(), verdict)
+    async def _hold(self, task: CachedTask, readiness: Readiness, phase: Phase) -> None:
+        self._note_uses(task, Snapshot(), readiness)
         now = time.time()
-        status = overruled(task.status, verdict, phase=phase, generation=task.generation, now=now)
-        await self._publish(task, status, verdict)
+        status = status_without_subtasks(
+            task.status, readiness, phase=phase, generation=task.generation, now=now
+        )
+        await self._publish(task, status, readiness)
 
-    async def _delete(self, engine: Engine, task: Task) -> float | None:
-        ending = Ending(
+    async def _delete(self, engine: Engine, task: CachedTask) -> float | None:
+        request = DeletionRequest(
             task=task.ref,
             pause_seconds=task.pause_seconds,
             checkpoints=task.deletes_checkpoints,
             target=task.spec.target if isinstance(task.spec, TaskSpec) else None,
         )
-        left = await self._deletions.advance(engine, ending, self._waker(task.ref))
+        left = await self._deletions.advance(engine, request, self._waker(task.ref))
         task = self._latest(task)
         if left is None:
             await self._writer.finalizer(task, present=False)
@@ -339,7 +351,7 @@ class Reconciler:
             await self._writer.status(task, status)
         return _seconds(wait)
 
-    async def _end_orphans(self, name: Name) -> Wait | None:
+    async def _end_orphans(self, name: Name) -> Requeue | None:
         """Tasks whose finalizer was taken off by hand. None once there are none."""
         if self._builtin is None:
             return None
@@ -354,9 +366,9 @@ class Reconciler:
                 FINALIZER in metadata.get("finalizers", ()) or "deletionTimestamp" not in metadata
             )
             if metadata.get("uid") == ref.uid and ours:
-                return Wait(until=time.time() + 1)
+                return Requeue(until=time.time() + 1)
             if left := await self._deletions.advance(
-                self._builtin, Ending(task=ref), self._waker(ref)
+                self._builtin, DeletionRequest(task=ref), self._waker(ref)
             ):
                 return left[1]
         return None
@@ -369,5 +381,5 @@ def _soonest(*seconds: float | None) -> float | None:
     return min((each for each in seconds if each is not None), default=None)
 
 
-def _seconds(wait: Wait | None) -> float | None:
+def _seconds(wait: Requeue | None) -> float | None:
     return None if wait is None or wait.until is None else max(0.0, wait.until - time.time())

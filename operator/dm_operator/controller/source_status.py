@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from dm_operator.api.status import ConditionType, Stage, Status
-from dm_operator.controller.conditions import Verdict, conditions
-from dm_operator.controller.objects import Source
+from dm_operator.controller.conditions import Readiness, conditions
+from dm_operator.controller.objects import CachedSource
 from dm_operator.engines.interface import Snapshot
 from dm_operator.problem import Problem, listed
 
@@ -13,18 +13,21 @@ _IN_FORCE = (Stage.RUNNING, Stage.PAUSED, Stage.FINISHED)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Use:
+class SourceUsage:
     """How one task stands with one version of a source."""
 
     spec_version: tuple[str, int]
     stored: bool  # the task's config has this connection
     reported: bool  # and its subtask has taken that config up
-    trouble: Verdict | None
+    trouble: Readiness | None
 
 
 def uses(
-    sources: Mapping[str, Source | None], wanted: Collection[str], state: Snapshot, verdict: Verdict
-) -> dict[str, Use]:
+    sources: Mapping[str, CachedSource | None],
+    wanted: Collection[str],
+    state: Snapshot,
+    readiness: Readiness,
+) -> dict[str, SourceUsage]:
     """`wanted` are those that the spec lists. One that an edit drops is used until that lands."""
     servers = {s.name: s.server for s in state.config.sources} if state.config else {}
     found = {}
@@ -41,26 +44,26 @@ def uses(
             )
             if state.config and name not in servers and name not in wanted:
                 stored = reported = True
-            found[name] = Use(
+            found[name] = SourceUsage(
                 spec_version=source.spec_version,
                 stored=stored,
                 reported=reported,
-                trouble=verdict if verdict.trouble and not reported else None,
+                trouble=readiness if readiness.trouble and not reported else None,
             )
     return found
 
 
-def source_status(source: Source, users: Mapping[str, Use], now: float) -> Status:
-    facts = _verdict(source, users).facts()
+def source_status(source: CachedSource, users: Mapping[str, SourceUsage], now: float) -> Status:
+    values = _readiness(source, users).values()
     return Status(
         observed_generation=source.generation,
-        conditions=conditions(facts, source.status, generation=source.generation, now=now),
+        conditions=conditions(values, source.status, generation=source.generation, now=now),
     )
 
 
-def _verdict(source: Source, users: Mapping[str, Use]) -> Verdict:
+def _readiness(source: CachedSource, users: Mapping[str, SourceUsage]) -> Readiness:
     if isinstance(source.spec, Problem):
-        return Verdict.of(source.spec)
+        return Readiness.of(source.spec)
     # Once it is in force, a task's other edits and troubles are the task's to report.
     was_ready = source.status.observed_generation == source.generation and source.status.holds(
         ConditionType.READY
@@ -69,9 +72,9 @@ def _verdict(source: Source, users: Mapping[str, Use]) -> Verdict:
         task: use for task, use in users.items() if not (use.stored if was_ready else use.reported)
     }
     if not behind:
-        return Verdict(ConditionType.READY, "InForce", "every task that uses it runs this spec")
+        return Readiness(ConditionType.READY, "InForce", "every task that uses it runs this spec")
     if troubles := {task: use.trouble for task, use in behind.items() if use.trouble}:
         task = max(troubles, key=lambda task: troubles[task].kind is ConditionType.STALLED)
         worst = troubles[task]
-        return Verdict(worst.kind, worst.reason, f"task {task}: {worst.message}", trouble=True)
-    return Verdict.working("WaitingForTasks", f"waiting for {listed(list(behind))} to run it")
+        return Readiness(worst.kind, worst.reason, f"task {task}: {worst.message}", trouble=True)
+    return Readiness.working("WaitingForTasks", f"waiting for {listed(list(behind))} to run it")

@@ -16,9 +16,9 @@ from dm_operator.api.status import (
 )
 from dm_operator.api.task import Mode
 from dm_operator.controller import decide
-from dm_operator.controller.conditions import MESSAGE_LIMIT, Fact, Verdict, conditions
-from dm_operator.controller.decide import Goal
-from dm_operator.engines.interface import Latch, Snapshot, Subtask
+from dm_operator.controller.conditions import MESSAGE_LIMIT, ConditionValue, Readiness, conditions
+from dm_operator.controller.decide import DesiredState
+from dm_operator.engines.interface import LatchState, Snapshot, Subtask
 from dm_operator.problem import Problem, listed
 
 _PROGRESS_FIELDS = dict.fromkeys(("position", "lag_seconds", "missing_rows", "load"))
@@ -27,8 +27,8 @@ _AT_WORK = (Stage.RUNNING, Stage.FINISHED)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Situation:
-    goal: Goal
+class Observation:
+    goal: DesiredState
     state: Snapshot
     before: TaskStatus
     problem: Problem | None = None  # why the goal can't be applied
@@ -61,17 +61,17 @@ class Situation:
         return self.state.config is not None and all(s.has_config for s in self.subtasks.values())
 
     @cached_property
-    def conflict(self) -> Fact:
+    def conflict(self) -> ConditionValue:
         kind = ConditionType.SCHEMA_CONFLICT
         found = [message for merge in self.state.merges for message in merge.conflicts]
         if not found:
-            return Fact(kind, False, "NoConflict")
+            return ConditionValue(kind, False, "NoConflict")
         more = " See status.merges for the other conflicts." if len(found) > 2 else ""
-        return Fact(kind, True, kind.value, " ".join(found[:2]) + more)
+        return ConditionValue(kind, True, kind.value, " ".join(found[:2]) + more)
 
     @cached_property
-    def verdict(self) -> Verdict:
-        return _goal_verdict(self) or _conflict_verdict(self) or _subtask_verdict(self)
+    def readiness(self) -> Readiness:
+        return _goal_readiness(self) or _conflict_readiness(self) or _subtask_readiness(self)
 
     @cached_property
     def update(self) -> UpdateStatus | None:
@@ -86,7 +86,7 @@ class Situation:
     @property
     def can_wait(self) -> bool:
         """Whether this is only work under way, and the status in place misleads nobody."""
-        if self.verdict.kind is not ConditionType.RECONCILING or self.verdict.trouble:
+        if self.readiness.kind is not ConditionType.RECONCILING or self.readiness.trouble:
             return False
         if self.before.observed_generation != self.goal.generation:
             return True
@@ -95,11 +95,17 @@ class Situation:
         return claimed <= {ConditionType.RECONCILING, *loaded}
 
 
-def task_status(seen: Situation, now: float) -> TaskStatus:
+def task_status(seen: Observation, now: float) -> TaskStatus:
     update, subtasks = seen.update, seen.subtasks
     entries = source_entries(subtasks)
     lags = [entry.lag_seconds for entry in entries if entry.lag_seconds is not None]
-    facts = [*seen.verdict.facts(), _loaded(seen), _caught_up(seen), _finished(seen), seen.conflict]
+    values = [
+        *seen.readiness.values(),
+        _loaded(seen),
+        _caught_up(seen),
+        _finished(seen),
+        seen.conflict,
+    ]
     return TaskStatus(
         observed_generation=seen.goal.generation,
         applied_generation=_applied_generation(seen),
@@ -111,16 +117,19 @@ def task_status(seen: Situation, now: float) -> TaskStatus:
         lag_seconds=max(lags) if lags and len(lags) == len(entries) else None,
         sources=entries,
         merges=seen.state.merges[:_MOST_MERGES],
-        conditions=conditions(facts, seen.before, generation=seen.goal.generation, now=now),
+        conditions=conditions(values, seen.before, generation=seen.goal.generation, now=now),
     )
 
 
-def overruled(
-    before: TaskStatus, verdict: Verdict, *, phase: Phase, generation: int, now: float
+def status_without_subtasks(
+    before: TaskStatus, readiness: Readiness, *, phase: Phase, generation: int, now: float
 ) -> TaskStatus:
     """For when the subtasks can't be seen, or no longer matter."""
     kinds = (ConditionType.LOADED, ConditionType.CAUGHT_UP, ConditionType.FINISHED)
-    facts = [*verdict.facts(), *(Fact(kind, False, verdict.reason) for kind in kinds)]
+    values = [
+        *readiness.values(),
+        *(ConditionValue(kind, False, readiness.reason) for kind in kinds),
+    ]
     return TaskStatus(
         observed_generation=generation,
         applied_generation=before.applied_generation,
@@ -129,7 +138,7 @@ def overruled(
         answers=before.answers,
         verification=before.verification,
         phase=phase,
-        conditions=conditions(facts, before, generation=generation, now=now),
+        conditions=conditions(values, before, generation=generation, now=now),
     )
 
 
@@ -138,8 +147,10 @@ def deleting_status(
 ) -> TaskStatus:
     waiting = decide.still_writing(state)
     doing = f"waiting for {listed(waiting)} to stop" if waiting else "releasing the target"
-    verdict = Verdict.working("Deleting", doing)
-    status = overruled(before, verdict, phase=Phase.DELETING, generation=generation, now=now)
+    readiness = Readiness.working("Deleting", doing)
+    status = status_without_subtasks(
+        before, readiness, phase=Phase.DELETING, generation=generation, now=now
+    )
     return status.model_copy(update={"sources": source_entries(state.subtasks)})
 
 
@@ -158,79 +169,79 @@ def _obeys(subtask: Subtask) -> bool:
     return subtask.paused
 
 
-def _goal_verdict(seen: Situation) -> Verdict | None:
+def _goal_readiness(seen: Observation) -> Readiness | None:
     """An edit under way outranks a failed subtask, since it may be the repair."""
     state, problem = seen.state, seen.state.problem or seen.problem
     attempt = decide.attempt_at(seen.goal, state)
     if problem and not problem.transient:
-        return Verdict.of(problem)
+        return Readiness.of(problem)
     if attempt and attempt.timeouts:
         message = (
             f"{listed(attempt.late)} did not pause within {seen.goal.pause_seconds:g} s, so the "
             "old config stays and the update will be retried. Look for a stuck or missing worker "
             "or a long transaction, or raise spec.update.pauseTimeout."
         )
-        return Verdict.of(Problem("PauseTimeout", message))
+        return Readiness.of(Problem("PauseTimeout", message))
     if problem:
-        return Verdict.of(problem)
+        return Readiness.of(problem)
     if seen.checking:
-        return Verdict.working("Checking", "checking the new config against the servers")
+        return Readiness.working("Checking", "checking the new config against the servers")
     if seen.stored:
-        return Verdict.of(state.hindrance) if state.hindrance else None
-    if state.latch is Latch.BUSY:
-        return Verdict.working("LatchBusy", "another update holds the task's latch")
+        return Readiness.of(state.resume_blocker) if state.resume_blocker else None
+    if state.latch is LatchState.BUSY:
+        return Readiness.working("LatchBusy", "another update holds the task's latch")
     waiting = listed(decide.not_paused(state))
-    return Verdict.working("WaitingForPaused", f"waiting for {waiting} to report Paused")
+    return Readiness.working("WaitingForPaused", f"waiting for {waiting} to report Paused")
 
 
-def _conflict_verdict(seen: Situation) -> Verdict | None:
+def _conflict_readiness(seen: Observation) -> Readiness | None:
     """An update gets to take effect first, since it may be the way out."""
     if not seen.conflict.holds or (seen.was_updating and seen.unsettled):
         return None
-    return Verdict.of(Problem(seen.conflict.reason, seen.conflict.message))
+    return Readiness.of(Problem(seen.conflict.reason, seen.conflict.message))
 
 
-def _subtask_verdict(seen: Situation) -> Verdict:
+def _subtask_readiness(seen: Observation) -> Readiness:
     unsettled = seen.unsettled
     if not unsettled:
         phase = _running_phase(seen)
         message = f"generation {seen.goal.generation} is in force on every source"
-        return Verdict(ConditionType.READY, phase.value, message)
+        return Readiness(ConditionType.READY, phase.value, message)
     problems = {n: s.problem for n, s in unsettled.items() if s.problem and _is_current(s)}
     if problems:
         name = min(problems, key=lambda name: problems[name].transient)
-        return Verdict.of(problems[name], f"source {name}: ")
-    if homeless := [name for name, subtask in unsettled.items() if not subtask.worker]:
-        message = f"no live worker can take {listed(homeless)}. Start one, or check its log."
-        return Verdict.of(Problem("NoWorker", message, transient=True))
+        return Readiness.of(problems[name], f"source {name}: ")
+    if unassigned := [name for name, subtask in unsettled.items() if not subtask.worker]:
+        message = f"no live worker can take {listed(unassigned)}. Start one, or check its log."
+        return Readiness.of(Problem("NoWorker", message, transient=True))
     stopping = all(subtask.expected is ExpectedStage.STOPPED for subtask in unsettled.values())
     reason, verb = ("Pausing", "pause") if stopping else ("Starting", "run")
-    return Verdict.working(reason, f"waiting for {listed(list(unsettled))} to {verb}")
+    return Readiness.working(reason, f"waiting for {listed(list(unsettled))} to {verb}")
 
 
 def _is_current(subtask: Subtask) -> bool:
     return subtask.answers and subtask.has_config
 
 
-def _running_config(seen: Situation) -> str | None:
+def _running_config(seen: Observation) -> str | None:
     config = None if seen.stored else seen.state.config
     return config.model_dump_json(by_alias=True, exclude_none=True) if config else None
 
 
-def _applied_generation(seen: Situation) -> int | None:
+def _applied_generation(seen: Observation) -> int | None:
     known, config = seen.before.applied_generation, seen.state.config
     if not (config and seen.spread):
         return known
     return seen.goal.generation if seen.stored else max(known or 0, config.generation)
 
 
-def _update(seen: Situation) -> UpdateStatus | None:
+def _update(seen: Observation) -> UpdateStatus | None:
     state, attempt = seen.state, decide.attempt_at(seen.goal, seen.state)
     if state.config is None or state.problem:
         return None
     if seen.stored:
-        resuming = seen.was_updating and seen.unsettled and not seen.verdict.trouble
-        if resuming or state.hindrance:
+        resuming = seen.was_updating and seen.unsettled and not seen.readiness.trouble
+        if resuming or state.resume_blocker:
             return UpdateStatus(step=UpdateStep.RESUMING, waiting_for=tuple(seen.unsettled))
         return None
     if attempt and attempt.stopping_since is None:
@@ -239,21 +250,21 @@ def _update(seen: Situation) -> UpdateStatus | None:
         return None
     if seen.checking:
         return UpdateStatus(step=UpdateStep.CHECKING)
-    if state.latch is Latch.BUSY:
+    if state.latch is LatchState.BUSY:
         return UpdateStatus(step=UpdateStep.WAITING_FOR_LATCH)
     return UpdateStatus(step=UpdateStep.WAITING_FOR_PAUSED, waiting_for=decide.not_paused(state))
 
 
-def _phase(seen: Situation, update: UpdateStatus | None) -> Phase:
+def _phase(seen: Observation, update: UpdateStatus | None) -> Phase:
     """While an edit is refused or backing off, the phase is that of the old config."""
     if update and update.step is not UpdateStep.BACKING_OFF:
         return Phase.UPDATING
     if seen.state.config is None or seen.state.problem:
-        return Phase.FAILED if seen.verdict.kind is ConditionType.STALLED else Phase.PENDING
+        return Phase.FAILED if seen.readiness.kind is ConditionType.STALLED else Phase.PENDING
     return _running_phase(seen)
 
 
-def _running_phase(seen: Situation) -> Phase:
+def _running_phase(seen: Observation) -> Phase:
     stages = {subtask.stage for subtask in seen.subtasks.values()}
     if Stage.FAILED in stages:
         return Phase.FAILED
@@ -264,40 +275,46 @@ def _running_phase(seen: Situation) -> Phase:
     return Phase.PENDING if Stage.PENDING in stages else Phase.PAUSED
 
 
-def _lacking(kind: ConditionType, seen: Situation, names: list[str], why: Fact) -> Fact:
+def _lacking(
+    kind: ConditionType, seen: Observation, names: list[str], why: ConditionValue
+) -> ConditionValue:
     """Holds if no source lacks it. An edit that is not in force may yet undo it."""
     if not seen.stored:
-        return Fact(kind, False, "ConfigNotApplied")
+        return ConditionValue(kind, False, "ConfigNotApplied")
     if names:
         return why._replace(message=f"{why.message}: {listed(names)}")
-    return Fact(kind, True, kind.value)
+    return ConditionValue(kind, True, kind.value)
 
 
-def _loaded(seen: Situation) -> Fact:
+def _loaded(seen: Observation) -> ConditionValue:
     kind = ConditionType.LOADED
     names = [n for n, s in seen.subtasks.items() if not (s.position and s.position.loaded)]
-    return _lacking(kind, seen, names, Fact(kind, False, "Loading", "not known to be copied"))
+    return _lacking(
+        kind, seen, names, ConditionValue(kind, False, "Loading", "not known to be copied")
+    )
 
 
-def _caught_up(seen: Situation) -> Fact:
+def _caught_up(seen: Observation) -> ConditionValue:
     kind = ConditionType.CAUGHT_UP
     if seen.state.config and seen.state.config.mode is Mode.FULL:
-        return Fact(kind, False, "NotFollowing", "a Full task does not follow the binlog")
+        return ConditionValue(kind, False, "NotFollowing", "a Full task does not follow the binlog")
     if seen.conflict.holds:
-        return Fact(kind, False, seen.conflict.reason, "some shards are held up")
+        return ConditionValue(kind, False, seen.conflict.reason, "some shards are held up")
     names = [
         name
         for name, s in seen.subtasks.items()
         if name in seen.unsettled
         or not (s.stage is Stage.RUNNING and s.position and s.position.caught_up)
     ]
-    return _lacking(kind, seen, names, Fact(kind, False, "Behind", "behind, or not running"))
+    return _lacking(
+        kind, seen, names, ConditionValue(kind, False, "Behind", "behind, or not running")
+    )
 
 
-def _finished(seen: Situation) -> Fact:
+def _finished(seen: Observation) -> ConditionValue:
     kind = ConditionType.FINISHED
     if seen.state.config and seen.state.config.mode is not Mode.FULL:
-        return Fact(kind, False, "Continuous", "only a Full task finishes")
+        return ConditionValue(kind, False, "Continuous", "only a Full task finishes")
 
     def done(subtask: Subtask) -> bool:
         if subtask.expected is ExpectedStage.STOPPED:  # pausing undoes nothing
@@ -305,7 +322,7 @@ def _finished(seen: Situation) -> Fact:
         return _is_current(subtask) and subtask.stage is Stage.FINISHED
 
     names = [name for name, subtask in seen.subtasks.items() if not done(subtask)]
-    return _lacking(kind, seen, names, Fact(kind, False, "Unfinished", "not finished"))
+    return _lacking(kind, seen, names, ConditionValue(kind, False, "Unfinished", "not finished"))
 
 
 def source_entries(subtasks: Mapping[str, Subtask]) -> tuple[SubtaskStatus, ...]:

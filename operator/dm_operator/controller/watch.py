@@ -14,7 +14,7 @@ from typing import Any, cast
 import kopf
 
 from dm_operator.api.model import GROUP, VERSION
-from dm_operator.controller.cache import Cache, Shelf
+from dm_operator.controller.cache import Cache, ResourceCache
 from dm_operator.engines.jobs import in_thread
 from dm_operator.kube.client import Kube, KubeError
 
@@ -67,9 +67,11 @@ class Watch:
         loop, stop = asyncio.get_running_loop(), threading.Event()
         registry = kopf.OperatorRegistry()
         kopf.on.login(registry=registry)(_login)
-        for shelf in (self._cache.tasks, self._cache.sources):
-            handler = self._handler(shelf, loop, stop)
-            kopf.on.event(GROUP, VERSION, shelf.plural, id=shelf.plural, registry=registry)(handler)
+        for resources in (self._cache.tasks, self._cache.sources):
+            handler = self._handler(resources, loop, stop)
+            kopf.on.event(GROUP, VERSION, resources.plural, id=resources.plural, registry=registry)(
+                handler
+            )
         namespaces = self._cache.namespaces
         running = asyncio.create_task(
             in_thread(
@@ -99,12 +101,12 @@ class Watch:
             running.cancel()
 
     def _handler(
-        self, shelf: Shelf[Any], loop: asyncio.AbstractEventLoop, stop: threading.Event
+        self, resources: ResourceCache[Any], loop: asyncio.AbstractEventLoop, stop: threading.Event
     ) -> Callable[..., Any]:
         def deliver(event: kopf.RawEvent) -> None:
             if not stop.is_set():
-                self._heard[shelf.plural] = time.monotonic()
-                shelf.watched(event["object"], deleted=event["type"] == "DELETED")
+                self._heard[resources.plural] = time.monotonic()
+                resources.watched(event["object"], deleted=event["type"] == "DELETED")
 
         async def on_event(event: kopf.RawEvent, **_: Any) -> None:
             # Half of each object, and a burst of edits keeps hundreds of them waiting.

@@ -9,9 +9,9 @@ from typing import Any
 
 from dm_operator.api.questions import PREFIX
 from dm_operator.api.status import Status
-from dm_operator.controller.cache import Cache, Shelf
+from dm_operator.controller.cache import Cache, ResourceCache
 from dm_operator.controller.metrics import WARNINGS
-from dm_operator.controller.objects import FINALIZER, Resource, Source, Task
+from dm_operator.controller.objects import FINALIZER, CachedSource, CachedTask, Resource
 from dm_operator.engines.interface import Outdated, TaskRef
 from dm_operator.kube.client import Kube, KubeError, path
 from dm_operator.kube.events import Events
@@ -20,7 +20,7 @@ from dm_operator.problem import Problem
 log = logging.getLogger(__name__)
 
 
-class Writer:
+class KubeWriter:
     def __init__(
         self, kube: Kube, cache: Cache, events: Events, *, leads: Callable[[], bool]
     ) -> None:
@@ -44,37 +44,37 @@ class Writer:
             warning=warning,
         )
 
-    async def status(self, resource: Task | Source, status: Status) -> None:
-        shelf = self._cache.tasks if isinstance(resource, Task) else self._cache.sources
+    async def status(self, resource: CachedTask | CachedSource, status: Status) -> None:
+        resources = self._cache.tasks if isinstance(resource, CachedTask) else self._cache.sources
         # A merge patch keeps whatever it does not set to null.
         absent = {field.alias: None for field in type(status).model_fields.values()}
         absent.pop("engineState", None)
-        await self._patch(shelf, resource, "/status", {"status": absent | status.wire()})
+        await self._patch(resources, resource, "/status", {"status": absent | status.wire()})
 
-    async def engine_state(self, task: Task, state: str) -> None:
+    async def engine_state(self, task: CachedTask, state: str) -> None:
         patch = {"status": {"engineState": state}}
         if not await self._patch(self._cache.tasks, task, "/status", patch):
             raise Outdated
 
-    async def finalizer(self, task: Task, *, present: bool) -> None:
+    async def finalizer(self, task: CachedTask, *, present: bool) -> None:
         finalizers = [other for other in task.finalizers if other != FINALIZER]
         finalizers += [FINALIZER] if present else []
         await self._patch(self._cache.tasks, task, "", {"metadata": {"finalizers": finalizers}})
 
-    async def drop_questions(self, task: Task, nonces: Iterable[str]) -> None:
+    async def drop_questions(self, task: CachedTask, nonces: Iterable[str]) -> None:
         latest = self._cache.tasks.objects.get((task.namespace, task.name))
         if latest and latest.uid == task.uid:  # status may just have been written
             metadata = {"annotations": dict.fromkeys(PREFIX + nonce for nonce in nonces)}
             await self._patch(self._cache.tasks, latest, "", {"metadata": metadata})
 
     async def _patch(
-        self, shelf: Shelf[Any], resource: Resource, part: str, patch: dict[str, Any]
+        self, resources: ResourceCache[Any], resource: Resource, part: str, patch: dict[str, Any]
     ) -> bool:
         """Return whether the object exists."""
         if not self._leads():
             raise Problem("NotLeading", "this operator's lease has run out.", transient=True)
         patch.setdefault("metadata", {})["resourceVersion"] = resource.resource_version
-        url = path(shelf.plural, resource.namespace, resource.name) + part
+        url = path(resources.plural, resource.namespace, resource.name) + part
         try:
             answer = await self._kube.request(
                 "PATCH", url, patch, query={"fieldManager": "dm-operator"}
@@ -85,5 +85,5 @@ class Writer:
             if error.status != 404:
                 raise
             return False
-        shelf.written(answer)
+        resources.written(answer)
         return True

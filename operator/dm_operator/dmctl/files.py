@@ -141,7 +141,7 @@ class BlockAllowList(Section):
     ignore_tables: tuple[TableEntry, ...] = ()
 
 
-class Route(Section):
+class RouteRule(Section):
     schema_pattern: str = Field(min_length=1)
     table_pattern: str = ""
     target_schema: str = Field(min_length=1)
@@ -245,7 +245,7 @@ class TaskFile(Section):
     mysql_instances: tuple[Instance, ...]
     block_allow_list: dict[str, BlockAllowList | None] = {}
     black_white_list: dict[str, BlockAllowList | None] = {}
-    routes: dict[str, Route] = {}
+    routes: dict[str, RouteRule] = {}
     filters: dict[str, EventFilter] = {}
     expression_filter: dict[str, Any] = {}
     column_mappings: dict[str, Any] = {}

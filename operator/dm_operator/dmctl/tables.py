@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from dm_operator.api.patterns import Area
 from dm_operator.api.task import MAX_RULES
 from dm_operator.dmctl import patterns
-from dm_operator.dmctl.files import BlockAllowList, Route
+from dm_operator.dmctl.files import BlockAllowList, RouteRule
 from dm_operator.dmctl.notes import Notes
 from dm_operator.dmctl.patterns import BadPattern
 
@@ -39,7 +39,7 @@ class Tables:
     notes: Notes
 
     def translate(
-        self, where: str, listed: BlockAllowList, routes: Mapping[str, Route]
+        self, where: str, listed: BlockAllowList, routes: Mapping[str, RouteRule]
     ) -> tuple[list[Rule], list[Rule]]:
         """The rules and the exclusions. `where` names the list."""
         selected, excluded = self._selection(where, listed)
@@ -85,7 +85,7 @@ class Tables:
         met = (table.meet(schema) for table in tables for schema in schemas)
         return [area for area in dict.fromkeys(met) if area], excluded
 
-    def _routes(self, routes: Mapping[str, Route]) -> list[tuple[Area, Rule]]:
+    def _routes(self, routes: Mapping[str, RouteRule]) -> list[tuple[Area, Rule]]:
         found: list[tuple[str, Area, Rule]] = []
         for key, route in sorted(routes.items(), key=lambda item: not item[1].table_pattern):
             where = f"routes.{key}"

@@ -30,7 +30,7 @@ class Imported:
     warnings: tuple[str, ...]
 
 
-class Refused(Problem):
+class ImportRefused(Problem):
     """Each of `refusals` names a file and a field."""
 
     def __init__(self, refusals: Sequence[str]) -> None:
@@ -39,7 +39,7 @@ class Refused(Problem):
 
 
 def translate(documents: Iterable[Document], *, namespace: str | None = None) -> Imported:
-    """Tasks and sources may come in any order. Raises `Refused`."""
+    """Tasks and sources may come in any order. Raises `ImportRefused`."""
     notes = Notes()
     tasks: dict[str, tuple[TaskFile, Notes]] = {}
     sources: dict[str, tuple[SourceFile, Notes]] = {}
@@ -55,7 +55,7 @@ def translate(documents: Iterable[Document], *, namespace: str | None = None) ->
         elif task := TaskFile.parse(data, about):
             _keep(tasks, "name", task.name, task, about)
     if notes.refusals:
-        raise Refused([*notes.refusals])
+        raise ImportRefused([*notes.refusals])
     output = _Output(sources, namespace)
     used = {each.source_id for task, _ in tasks.values() for each in task.mysql_instances}
     for key, (source, about) in sorted(sources.items()):
@@ -63,7 +63,7 @@ def translate(documents: Iterable[Document], *, namespace: str | None = None) ->
     for _, (task, about) in sorted(tasks.items()):
         output.task(task, about)
     if notes.refusals:
-        raise Refused([*notes.refusals])
+        raise ImportRefused([*notes.refusals])
     return Imported(
         manifests=tuple(output.manifests),
         secrets=tuple(output.secrets),

@@ -19,14 +19,14 @@ class TaskRef(NamedTuple):
     uid: str
 
 
-class Latch(Enum):
+class LatchState(Enum):
     FREE = auto()
     OURS = auto()
     BUSY = auto()
 
 
 @dataclass(frozen=True, kw_only=True)
-class Position:
+class SubtaskProgress:
     """How far the target has got."""
 
     unit: Unit
@@ -46,7 +46,7 @@ class Subtask:
     answers: bool = False  # the report answers the latest write of the expected stages
     has_config: bool = False  # the report was made under the stored config
     problem: Problem | None = None
-    position: Position | None = None
+    position: SubtaskProgress | None = None
 
     @property
     def paused(self) -> bool:
@@ -63,12 +63,12 @@ class Snapshot:
     config: TaskConfig | None = None
     digest: str | None = None
     memo: Memo = field(default_factory=Memo)
-    latch: Latch = Latch.FREE
+    latch: LatchState = LatchState.FREE
     # Of every source that the config or the expected stages name.
     subtasks: Mapping[str, Subtask] = field(default_factory=dict)
     merges: tuple[MergeStatus, ...] = ()  # those in conflict first
     # Why no source may resume yet under a newly written config.
-    hindrance: Problem | None = None
+    resume_blocker: Problem | None = None
     # Why the stored state can't be trusted. Only deletion goes on.
     problem: Problem | None = None
     version: object = None  # the engine's own
@@ -106,7 +106,7 @@ Write = TakeLatch | ReleaseLatch | SetStages | WriteConfig | Clear
 
 
 @dataclass(frozen=True, kw_only=True)
-class Advice:
+class PrecheckResult:
     """From checks that passed."""
 
     backfill: tuple[str, ...] = ()
@@ -154,7 +154,7 @@ class Engine(Protocol):
         first saw that nonce. A kind that the engine cannot answer is Refused.
         """
 
-    async def check(self, new: TaskConfig, old: TaskConfig | None) -> Advice:
+    async def check(self, new: TaskConfig, old: TaskConfig | None) -> PrecheckResult:
         """Whether the servers allow this edit. Changes nothing."""
 
     async def forget(self, task: TaskRef, target: Server, *, checkpoints: bool) -> None:

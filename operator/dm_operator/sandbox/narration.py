@@ -7,13 +7,13 @@ from dm_operator.store import keys
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step:
+class ProtocolEvent:
     revision: int
     actor: str
     action: str
 
 
-def narrate(write: Write) -> Step | None:
+def narrate(write: Write) -> ProtocolEvent | None:
     """None for a write that is no part of the update protocol."""
     key, record = keys.parse(write.key), write.json
     if key is None:
@@ -37,4 +37,4 @@ def narrate(write: Write) -> Step | None:
             action += f": {record['message']}" if record.get("message") else ""
         case _:
             return None
-    return Step(revision=write.revision, actor=actor, action=action)
+    return ProtocolEvent(revision=write.revision, actor=actor, action=action)

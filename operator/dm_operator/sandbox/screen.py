@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from rich.console import Console
 from rich.text import Text
 
-from dm_operator.sandbox.narration import Step
+from dm_operator.sandbox.narration import ProtocolEvent
 
 _STAGE_STYLES = {
     "Running": "green",
@@ -37,7 +37,7 @@ class Screen:
         for line in text.splitlines():
             self._line("  ", (line, "dim"))
 
-    def step(self, step: Step) -> None:
+    def step(self, step: ProtocolEvent) -> None:
         action = Text(step.action)
         for words, style in _STAGE_STYLES.items():
             action.highlight_regex(words, style)

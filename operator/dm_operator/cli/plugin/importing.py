@@ -27,12 +27,12 @@ def command(
     output: options.Output = None,
 ) -> None:
     """Print manifests for TiDB DM's task.yaml and source.yaml. It needs no cluster."""
-    from dm_operator.dmctl.translate import Refused, translate
+    from dm_operator.dmctl.translate import ImportRefused, translate
     from dm_operator.documents import read_files
 
     try:
         imported = translate(read_files(files), namespace=namespace)
-    except Refused as refused:
+    except ImportRefused as refused:
         *others, last = refused.refusals
         for refusal in others:
             print(f"error: {options.one_line(refusal)}", file=sys.stderr)

@@ -10,15 +10,15 @@ from dm_operator.api.questions import Question, Reply
 from dm_operator.api.source import Server
 from dm_operator.engines.builtin import placement, questions, transactions
 from dm_operator.engines.builtin.leadership import Term
-from dm_operator.engines.builtin.merges import Merges
-from dm_operator.engines.builtin.servers import Servers
+from dm_operator.engines.builtin.merges import MergeStatusCache
+from dm_operator.engines.builtin.servers import MysqlAdmin
 from dm_operator.engines.builtin.snapshot import snapshot, unfenced
 from dm_operator.engines.builtin.transactions import SOURCES_AT_ONCE, Transaction
 from dm_operator.engines.interface import (
-    Advice,
     Announce,
     Clear,
     Outdated,
+    PrecheckResult,
     Snapshot,
     TaskRef,
     Write,
@@ -48,7 +48,7 @@ class BuiltinEngine:
         etcd: Etcd,
         mirror: Mirror,
         term: Term,
-        servers: Servers,
+        servers: MysqlAdmin,
         wake: Callable[[str], None],
         announce: Announce,
     ) -> None:
@@ -63,7 +63,7 @@ class BuiltinEngine:
         self._workers_of: dict[str, Counter[str]] = {}
         self._load: Counter[str] = Counter()
         self._placing = asyncio.Lock()  # so that each choice sees the load of the one before
-        self._merges = Merges()
+        self._merges = MergeStatusCache()
         self._fences = Jobs[None](what="fencing a former worker", seconds=60)
         for uid in mirror.uids():
             self._index(uid)
@@ -93,8 +93,10 @@ class BuiltinEngine:
             pass
         state, known = self._state(task.uid), self._known.get(task.uid)
         seen = snapshot(state, digest=known.digest if known else None, lease=self._term.lease.id)
-        hindrance = self._fence_former_owners(state, seen)
-        return dataclasses.replace(seen, hindrance=hindrance, merges=self._merges.of(state))
+        resume_blocker = self._fence_former_owners(state, seen)
+        return dataclasses.replace(
+            seen, resume_blocker=resume_blocker, merges=self._merges.of(state)
+        )
 
     async def write(self, task: TaskRef, seen: Snapshot, write: Write) -> None:
         assert isinstance(seen.version, TaskState)
@@ -105,7 +107,7 @@ class BuiltinEngine:
             await self._commit(transactions.ask(state, writes))
         return {nonce: questions.reply(state, nonce, q.kind) for nonce, q in asked.items()}
 
-    async def check(self, new: TaskConfig, old: TaskConfig | None) -> Advice:
+    async def check(self, new: TaskConfig, old: TaskConfig | None) -> PrecheckResult:
         return await self._servers.check(new, old)
 
     async def forget(self, task: TaskRef, target: Server, *, checkpoints: bool) -> None:
@@ -145,11 +147,13 @@ class BuiltinEngine:
         if gone := placement.retired(state)[:SOURCES_AT_ONCE]:
             await self._commit(transactions.retire(state, gone))
             return True
-        if not placement.homeless(state):
+        if not placement.unassigned(state):
             return False
         async with self._placing:
             state = self._state(task.uid)
-            owners = placement.place(state, placement.homeless(state)[:SOURCES_AT_ONCE], self._load)
+            owners = placement.place(
+                state, placement.unassigned(state)[:SOURCES_AT_ONCE], self._load
+            )
             if owners:
                 await self._commit(transactions.assign(state, owners))
         for source, owner in owners.items():

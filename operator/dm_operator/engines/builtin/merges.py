@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 _Version = tuple[TableName, int, ShardMode]
 
 
-class Merges:
+class MergeStatusCache:
     """Describes each record once for each of its revisions."""
 
     def __init__(self) -> None:

@@ -7,7 +7,7 @@ from dm_operator.store.records import Owner
 from dm_operator.store.state import TaskState
 
 
-def homeless(state: TaskState) -> list[str]:
+def unassigned(state: TaskState) -> list[str]:
     """The sources that need an owner. Deletion does without: it fences them itself."""
     if not state.workers or not state.expect or state.expect.value.memo.deleting_since:
         return []

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.model import TASKS
 from dm_operator.api.source import Server
-from dm_operator.engines.interface import Advice, TaskRef
+from dm_operator.engines.interface import PrecheckResult, TaskRef
 from dm_operator.engines.jobs import in_thread
 from dm_operator.kube.client import Kube, KubeError, path
 from dm_operator.kube.secrets import resolve
@@ -21,15 +21,15 @@ from dm_operator.precheck.scope import changed_sources, needs_target
 _CHECKS_AT_ONCE = 8
 
 
-class Servers:
+class MysqlAdmin:
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
         self._turns: weakref.WeakValueDictionary[Server, asyncio.Semaphore]
         self._turns = weakref.WeakValueDictionary()
 
-    async def check(self, new: TaskConfig, old: TaskConfig | None) -> Advice:
+    async def check(self, new: TaskConfig, old: TaskConfig | None) -> PrecheckResult:
         if not needs_target(new, old):
-            return Advice()
+            return PrecheckResult()
         sources = {
             name: await resolve(self._kube, new.namespace, new.source(name).server)
             for name in changed_sources(new, old)
@@ -45,7 +45,7 @@ class Servers:
             findings = await in_thread(
                 lambda: precheck(new, old, target=target, sources=sources, task_exists=exists)
             )
-        return Advice(backfill=findings.backfill, warnings=findings.warnings)
+        return PrecheckResult(backfill=findings.backfill, warnings=findings.warnings)
 
     async def fence(
         self, config: TaskConfig, sources: Sequence[str], *, leads: Callable[[], bool]

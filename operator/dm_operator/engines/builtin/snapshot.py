@@ -2,16 +2,16 @@
 
 from dm_operator.api.memo import Memo
 from dm_operator.api.status import ExpectedStage, Stage
-from dm_operator.engines.interface import Latch, Position, Snapshot, Subtask
+from dm_operator.engines.interface import LatchState, Snapshot, Subtask, SubtaskProgress
 from dm_operator.problem import Problem
 from dm_operator.store.state import TaskState, revision_of
 
 
 def snapshot(state: TaskState, *, digest: str | None, lease: int) -> Snapshot:
     """`digest` is that of the stored config; `lease` is the leader's."""
-    latch = Latch.FREE
+    latch = LatchState.FREE
     if state.latch:
-        latch = Latch.OURS if state.latch.lease == lease else Latch.BUSY
+        latch = LatchState.OURS if state.latch.lease == lease else LatchState.BUSY
     stages = state.expect.value.stages if state.expect else {}
     names = [*(state.config.value.source_names if state.config else ()), *stages]
     return Snapshot(
@@ -55,14 +55,14 @@ def _subtask(state: TaskState, name: str, expected: ExpectedStage | None) -> Sub
     )
 
 
-def _position(state: TaskState, name: str, *, stopped: bool) -> Position | None:
+def _position(state: TaskState, name: str, *, stopped: bool) -> SubtaskProgress | None:
     progress = state.progress_of(name)
     if progress is None:
         return None
     this_config = progress.config_revision == revision_of(state.config)
     this_owner = progress.ownership == revision_of(state.live_owner(name))
     live = this_config and this_owner and not stopped
-    return Position(
+    return SubtaskProgress(
         unit=progress.unit,
         text=progress.position,
         # A stopped subtask's new owner has nothing to add, so the last owner's word stands.

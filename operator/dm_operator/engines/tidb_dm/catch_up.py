@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from dm_operator.api.questions import Question, Reply
 from dm_operator.api.status import AnswerState, QuestionKind
-from dm_operator.engines.tidb_dm.reports import Report
+from dm_operator.engines.tidb_dm.reports import DmReport
 from dm_operator.engines.tidb_dm.survey import Survey
 from dm_operator.mysql.position import GtidSet
 from dm_operator.problem import Problem
@@ -21,7 +21,7 @@ _NO_VERIFY = Reply(
 @dataclass(kw_only=True)
 class _Asked:
     at: float
-    goals: dict[str, Report] = field(default_factory=dict)  # each source's first report since
+    goals: dict[str, DmReport] = field(default_factory=dict)  # each source's first report since
 
 
 class CatchUp:
@@ -47,7 +47,7 @@ class CatchUp:
         return replies
 
 
-def _passed(asked: _Asked, source: str, report: Report | None) -> bool:
+def _passed(asked: _Asked, source: str, report: DmReport | None) -> bool:
     if report is None or report.source_at is None:
         return False
     goal = asked.goals.setdefault(source, report)
@@ -58,7 +58,7 @@ def _passed(asked: _Asked, source: str, report: Report | None) -> bool:
     )
 
 
-def _has_gtids(report: Report, goal: Report) -> bool:
+def _has_gtids(report: DmReport, goal: DmReport) -> bool:
     """After a failover, files and offsets no longer compare."""
     has, needs = report.detail.get("syncer_binlog_gtid"), goal.detail.get("master_binlog_gtid")
     if has and needs:

@@ -6,8 +6,8 @@ from enum import StrEnum
 
 from dm_operator.engines.tidb_dm.layout import Layout
 from dm_operator.engines.tidb_dm.patterns import Pattern
-from dm_operator.engines.tidb_dm.reports import Report
-from dm_operator.engines.tidb_dm.rules import Index, Route
+from dm_operator.engines.tidb_dm.reports import DmReport
+from dm_operator.engines.tidb_dm.rules import Route, RouteIndex
 from dm_operator.problem import Problem
 
 
@@ -18,11 +18,11 @@ class Method(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Facts:
+class EditContext:
     keeps_checkpoints: bool  # this DM can delete a task and keep them
     started: bool = True  # there may be checkpoints to lose
     # For each subtask that DM has now. None is for a preview, which takes all to be in Sync.
-    reports: Mapping[str, Report] | None = None
+    reports: Mapping[str, DmReport] | None = None
     idle: Collection[str] = ()  # built, but held back from ever running
     moving: Collection[str] = ()  # sources whose connection changes
     new_login: bool = False  # the target's password or certificates have changed
@@ -32,7 +32,7 @@ class Facts:
         return self.labels.get(source, source)
 
 
-def classify(old: Layout | None, new: Layout, facts: Facts) -> Method:
+def classify(old: Layout | None, new: Layout, facts: EditContext) -> Method:
     """`old` is what the checkpoints were made under. Raises a transient `Problem` to wait."""
     if old is None:
         return Method.CREATE
@@ -56,7 +56,7 @@ def classify(old: Layout | None, new: Layout, facts: Facts) -> Method:
     return method
 
 
-def _method(old: Layout, new: Layout, kept: Sequence[str], facts: Facts) -> Method:
+def _method(old: Layout, new: Layout, kept: Sequence[str], facts: EditContext) -> Method:
     common = [source for source in kept if source in old.parts]
     fixed = [
         *old.settings.differences(new.settings),
@@ -82,7 +82,9 @@ def _method(old: Layout, new: Layout, kept: Sequence[str], facts: Facts) -> Meth
     return Method.RECREATE if fixed or (deaf and facts.keeps_checkpoints) else Method.UPDATE
 
 
-def _wait_for_sync(source: str, report: Report, method: Method, new: Layout, facts: Facts) -> None:
+def _wait_for_sync(
+    source: str, report: DmReport, method: Method, new: Layout, facts: EditContext
+) -> None:
     name = facts.label(source)
     if not report.known:
         why = f" ({report.error})" if report.error else ""
@@ -103,7 +105,7 @@ def _wait_for_sync(source: str, report: Report, method: Method, new: Layout, fac
         )
 
 
-def _refuse_loss(old: Layout, new: Layout, facts: Facts) -> None:
+def _refuse_loss(old: Layout, new: Layout, facts: EditContext) -> None:
     """Whatever would leave rows out of the target while DM reports that all is well."""
     incremental = new.settings.mode == "incremental"
     if old.settings.mode != new.settings.mode:
@@ -130,7 +132,7 @@ def _uncopied(old: Sequence[Route], new: Sequence[Route]) -> Route | None:
     """The first new route that may take a table to where no old one did."""
     if list(old) == list(new):
         return None
-    copied, earlier = Index(old), Index()
+    copied, earlier = RouteIndex(old), RouteIndex()
     for route in new:
         for before in copied.overlapping(route):
             if _diverges(before, route) and not earlier.covering(before):

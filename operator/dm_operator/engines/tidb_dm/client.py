@@ -12,7 +12,7 @@ from urllib.parse import quote
 import aiohttp
 
 from dm_operator.engines.tidb_dm.layout import Json, Layout
-from dm_operator.engines.tidb_dm.reports import Report
+from dm_operator.engines.tidb_dm.reports import DmReport
 from dm_operator.problem import Problem
 
 NO_GTID = 26007
@@ -51,7 +51,7 @@ class Timing:
     lease: float = 15
 
 
-class Refused(Problem):
+class DmRefused(Problem):
     """DM has answered no. After any other `Problem`, a call may yet have taken effect."""
 
     def __init__(self, reason: str, message: str, transient: bool, code: int) -> None:
@@ -61,13 +61,13 @@ class Refused(Problem):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source:
+class DmSource:
     login: tuple[str, int, str]  # host, port and user
     gtid: bool
     enabled: bool
 
 
-class Client:
+class DmClient:
     def __init__(self, url: str, tls: ssl.SSLContext | None, timing: Timing) -> None:
         self.url = url
         self._timing = timing
@@ -101,11 +101,11 @@ class Client:
             workers = (await self._call("GET", "cluster", "workers"))["data"] or ()
             return min((w["name"] for w in workers if w["bound_stage"] == "free"), default=None)
 
-    async def source(self, name: str) -> Source | None:
+    async def source(self, name: str) -> DmSource | None:
         with self._reading(), _unless(_NO_SOURCE):
             found = await self._call("GET", "sources", name, missing=_NO_SOURCE)
             login = found["host"], found["port"], found["user"]
-            return Source(login=login, gtid=found["enable_gtid"], enabled=found["enable"])
+            return DmSource(login=login, gtid=found["enable_gtid"], enabled=found["enable"])
         return None
 
     async def tasks_on(self, source: str) -> list[str]:
@@ -135,15 +135,15 @@ class Client:
             return Layout.read(found)
         return None
 
-    async def reports(self, task: str) -> dict[str, Report]:
+    async def reports(self, task: str) -> dict[str, DmReport]:
         """A source that is left out is unknown."""
         try:
             with self._reading():
                 entries = (await self._call("GET", "tasks", task, "status"))["data"] or ()
                 for entry in entries:
                     entry["error_msg"] = self._scrubbed(entry.get("error_msg") or "")
-                return {entry["source_name"]: Report.read(entry) for entry in entries}
-        except Refused as error:
+                return {entry["source_name"]: DmReport.read(entry) for entry in entries}
+        except DmRefused as error:
             if error.code in _NO_TASK or _NO_REPORT in error.message:
                 return {}
             raise
@@ -187,7 +187,7 @@ class Client:
         if 200 <= status < 300:
             return answer
         if status == 404 and not data and missing:
-            raise Refused("DMRefused", f"DM has no {path[-1]}.", True, missing)
+            raise DmRefused("DMRefused", f"DM has no {path[-1]}.", True, missing)
         raise self._error(what, status, data, answer)
 
     async def _send(
@@ -233,7 +233,7 @@ class Client:
         if code in _BUSY:
             return Problem("DMBusy", message, transient=True)
         later = code in _LATER or (code == 46035 and bool(_UPDATE_LATER.search(said)))
-        return Refused("PrecheckFailed" if code == 26005 else "DMRefused", message, later, code)
+        return DmRefused("PrecheckFailed" if code == 26005 else "DMRefused", message, later, code)
 
     def _not_dm(self, status: int | None = None) -> Problem:
         answered = f"with status {status}" if status else "with something else"
@@ -263,6 +263,6 @@ class Client:
 def _unless(*codes: int) -> Iterator[None]:
     try:
         yield
-    except Refused as error:
+    except DmRefused as error:
         if error.code not in codes:
             raise

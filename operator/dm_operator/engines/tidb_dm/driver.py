@@ -11,7 +11,7 @@ from dm_operator.api.config import TaskConfig
 from dm_operator.api.questions import Question, Reply
 from dm_operator.engines.interface import (
     Clear,
-    Latch,
+    LatchState,
     Outdated,
     ReleaseLatch,
     SetStages,
@@ -24,9 +24,9 @@ from dm_operator.engines.interface import (
 )
 from dm_operator.engines.tidb_dm import handover, rollout
 from dm_operator.engines.tidb_dm.catch_up import CatchUp
-from dm_operator.engines.tidb_dm.client import Refused
-from dm_operator.engines.tidb_dm.link import Link
-from dm_operator.engines.tidb_dm.planning import Plan, plan
+from dm_operator.engines.tidb_dm.client import DmRefused
+from dm_operator.engines.tidb_dm.link import TaskLink
+from dm_operator.engines.tidb_dm.planning import RolloutPlan, plan
 from dm_operator.engines.tidb_dm.reports import merges_of
 from dm_operator.engines.tidb_dm.stages import Stages
 from dm_operator.engines.tidb_dm.survey import Drift, Survey, stale_logins, survey
@@ -36,7 +36,7 @@ _LONGEST_RETRY_SECONDS = 600.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Setback:
+class _Rejection:
     """DM prechecks a config only as it takes it, so a bad one shows after the sources stopped."""
 
     inputs: Hashable
@@ -48,7 +48,7 @@ class _Setback:
 class Driver:
     """All that it remembers can be lost: a successor needs only the record and the Lease."""
 
-    def __init__(self, link: Link, wake: Callable[[], None]) -> None:
+    def __init__(self, link: TaskLink, wake: Callable[[], None]) -> None:
         self.link = link
         self.term = link.space.lease.term
         self.connected_at = time.monotonic()
@@ -60,12 +60,12 @@ class Driver:
         self._stirred_at = time.monotonic()
         self._timer: asyncio.TimerHandle | None = None
         self._next_poll = -math.inf
-        self._hindrance: Problem | None = None
+        self._resume_blocker: Problem | None = None
         self._logins: tuple[float, tuple[str, ...]] = (-math.inf, ())
         self._told: object = None  # the drift that the last Event was about
         self._inputs: Hashable = None  # of the config that is being written
-        self._setback: _Setback | None = None
-        self._setbacks = 0
+        self._rejection: _Rejection | None = None
+        self._rejections = 0
 
     def close(self) -> None:
         if self._timer:
@@ -107,17 +107,21 @@ class Driver:
                 assert_never(write)
         self._seen, self._stirred_at = None, time.monotonic()
 
-    async def check(self, config: TaskConfig) -> Plan:
+    async def check(self, config: TaskConfig) -> RolloutPlan:
         try:
             planned = await plan(self.link, config)
         except Problem as problem:
             if problem.reason != "SourceInUse":
                 self.link.space.willing.pop(self.link.task, None)
             raise
-        setback = self._setback
-        if setback and setback.inputs == planned.inputs and time.monotonic() < setback.retry_at:
+        rejection = self._rejection
+        if (
+            rejection
+            and rejection.inputs == planned.inputs
+            and time.monotonic() < rejection.retry_at
+        ):
             self.link.space.willing.pop(self.link.task, None)
-            raise setback.problem.with_traceback(None)
+            raise rejection.problem.with_traceback(None)
         return planned
 
     def ask(self, questions: Mapping[str, Question]) -> Mapping[str, Reply]:
@@ -137,7 +141,7 @@ class Driver:
             raise
         except Problem:
             await rollout.abandon(self.link)  # the checks run again, and say why
-            self._setbacks += 1
+            self._rejections += 1
             return
         self._inputs = planned.inputs
         await rollout.begin(self.link, config, planned)
@@ -149,11 +153,11 @@ class Driver:
             await link.save(link.record.but(started=True))
         if await self._stages.enforce(link, seen, startable=self._startable(seen)):
             seen = await self._survey()
-        self._hindrance = None
-        if link.order.deleting:
+        self._resume_blocker = None
+        if link.resource.deleting:
             return
         if link.record.intent:
-            self._hindrance = await self._advance(seen)
+            self._resume_blocker = await self._advance(seen)
             seen, self._logins = await self._survey(), (-math.inf, ())
         config = link.record.config
         if config and not link.record.intent:
@@ -162,7 +166,7 @@ class Driver:
                 self._logins = seen.at, await stale_logins(link, config)
                 if first and any(report.error for report in seen.reports.values()):
                     seen = await self._survey()  # now that the client knows what to hide
-            self._hindrance = await handover.hindrance(link, seen)
+            self._resume_blocker = await handover.resume_blocker(link, seen)
             self._tell(seen)
 
     async def _survey(self) -> Survey:
@@ -181,10 +185,10 @@ class Driver:
         except (Outdated, Standby):
             raise
         except Problem as problem:
-            if not isinstance(problem, Refused) and problem.transient:
+            if not isinstance(problem, DmRefused) and problem.transient:
                 return problem.with_traceback(None)
             if not (self.link.record.intent and self.link.record.intent.restoring):
-                self._note_setback(problem)
+                self._note_rejection(problem)
             await rollout.abandon(self.link)
         self._stirred_at = time.monotonic()
         if self.link.record.intent:
@@ -192,16 +196,16 @@ class Driver:
         self.link.space.willing.pop(self.link.task, None)
         return None
 
-    def _note_setback(self, problem: Problem) -> None:
-        last, timing = self._setback, self.link.timing
+    def _note_rejection(self, problem: Problem) -> None:
+        last, timing = self._rejection, self.link.timing
         count = last.count + 1 if last and last.inputs == self._inputs else 0
         # Each try stops a running task, while one that does not exist yet loses nothing by it.
         delay = timing.retry * 2.0 ** min(count, 10) if self.link.record.config else timing.retry
         retry_at = time.monotonic() + min(_LONGEST_RETRY_SECONDS, delay)
-        self._setback = _Setback(
+        self._rejection = _Rejection(
             inputs=self._inputs, problem=problem, count=count, retry_at=retry_at
         )
-        self._setbacks += 1
+        self._rejections += 1
 
     def _startable(self, seen: Survey) -> Collection[str]:
         """Nothing starts under a config that is not ours, unless we found it running so."""
@@ -231,14 +235,14 @@ class Driver:
             latch=self._latch(),
             subtasks=self._subtasks(seen),
             merges=merges_of(reports),
-            hindrance=self._hindrance,
+            resume_blocker=self._resume_blocker,
             version=record,
         )
 
-    def _latch(self) -> Latch:
+    def _latch(self) -> LatchState:
         if self.link.record.intent:
-            return Latch.BUSY
-        return Latch.OURS if self._latched else Latch.FREE
+            return LatchState.BUSY
+        return LatchState.OURS if self._latched else LatchState.FREE
 
     def _digest(self, seen: Survey | None) -> str | None:
         """Drift gives a digest that no spec has, so the update protocol is also the repair."""
@@ -246,7 +250,7 @@ class Driver:
         if record.intent:
             return record.intent.config.digest()
         if record.config is None or seen is None:
-            return f"refused {self._setbacks} times" if self._setbacks else None
+            return f"refused {self._rejections} times" if self._rejections else None
         drift = seen.drift(record)
         found = [drift, seen.task.fingerprint if seen.task else None] if drift else []
         return " ".join(filter(None, (record.config.digest(), *found, *self._logins[1])))

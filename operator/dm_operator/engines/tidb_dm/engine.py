@@ -11,19 +11,19 @@ from dm_operator.api.source import Server
 from dm_operator.api.task import Mode
 from dm_operator.api.tidb_dm import TidbDm
 from dm_operator.engines.interface import (
-    Advice,
     Announce,
     Clear,
     Outdated,
+    PrecheckResult,
     Snapshot,
     TaskRef,
     Write,
 )
-from dm_operator.engines.tidb_dm.client import Client, Timing
+from dm_operator.engines.tidb_dm.client import DmClient, Timing
 from dm_operator.engines.tidb_dm.driver import Driver
-from dm_operator.engines.tidb_dm.lease import Lease
-from dm_operator.engines.tidb_dm.link import Desk, Link, Order, Space
-from dm_operator.engines.tidb_dm.record import Record
+from dm_operator.engines.tidb_dm.lease import NamespaceLease
+from dm_operator.engines.tidb_dm.link import NamespaceState, TaskLink, TaskResource, TaskStore
+from dm_operator.engines.tidb_dm.state import EngineState
 from dm_operator.engines.tidb_dm.urls import check_url
 from dm_operator.kube.client import Kube, KubeError
 from dm_operator.kube.secrets import read_tls
@@ -44,21 +44,21 @@ class TidbDmEngine:
         self,
         *,
         kube: Kube,
-        desk: Desk,
+        store: TaskStore,
         options: DmOptions,
         identity: str,
         wake: Callable[[TaskRef], None],
         announce: Announce,
     ) -> None:
         self._kube = kube
-        self._desk = desk
+        self._store = store
         self._options = options
         self._identity = identity
         self._wake = wake
         self._announce = announce
         self._drivers: dict[str, Driver] = {}
-        self._spaces: dict[str, Space] = {}
-        self._clients: dict[tuple[str, Tls | None], Client] = {}
+        self._spaces: dict[str, NamespaceState] = {}
+        self._clients: dict[tuple[str, Tls | None], DmClient] = {}
         self._unused: list[tuple[str, Tls | None]] = []
 
     async def aclose(self) -> None:
@@ -71,14 +71,14 @@ class TidbDmEngine:
 
     async def observe(self, task: TaskRef) -> Snapshot:
         """Also makes the calls to DM that the record asks for."""
-        order = self._desk.order(task)
+        resource = self._store.resource(task)
         try:
-            record = Record.decode(order.state)
+            record = EngineState.decode(resource.state)
         except Problem as problem:
             return Snapshot(problem=problem)
-        if order.deleting and not (record.task or record.registered):
+        if resource.deleting and not (record.task or record.registered):
             return Snapshot()
-        return await (await self._driver(task, order, record)).observe()
+        return await (await self._driver(task, resource, record)).observe()
 
     async def write(self, task: TaskRef, seen: Snapshot, write: Write) -> None:
         if seen.problem:
@@ -89,11 +89,13 @@ class TidbDmEngine:
         if isinstance(write, Clear):
             self._drop(task.uid)
 
-    async def check(self, new: TaskConfig, old: TaskConfig | None) -> Advice:
+    async def check(self, new: TaskConfig, old: TaskConfig | None) -> PrecheckResult:
         await self._known(new.uid).check(new)
         if old and new.mode is Mode.INCREMENTAL and old.tables != new.tables:
-            return Advice(warnings=("newly selected tables get only the changes from now on",))
-        return Advice()
+            return PrecheckResult(
+                warnings=("newly selected tables get only the changes from now on",)
+            )
+        return PrecheckResult()
 
     async def ask(self, task: TaskRef, asked: Mapping[str, Question]) -> Mapping[str, Reply]:
         return self._known(task.uid).ask(asked)
@@ -116,7 +118,7 @@ class TidbDmEngine:
         clients = [self._clients.pop(key) for key in unused if key in self._unused]
         self._unused = unused
         for namespace in list(self._spaces):
-            if not self._desk.has_tasks(namespace):
+            if not self._store.has_tasks(namespace):
                 await self._spaces.pop(namespace).lease.release()
         for client in clients:
             await client.close()
@@ -130,23 +132,23 @@ class TidbDmEngine:
         if driver := self._drivers.pop(uid, None):
             driver.close()
 
-    async def _driver(self, task: TaskRef, order: Order, record: Record) -> Driver:
-        check_url(order.options.url, self._options.allowed_urls)
+    async def _driver(self, task: TaskRef, resource: TaskResource, record: EngineState) -> Driver:
+        check_url(resource.options.url, self._options.allowed_urls)
         space = await self._hold(task.namespace)
         driver = self._drivers.get(task.uid)
         if driver and driver.term != space.lease.term:
             self._drop(task.uid)
             driver = None
         if driver is None:
-            client = await self._client(task, order.options, None)
-            link = Link(
+            client = await self._client(task, resource.options, None)
+            link = TaskLink(
                 ref=task,
                 kube=self._kube,
-                desk=self._desk,
+                store=self._store,
                 announce=self._announce,
                 timing=self._options.timing,
                 space=space,
-                order=order,
+                resource=resource,
                 record=record,
                 client=client,
                 cluster=await _cluster(client, record),
@@ -154,27 +156,27 @@ class TidbDmEngine:
             driver = self._drivers[task.uid] = Driver(link, lambda: self._wake(task))
         link = driver.link
         due = time.monotonic() > driver.connected_at + self._options.timing.slow
-        if due or link.order.options != order.options:  # certificates are rotated, too
-            client = await self._client(task, order.options, link)
+        if due or link.resource.options != resource.options:  # certificates are rotated, too
+            client = await self._client(task, resource.options, link)
             link.client, link.cluster = client, await _cluster(client, record)
             driver.connected_at = time.monotonic()
-        link.order, link.record = order, record
-        if not order.deleting:
-            _refuse_renaming(order.options, record)
+        link.resource, link.record = resource, record
+        if not resource.deleting:
+            _refuse_renaming(resource.options, record)
         return driver
 
-    async def _hold(self, namespace: str) -> Space:
+    async def _hold(self, namespace: str) -> NamespaceState:
         if namespace not in self._spaces:
             seconds = self._options.timing.lease
-            lease = Lease(self._kube, namespace, identity=self._identity, seconds=seconds)
-            self._spaces[namespace] = Space(lease=lease)
+            lease = NamespaceLease(self._kube, namespace, identity=self._identity, seconds=seconds)
+            self._spaces[namespace] = NamespaceState(lease=lease)
         try:
             await self._spaces[namespace].lease.hold()
         except KubeError as error:
             raise Outdated if error.status == 409 else Problem(*error.args[:3]) from None
         return self._spaces[namespace]
 
-    async def _client(self, task: TaskRef, options: TidbDm, link: Link | None) -> Client:
+    async def _client(self, task: TaskRef, options: TidbDm, link: TaskLink | None) -> DmClient:
         tls = None
         if options.tls_secret_name:
             if not options.url.startswith("https://"):
@@ -184,16 +186,16 @@ class TidbDmEngine:
                 tls = await read_tls(self._kube, task.namespace, options.tls_secret_name)
             except Problem:
                 # When a namespace is deleted, its Secrets go before its tasks have ended.
-                if link and link.order.options == options:
+                if link and link.resource.options == options:
                     return link.client
                 raise
         if (options.url, tls) not in self._clients:
             context = tls_context(tls, "dm-master") if tls else None
-            self._clients[options.url, tls] = Client(options.url, context, self._options.timing)
+            self._clients[options.url, tls] = DmClient(options.url, context, self._options.timing)
         return self._clients[options.url, tls]
 
 
-async def _cluster(client: Client, record: Record) -> str:
+async def _cluster(client: DmClient, record: EngineState) -> str:
     cluster = await client.cluster()
     if record.task and cluster != record.cluster and client.url != record.url:
         raise Problem(
@@ -204,7 +206,7 @@ async def _cluster(client: Client, record: Record) -> str:
     return cluster
 
 
-def _refuse_renaming(options: TidbDm, record: Record) -> None:
+def _refuse_renaming(options: TidbDm, record: EngineState) -> None:
     wanted = options.adopt and options.adopt.task_name
     if record.task and wanted and wanted != record.task:
         raise Problem(

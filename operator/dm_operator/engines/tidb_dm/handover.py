@@ -1,14 +1,14 @@
 """What must be so before any source may resume under a config that DM has stored."""
 
 from dm_operator.engines.tidb_dm import sources
-from dm_operator.engines.tidb_dm.client import Refused
-from dm_operator.engines.tidb_dm.link import Link
-from dm_operator.engines.tidb_dm.reports import Report
+from dm_operator.engines.tidb_dm.client import DmRefused
+from dm_operator.engines.tidb_dm.link import TaskLink
+from dm_operator.engines.tidb_dm.reports import DmReport
 from dm_operator.engines.tidb_dm.survey import Survey
 from dm_operator.problem import Problem
 
 
-async def hindrance(link: Link, seen: Survey) -> Problem | None:
+async def resume_blocker(link: TaskLink, seen: Survey) -> Problem | None:
     """Does what it can towards it, and returns what is still in the way, the worst first."""
     record = link.record
     reports = seen.by_source(record)
@@ -32,7 +32,7 @@ async def hindrance(link: Link, seen: Survey) -> Problem | None:
     return min(problems, key=lambda problem: (problem.transient, problem.message), default=None)
 
 
-async def _doubt(link: Link, name: str, report: Report) -> Problem | None:
+async def _doubt(link: TaskLink, name: str, report: DmReport) -> Problem | None:
     """A stopped subtask's unit shows whether DM found a checkpoint for it."""
     source, expected = link.record.names[name], name in link.record.copied
     if report.unit == "Dump" and not expected:
@@ -47,7 +47,7 @@ async def _doubt(link: Link, name: str, report: Report) -> Problem | None:
     if not report.has_checkpoint:
         return _awaited(name, report)
     applied = await link.applied()
-    noted, adopt = link.noted("checkpoint", link.task, source), link.order.options.adopt
+    noted, adopt = link.noted("checkpoint", link.task, source), link.resource.options.adopt
     if expected or (applied and noted == applied.selection(source)):
         return None
     if noted and adopt and (adopt.task_name or adopt.sources):
@@ -69,7 +69,7 @@ async def _doubt(link: Link, name: str, report: Report) -> Problem | None:
     )
 
 
-async def _rebuild(link: Link, name: str, report: Report) -> Problem | None:
+async def _rebuild(link: TaskLink, name: str, report: DmReport) -> Problem | None:
     """Started from Stopped, a worker would run its old config. Another worker reads the new."""
     if not report.halted(full=False):
         return _awaited(name, report)
@@ -80,12 +80,12 @@ async def _rebuild(link: Link, name: str, report: Report) -> Problem | None:
             worker = await sources.free_worker(link, name)
             await link.save()
             await link.client.transfer(link.record.names[name], worker)
-    except Refused as error:
+    except DmRefused as error:
         return Problem(error.reason, error.message, transient=True)
     link.announce(link.ref, "SourceMoved", f"moved {name} to {worker}, to load the new config")
     return None
 
 
-def _awaited(name: str, report: Report) -> Problem:
+def _awaited(name: str, report: DmReport) -> Problem:
     said = f" DM reports: {report.error}" if report.error else ""
     return Problem("WaitingForWorker", f"waiting for the dm-worker of source {name}.{said}", True)

@@ -13,8 +13,8 @@ from dm_operator.engines.tidb_dm.patterns import Pattern
 from dm_operator.engines.tidb_dm.rules import (
     DATABASE,
     EVERY,
-    Index,
     Route,
+    RouteIndex,
     Rule,
     routes_of,
     rules_of,
@@ -208,7 +208,7 @@ def _refuse_fields(config: TaskConfig) -> None:
 
 def _merges(parts: Collection[Part]) -> bool:
     """Whether two source tables may have the same target."""
-    seen = Index()
+    seen = RouteIndex()
     for part in parts:
         for route in part.routes:
             folds = (route.to_schema, route.schema), (route.to_table, route.table)
@@ -216,7 +216,7 @@ def _merges(parts: Collection[Part]) -> bool:
                 return True
         ends = [_destination(route) for route in part.routes]
         moved = [end for end, r in zip(ends, part.routes, strict=True) if r.to_schema or r.to_table]
-        own = Index(ends)
+        own = RouteIndex(ends)
         if any(len(own.overlapping(end)) > 1 for end in moved) or any(map(seen.overlapping, ends)):
             return True
         for end in ends:

@@ -24,7 +24,7 @@ NOTES = f"{GROUP}/notes"
 NOTES_VERSION = 1
 
 
-class Lease:
+class NamespaceLease:
     def __init__(self, kube: Kube, namespace: str, *, identity: str, seconds: float) -> None:
         self.term = 0  # rises whenever another operator may have acted since we last did
         self.notes: Mapping[str, str] = {}

@@ -12,10 +12,10 @@ from dm_operator.api.tidb_dm import TidbDm
 from dm_operator.engines.interface import Announce, TaskRef
 from dm_operator.engines.jobs import in_thread
 from dm_operator.engines.tidb_dm import names
-from dm_operator.engines.tidb_dm.client import Client, Timing
+from dm_operator.engines.tidb_dm.client import DmClient, Timing
 from dm_operator.engines.tidb_dm.layout import Layout, login
-from dm_operator.engines.tidb_dm.lease import Lease
-from dm_operator.engines.tidb_dm.record import Record
+from dm_operator.engines.tidb_dm.lease import NamespaceLease
+from dm_operator.engines.tidb_dm.state import EngineState
 from dm_operator.kube.client import Kube
 from dm_operator.kube.secrets import resolve
 from dm_operator.mysql.connection import Endpoint
@@ -23,7 +23,7 @@ from dm_operator.problem import Problem
 
 
 @dataclass(frozen=True, kw_only=True)
-class Order:
+class TaskResource:
     """What the engine needs of a DMTask, beside its config."""
 
     options: TidbDm
@@ -33,10 +33,10 @@ class Order:
     deletes_checkpoints: bool
 
 
-class Desk(Protocol):
+class TaskStore(Protocol):
     """The controller's side of the DMTasks."""
 
-    def order(self, task: TaskRef) -> Order:
+    def resource(self, task: TaskRef) -> TaskResource:
         """Raises `Outdated` if the task is gone."""
 
     def has_tasks(self, namespace: str) -> bool:
@@ -47,38 +47,38 @@ class Desk(Protocol):
 
 
 @dataclass(kw_only=True)
-class Space:
+class NamespaceState:
     """What the tasks of one namespace share."""
 
-    lease: Lease
+    lease: NamespaceLease
     sources: asyncio.Lock = field(default_factory=asyncio.Lock)  # held to change one
     # When each task, by DM's name for it, last stood ready to stop for a change of a source.
     willing: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(kw_only=True)
-class Link:
+class TaskLink:
     ref: TaskRef
     kube: Kube
-    desk: Desk
+    store: TaskStore
     announce: Announce
     timing: Timing
-    space: Space
-    order: Order
-    record: Record
-    client: Client
+    space: NamespaceState
+    resource: TaskResource
+    record: EngineState
+    client: DmClient
     cluster: str
 
     @property
     def task(self) -> str:
         """DM's name for the task."""
-        adopt = self.order.options.adopt
+        adopt = self.resource.options.adopt
         own = names.task_name(self.ref.namespace, self.ref.name)
         return self.record.task or _unless_anothers(adopt.task_name if adopt else None, own)
 
     def source(self, name: str) -> str:
         """DM's name for a DMSource."""
-        adopt = self.order.options.adopt
+        adopt = self.resource.options.adopt
         given = (
             next((s.source_name for s in adopt.sources if s.name == name), None) if adopt else None
         )
@@ -96,12 +96,12 @@ class Link:
     async def applied(self) -> Layout | None:
         return await self.layout(self.record.config) if self.record.config else None
 
-    async def save(self, record: Record | None = None) -> None:
+    async def save(self, record: EngineState | None = None) -> None:
         """Comes before each call that changes DM, even if there is nothing new to record."""
         record = (record or self.record).but(url=self.client.url, cluster=self.cluster)
         await self.space.lease.hold()
-        await self.desk.save(self.ref, record.encode(), was=self.order.state)
-        self.record, self.order = record, self.desk.order(self.ref)
+        await self.store.save(self.ref, record.encode(), was=self.resource.state)
+        self.record, self.resource = record, self.store.resource(self.ref)
 
     def noted(self, *key: str) -> str | None:
         return self.space.lease.notes.get(self._key(key))

@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from dm_operator.api.config import TaskConfig
 from dm_operator.engines.jobs import in_thread
 from dm_operator.engines.tidb_dm import sources
-from dm_operator.engines.tidb_dm.classify import Facts, Method, classify
+from dm_operator.engines.tidb_dm.classify import EditContext, Method, classify
 from dm_operator.engines.tidb_dm.layout import Layout
-from dm_operator.engines.tidb_dm.link import Link
-from dm_operator.engines.tidb_dm.record import Record
+from dm_operator.engines.tidb_dm.link import TaskLink
 from dm_operator.engines.tidb_dm.sources import Need
+from dm_operator.engines.tidb_dm.state import EngineState
 from dm_operator.engines.tidb_dm.survey import Drift, Survey, login_mark, survey
 from dm_operator.problem import Problem
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class RolloutPlan:
     method: Method
     names: Mapping[str, str]
     seen: Survey
@@ -25,7 +25,7 @@ class Plan:
     inputs: Hashable  # all that a person may change to get past a refusal by DM
 
 
-async def plan(link: Link, config: TaskConfig) -> Plan:
+async def plan(link: TaskLink, config: TaskConfig) -> RolloutPlan:
     """Raises `Problem` if the config must wait, or can never be applied."""
     record = link.record
     names = {name: link.source(name) for name in config.source_names}
@@ -36,14 +36,14 @@ async def plan(link: Link, config: TaskConfig) -> Plan:
     seen, login = await survey(link), await login_mark(link, config)
     if seen.task and record.task is None:
         _refuse_foreign(link)
-    standings = [await sources.inspect(link, source) for source in config.sources]
-    moving = [standing for standing in standings if standing.need is Need.UPDATE]
-    facts = Facts(
+    diffs = [await sources.inspect(link, source) for source in config.sources]
+    moving = [diff for diff in diffs if diff.need is Need.UPDATE]
+    facts = EditContext(
         keeps_checkpoints=await link.client.keeps_checkpoints(),
         started=record.started or (record.task is None and seen.task is not None),
         reports=seen.reports,
         idle=[record.names[name] for name in record.unproven],
-        moving=[standing.name for standing in moving],
+        moving=[diff.name for diff in moving],
         new_login=link.noted("target", link.task) not in (None, login),
         labels={there: here for here, there in (record.names | names).items()},
     )
@@ -53,15 +53,15 @@ async def plan(link: Link, config: TaskConfig) -> Plan:
         method = await in_thread(lambda: _method(record, applied, new, seen, facts))
     if method is Method.UPDATE and facts.new_login:
         await sources.free_worker(link, config.source_names[0])
-    for standing in moving:
-        await sources.check_update(link, standing)
-    return Plan(
+    for diff in moving:
+        await sources.check_update(link, diff)
+    return RolloutPlan(
         method=method,
         names=names,
         seen=seen,
         keeps_checkpoints=facts.keeps_checkpoints,
         new_login=facts.new_login,
-        inputs=(link.order.generation, config.digest(), login, *(s.mark for s in standings)),
+        inputs=(link.resource.generation, config.digest(), login, *(s.mark for s in diffs)),
     )
 
 
@@ -71,7 +71,7 @@ def left_as(config: TaskConfig, seen: Survey) -> str:
 
 
 def _method(
-    record: Record, applied: Layout | None, new: Layout, seen: Survey, facts: Facts
+    record: EngineState, applied: Layout | None, new: Layout, seen: Survey, facts: EditContext
 ) -> Method:
     drift = seen.drift(record)
     if drift is Drift.DELETED and record.started and new.settings.mode == "incremental":
@@ -106,7 +106,7 @@ def _method(
         ) from None
 
 
-def _await_proof(seen: Survey, facts: Facts) -> None:
+def _await_proof(seen: Survey, facts: EditContext) -> None:
     """A task that we never started may still have come upon checkpoints."""
     for source in facts.idle if not facts.started and not facts.keeps_checkpoints else ():
         report = seen.reports.get(source)
@@ -115,7 +115,7 @@ def _await_proof(seen: Survey, facts: Facts) -> None:
             raise Problem("WaitingForWorker", message, transient=True)
 
 
-def _refuse_skipped(found: Layout, applied: Layout, new: Layout, facts: Facts) -> None:
+def _refuse_skipped(found: Layout, applied: Layout, new: Layout, facts: EditContext) -> None:
     for source, part in found.parts.items():
         ours = (layout.parts[source].ignored for layout in (applied, new) if source in layout.parts)
         if facts.started and (skipped := part.ignored.difference(*ours)):
@@ -123,8 +123,8 @@ def _refuse_skipped(found: Layout, applied: Layout, new: Layout, facts: Facts) -
             raise Problem("ChangeRefused", said)
 
 
-def _refuse_foreign(link: Link) -> None:
-    if not link.order.options.adopt and link.noted("left", link.task) is None:
+def _refuse_foreign(link: TaskLink) -> None:
+    if not link.resource.options.adopt and link.noted("left", link.task) is None:
         raise Problem(
             "TaskNotOurs",
             f"DM already has a task {link.task}, which this DMTask did not create. Set "

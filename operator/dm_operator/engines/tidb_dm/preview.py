@@ -1,9 +1,9 @@
 """How DM would take an edit, as far as the DMTask alone can tell. For `kubectl dm plan`."""
 
 from dm_operator.api.config import TaskConfig
-from dm_operator.engines.tidb_dm.classify import Facts, Method, classify
+from dm_operator.engines.tidb_dm.classify import EditContext, Method, classify
 from dm_operator.engines.tidb_dm.layout import Layout
-from dm_operator.engines.tidb_dm.record import Record
+from dm_operator.engines.tidb_dm.state import EngineState
 
 _SAID = {
     Method.CREATE: "DM's existing subtasks keep their config",
@@ -14,13 +14,13 @@ _SAID = {
 
 def preview(new: TaskConfig, old: TaskConfig | None, engine_state: str | None) -> str:
     """One sentence. Raises `Problem` if the operator would refuse the edit."""
-    record = Record.decode(engine_state)
+    record = EngineState.decode(engine_state)
     after = _layout(new)
     if old is None:
         return "DM creates the task, after its own prechecks."
     servers = {source.name: source.server for source in old.sources}
     moving = [s.name for s in new.sources if servers.get(s.name, s.server) != s.server]
-    facts = Facts(
+    facts = EditContext(
         keeps_checkpoints=record.keeps_checkpoints,
         started=record.started,
         new_login=old.target != new.target,

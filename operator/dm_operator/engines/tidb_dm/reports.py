@@ -15,7 +15,7 @@ from dm_operator.api.status import (
     Stage,
     Unit,
 )
-from dm_operator.engines.interface import Position
+from dm_operator.engines.interface import SubtaskProgress
 from dm_operator.problem import Problem
 
 _BINLOG = re.compile(r"\(.*\.(\d+), (\d+)\)")
@@ -28,7 +28,7 @@ Coordinates = tuple[int, int]  # a binlog file's number, and an offset in it
 
 
 @dataclass(frozen=True, kw_only=True)
-class Report:
+class DmReport:
     """The default is for a source that DM says nothing of: unknown, and so not stopped."""
 
     stage: str = ""
@@ -85,7 +85,7 @@ class Report:
         return _coordinates(self.detail.get("syncer_binlog"))
 
 
-def stage_of(report: Report, *, full: bool, stopping: bool) -> Stage:
+def stage_of(report: DmReport, *, full: bool, stopping: bool) -> Stage:
     if stopping and report.halted(full=full):
         return Stage.PAUSED
     if report.finished(full=full):
@@ -100,7 +100,7 @@ def stage_of(report: Report, *, full: bool, stopping: bool) -> Stage:
     return Stage.RUNNING if report.stage == "Running" else Stage.PENDING
 
 
-def problem_of(report: Report, stage: Stage) -> Problem | None:
+def problem_of(report: DmReport, stage: Stage) -> Problem | None:
     if not report.error:
         return None
     said = f"DM reports: {report.error[:TEXT_LIMIT]}"
@@ -109,7 +109,7 @@ def problem_of(report: Report, stage: Stage) -> Problem | None:
     return Problem("SubtaskInterrupted", said, transient=True)
 
 
-def position_of(report: Report, *, full: bool) -> Position | None:
+def position_of(report: DmReport, *, full: bool) -> SubtaskProgress | None:
     detail = report.detail
     if report.unit == "Sync":
         lag = detail.get("seconds_behind_master") if report.stage == "Running" else None
@@ -117,7 +117,7 @@ def position_of(report: Report, *, full: bool) -> Position | None:
         source, target = report.source_at, report.target_at
         near = bool(detail.get("synced") or (source and target and source[0] <= target[0] + 1))
         lag = lag if lag or (near and not report.in_shard_ddl) else None
-        return Position(
+        return SubtaskProgress(
             unit=Unit.SYNC,
             text=detail.get("syncer_binlog_gtid") or detail.get("syncer_binlog") or "",
             loaded=True,
@@ -128,7 +128,7 @@ def position_of(report: Report, *, full: bool) -> Position | None:
         rows, total = (int(detail.get(k) or 0) for k in ("finished_rows", "estimate_total_rows"))
         load = LoadProgress(rows=0, total_rows=total, percent=0)
         text = f"Dump: {rows} of about {total} rows"
-        return Position(unit=Unit.LOAD, text=text, loaded=False, caught_up=False, load=load)
+        return SubtaskProgress(unit=Unit.LOAD, text=text, loaded=False, caught_up=False, load=load)
     if report.unit == "Load":
         done, size, speed = (detail.get(k) or 0 for k in ("finished_bytes", "total_bytes", "bps"))
         loaded = report.finished(full=full)
@@ -139,11 +139,11 @@ def position_of(report: Report, *, full: bool) -> Position | None:
             eta_seconds=round(max(0, size - done) / speed) if speed and not loaded else None,
         )
         text = f"Load: {done} of {size} bytes"
-        return Position(unit=Unit.LOAD, text=text, loaded=loaded, caught_up=False, load=load)
+        return SubtaskProgress(unit=Unit.LOAD, text=text, loaded=loaded, caught_up=False, load=load)
     return None
 
 
-def merges_of(reports: Mapping[str, Report]) -> tuple[MergeStatus, ...]:
+def merges_of(reports: Mapping[str, DmReport]) -> tuple[MergeStatus, ...]:
     """Shard DDL that waits, within a source or for other sources."""
     tables: dict[str, list[PendingChange]] = {}
     for source, report in reports.items():

@@ -11,16 +11,16 @@ from dm_operator.api.status import ExpectedStage
 from dm_operator.api.task import Mode
 from dm_operator.engines.tidb_dm import sources
 from dm_operator.engines.tidb_dm.classify import Method
-from dm_operator.engines.tidb_dm.client import TASK_EXISTS, Refused
+from dm_operator.engines.tidb_dm.client import TASK_EXISTS, DmRefused
 from dm_operator.engines.tidb_dm.layout import META_SCHEMA, Json, Layout
-from dm_operator.engines.tidb_dm.link import Link, mark
-from dm_operator.engines.tidb_dm.planning import Plan, left_as
-from dm_operator.engines.tidb_dm.record import Intent, Record
+from dm_operator.engines.tidb_dm.link import TaskLink, mark
+from dm_operator.engines.tidb_dm.planning import RolloutPlan, left_as
+from dm_operator.engines.tidb_dm.state import EngineState, Intent
 from dm_operator.engines.tidb_dm.survey import Drift, Survey, survey
 from dm_operator.problem import Problem
 
 
-async def begin(link: Link, config: TaskConfig, plan: Plan) -> None:
+async def begin(link: TaskLink, config: TaskConfig, plan: RolloutPlan) -> None:
     was, found = link.record, plan.seen.task
     own = {plan.names[name] for name in config.source_names if not link.borrows(name)}
     record = was.but(
@@ -40,10 +40,10 @@ async def begin(link: Link, config: TaskConfig, plan: Plan) -> None:
     await link.save(record.but(intent=intent))
 
 
-async def advance(link: Link, seen: Survey) -> None:
+async def advance(link: TaskLink, seen: Survey) -> None:
     """Call it only while every subtask in `seen` is known to have stopped.
 
-    Raises `Refused` if the intent must be abandoned, and another `Problem` if it is to be tried
+    Raises `DmRefused` if the intent must be abandoned, and another `Problem` if it is to be tried
     again.
     """
     intent = link.record.intent
@@ -66,7 +66,7 @@ async def advance(link: Link, seen: Survey) -> None:
     await _commit(link, layout, created=created)
 
 
-async def abandon(link: Link) -> None:
+async def abandon(link: TaskLink) -> None:
     """Lowers the barrier too, so that the old config resumes."""
     record, seen = link.record, await survey(link)
     old, intent, restore = record.config, record.intent, None
@@ -85,11 +85,11 @@ async def abandon(link: Link) -> None:
     )
 
 
-async def end(link: Link) -> None:
+async def end(link: TaskLink) -> None:
     """For a deleted DMTask, whose subtasks have been stopped."""
     record, name = link.record, link.task
     await link.save()
-    if record.task and link.order.deletes_checkpoints:
+    if record.task and link.resource.deletes_checkpoints:
         await link.client.delete_task(name, keep_meta=False)
         await _forget_checkpoints(link)
         await link.note("meta", name, value=None)
@@ -100,7 +100,9 @@ async def end(link: Link) -> None:
     await sources.prune(link, record.registered)
 
 
-def _taken_over(link: Link, record: Record, config: TaskConfig, seen: Survey) -> Record:
+def _taken_over(
+    link: TaskLink, record: EngineState, config: TaskConfig, seen: Survey
+) -> EngineState:
     """Unless it is just as we left it, it counts as drifted, and the usual update rewrites it."""
     assert seen.task
     left = link.noted("left", link.task)
@@ -124,18 +126,18 @@ def _taken_over(link: Link, record: Record, config: TaskConfig, seen: Survey) ->
     )
 
 
-def _refuse_rewind(record: Record, intent: Intent, seen: Survey) -> None:
+def _refuse_rewind(record: EngineState, intent: Intent, seen: Survey) -> None:
     """Someone may delete the task after the checks. Only a re-creation does so itself."""
     gone = seen.task is None and record.fingerprint and intent.method is not Method.RECREATE
     if gone and record.started and intent.config.mode is Mode.INCREMENTAL:
-        raise Refused("TaskDeletedInDM", f"someone deleted task {record.task} in DM.", False, 0)
+        raise DmRefused("TaskDeletedInDM", f"someone deleted task {record.task} in DM.", False, 0)
 
 
-async def _delete(link: Link, intent: Intent) -> None:
+async def _delete(link: TaskLink, intent: Intent) -> None:
     # Asked anew, since DM may have been downgraded, and would then ignore keep_meta.
     if link.record.started and not await link.client.keeps_checkpoints():
         message = "this DM can no longer delete a task and keep its checkpoints."
-        raise Refused("ChangeRefused", message, False, 0)
+        raise DmRefused("ChangeRefused", message, False, 0)
     await _note_checkpoints(link)
     await link.save()
     await link.client.delete_task(link.task, keep_meta=True)
@@ -143,7 +145,7 @@ async def _delete(link: Link, intent: Intent) -> None:
     await link.save(link.record.but(intent=left, fingerprint=None, unloaded=(), unbuilt=()))
 
 
-async def _update(link: Link, intent: Intent, layout: Layout) -> None:
+async def _update(link: TaskLink, intent: Intent, layout: Layout) -> None:
     """DM rejects an update that lists a new source, so those are created afterwards."""
     body, login = await _body(link, intent, layout)
     if link.noted("target", link.task) not in (None, login):  # rotated since the checks
@@ -151,7 +153,7 @@ async def _update(link: Link, intent: Intent, layout: Layout) -> None:
     await link.save(link.record.but(intent=intent.model_copy(update={"sent": True})))
     try:
         await link.client.update_task(body)
-    except Refused:
+    except DmRefused:
         if intent.sent:
             await link.save(link.record.but(fingerprint=None))
         raise
@@ -170,7 +172,7 @@ async def _update(link: Link, intent: Intent, layout: Layout) -> None:
     )
 
 
-async def _create(link: Link, layout: Layout, present: set[str]) -> None:
+async def _create(link: TaskLink, layout: Layout, present: set[str]) -> None:
     record, intent = link.record, link.record.intent
     assert intent
     config = intent.config
@@ -183,19 +185,19 @@ async def _create(link: Link, layout: Layout, present: set[str]) -> None:
     await link.save(record.but(unproven=unproven, intent=intent.model_copy(update={"sent": True})))
     try:
         await link.client.create_task(body)
-    except Refused as error:
+    except DmRefused as error:
         if error.code != TASK_EXISTS:  # or else an earlier call has got through after all
             raise
         raise Problem(error.reason, error.message, transient=True) from None
 
 
-async def _commit(link: Link, layout: Layout, *, created: bool) -> None:
+async def _commit(link: TaskLink, layout: Layout, *, created: bool) -> None:
     record, intent, found = link.record, link.record.intent, await link.client.task(link.task)
     assert intent
     if found is None:
         raise Problem("DMBusy", f"task {link.task} vanished as it was written.", transient=True)
     if record.config is None and not created and found.settings != layout.settings:
-        raise Refused("TaskNotOurs", f"someone else has just created {link.task}.", False, 0)
+        raise DmRefused("TaskNotOurs", f"someone else has just created {link.task}.", False, 0)
     names = intent.config.source_names
     unused = [source for source in record.registered if source not in layout.parts]
     await sources.prune(link, unused)
@@ -215,7 +217,7 @@ async def _commit(link: Link, layout: Layout, *, created: bool) -> None:
     )
 
 
-async def _retain(link: Link) -> None:
+async def _retain(link: TaskLink) -> None:
     record, seen = link.record, await survey(link)
     if seen.drift(record) is Drift.EDITED:  # they may lack rows that our config would have had
         await _forget_checkpoints(link)
@@ -238,7 +240,7 @@ async def _retain(link: Link) -> None:
     link.announce(link.ref, "TaskLeftInDM", message)
 
 
-async def _note_checkpoints(link: Link) -> None:
+async def _note_checkpoints(link: TaskLink) -> None:
     """Which tables they speak for, in case a later task comes upon them."""
     if applied := await link.applied():
         schema = link.record.meta_schema
@@ -248,12 +250,12 @@ async def _note_checkpoints(link: Link) -> None:
                 await link.note("checkpoint", link.task, source, value=applied.selection(source))
 
 
-async def _forget_checkpoints(link: Link) -> None:
+async def _forget_checkpoints(link: TaskLink) -> None:
     for source in link.record.names.values():
         await link.note("checkpoint", link.task, source, value=None)
 
 
-async def _body(link: Link, intent: Intent, layout: Layout) -> tuple[Json, str]:
+async def _body(link: TaskLink, intent: Intent, layout: Layout) -> tuple[Json, str]:
     """With the mark of the very login in it, since the Secret may change at any moment."""
     target = await link.endpoint(intent.config.target)
     body = layout.body(name=link.task, meta_schema=link.record.meta_schema, target=target)

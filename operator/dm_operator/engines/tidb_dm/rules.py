@@ -53,7 +53,7 @@ class Route:
         return self.schema.overlaps(other.schema) and self.table.overlaps(other.table)
 
 
-class Index:
+class RouteIndex:
     """Routes in order. A task may have thousands, mostly of plain names, so these are hashed."""
 
     def __init__(self, routes: Iterable[Route] = ()) -> None:
@@ -100,7 +100,7 @@ def unsupported(message: str) -> Problem:
 
 def routes_of(config: TaskConfig, source: str) -> tuple[Route, ...]:
     """In order, without those that an earlier one leaves nothing to."""
-    routes = Index()
+    routes = RouteIndex()
     for index, rule in enumerate(config.tables):
         if rule.sources is None or source in rule.sources:
             origin = f"spec.tables[{index}]"
@@ -118,7 +118,7 @@ def routes_of(config: TaskConfig, source: str) -> tuple[Route, ...]:
 
 
 def rules_of(config: TaskConfig, source: str, routes: Sequence[Route]) -> tuple[Rule, ...]:
-    databases, selected = _databases(routes), Index(routes)
+    databases, selected = _databases(routes), RouteIndex(routes)
     tables = [_table_rule(route, databases) for route in routes]
     _refuse_ambiguity(routes, tables)
     rules = {(rule.schema, rule.table): rule for rule in tables}
@@ -146,9 +146,9 @@ def _match(match: TableMatch, origin: str) -> Route:
     return Route(schema=schema, table=table, origin=origin)
 
 
-def _databases(routes: Sequence[Route]) -> Index:
+def _databases(routes: Sequence[Route]) -> RouteIndex:
     """Where DDL on each database goes, and with it every table that has no route of its own."""
-    found = Index(route for route in routes if route.whole)
+    found = RouteIndex(route for route in routes if route.whole)
     for route in routes:
         database = Route(schema=route.schema, table=EVERY)
         others = found.overlapping(database)
@@ -157,7 +157,7 @@ def _databases(routes: Sequence[Route]) -> Index:
     return found
 
 
-def _table_rule(route: Route, databases: Index) -> Rule:
+def _table_rule(route: Route, databases: RouteIndex) -> Rule:
     rule = Rule(schema=route.schema, table=route.table)
     if route.whole:
         return rule
@@ -174,7 +174,7 @@ def _table_rule(route: Route, databases: Index) -> Rule:
 
 def _refuse_ambiguity(routes: Sequence[Route], rules: Sequence[Rule]) -> None:
     """The earlier of two rules wins in DM only over no route, or a table's over a database's."""
-    before = Index()
+    before = RouteIndex()
     for later, rule in zip(routes, rules, strict=True):
         routed = later.to_schema if later.whole else rule.to_schema
         rivals = before.overlapping(later) if routed else []
@@ -197,7 +197,7 @@ def _ignored(rule: Filter, origin: str) -> tuple[frozenset[str], frozenset[str]]
     return frozenset(map(event_name, rule.ignore_events)), frozenset(rule.ignore_sql)
 
 
-def _scopes(match: Route, routes: Index) -> Iterator[tuple[Pattern, Pattern]]:
+def _scopes(match: Route, routes: RouteIndex) -> Iterator[tuple[Pattern, Pattern]]:
     """The selected part of what a filter matches. A wider scope would select more tables."""
     inside = routes.covering(match)
     for route in [inside] if inside else routes.overlapping(match):

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from dm_operator.api.status import ExpectedStage, Stage
 from dm_operator.api.task import Mode
 from dm_operator.engines.interface import Subtask
-from dm_operator.engines.tidb_dm.client import Refused
-from dm_operator.engines.tidb_dm.link import Link
-from dm_operator.engines.tidb_dm.record import Record
-from dm_operator.engines.tidb_dm.reports import Report, position_of, problem_of, stage_of
+from dm_operator.engines.tidb_dm.client import DmRefused
+from dm_operator.engines.tidb_dm.link import TaskLink
+from dm_operator.engines.tidb_dm.reports import DmReport, position_of, problem_of, stage_of
+from dm_operator.engines.tidb_dm.state import EngineState
 from dm_operator.engines.tidb_dm.survey import Survey
 from dm_operator.problem import Problem
 
@@ -53,7 +53,7 @@ class Stages:
         }
         return self._since != before
 
-    async def enforce(self, link: Link, seen: Survey, *, startable: Collection[str]) -> bool:
+    async def enforce(self, link: TaskLink, seen: Survey, *, startable: Collection[str]) -> bool:
         """Return whether anything was asked of DM."""
         asked = False
         for stage, verb in _VERBS.items():
@@ -71,7 +71,7 @@ class Stages:
                 await self._ask(link, stage, due)
         return asked
 
-    def subtask(self, link: Link, name: str, seen: Survey, *, has_config: bool) -> Subtask:
+    def subtask(self, link: TaskLink, name: str, seen: Survey, *, has_config: bool) -> Subtask:
         expected, source = link.record.stages[name], link.record.names[name]
         stopping, full = expected is ExpectedStage.STOPPED, _full(link.record)
         report = seen.reports.get(source)
@@ -92,7 +92,7 @@ class Stages:
             position=position_of(report, full=full),
         )
 
-    def _answers(self, link: Link, request: _Request, source: str, seen: Survey) -> bool:
+    def _answers(self, link: TaskLink, request: _Request, source: str, seen: Survey) -> bool:
         if not request.current or seen.at < request.at:
             return False
         stopping = request.stage is ExpectedStage.STOPPED
@@ -104,7 +104,7 @@ class Stages:
         since = max(request.at, self._since[source][1]) if stopping else request.at
         return seen.at >= since + link.timing.settle
 
-    def _due(self, link: Link, name: str, stage: ExpectedStage, seen: Survey) -> bool:
+    def _due(self, link: TaskLink, name: str, stage: ExpectedStage, seen: Survey) -> bool:
         source = link.record.names[name]
         request, report = self._requests.get(source), seen.reports[source]
         if request is None or not request.current or request.stage is not stage:
@@ -121,14 +121,14 @@ class Stages:
             link.announce(link.ref, "Drift", message, warning=True)
         return True
 
-    async def _ask(self, link: Link, stage: ExpectedStage, sources: list[str]) -> None:
+    async def _ask(self, link: TaskLink, stage: ExpectedStage, sources: list[str]) -> None:
         refusal, careful = None, bool(link.record.memo.barrier)
         before = {source: self._requests.get(source) for source in sources}
         for source in sources:  # if the call fails, it may still have been taken
             self._requests[source] = _Request(stage=stage, at=0, alone=False, current=False)
         try:
             await link.client.operate(link.task, _VERBS[stage], sources)
-        except Refused as error:
+        except DmRefused as error:
             refusal = error.with_traceback(None)
         for source, last in before.items():
             self._requests[source] = _Request(
@@ -139,12 +139,12 @@ class Stages:
             )
 
 
-def _defies(report: Report, expected: ExpectedStage) -> bool:
+def _defies(report: DmReport, expected: ExpectedStage) -> bool:
     """A subtask that has failed is left to DM, which knows what is worth retrying."""
     if expected is ExpectedStage.STOPPED:
         return report.stage == "Running"
     return report.stage == "Stopped" or (report.stage == "Paused" and not report.error)
 
 
-def _full(record: Record) -> bool:
+def _full(record: EngineState) -> bool:
     return record.config is not None and record.config.mode is Mode.FULL

@@ -8,9 +8,9 @@ from enum import StrEnum
 from dm_operator.api.config import TaskConfig
 from dm_operator.engines.tidb_dm import sources
 from dm_operator.engines.tidb_dm.layout import Layout
-from dm_operator.engines.tidb_dm.link import Link, mark
-from dm_operator.engines.tidb_dm.record import Record
-from dm_operator.engines.tidb_dm.reports import Report
+from dm_operator.engines.tidb_dm.link import TaskLink, mark
+from dm_operator.engines.tidb_dm.reports import DmReport
+from dm_operator.engines.tidb_dm.state import EngineState
 from dm_operator.problem import Problem
 
 
@@ -25,9 +25,9 @@ class Drift(StrEnum):
 class Survey:
     at: float  # monotonic, from before DM was asked
     task: Layout | None
-    reports: Mapping[str, Report]  # for each subtask that DM has, by its name for the source
+    reports: Mapping[str, DmReport]  # for each subtask that DM has, by its name for the source
 
-    def drift(self, record: Record) -> Drift | None:
+    def drift(self, record: EngineState) -> Drift | None:
         if record.config is None or record.intent:
             return None
         if record.fingerprint is None:
@@ -36,7 +36,7 @@ class Survey:
             return Drift.DELETED
         return Drift.EDITED if self.task.fingerprint != record.fingerprint else None
 
-    def by_source(self, record: Record) -> dict[str, Report]:
+    def by_source(self, record: EngineState) -> dict[str, DmReport]:
         """The reports, by the DMSources' names."""
         return {n: self.reports[s] for n, s in record.names.items() if s in self.reports}
 
@@ -49,19 +49,19 @@ class Survey:
         )
 
 
-async def survey(link: Link) -> Survey:
+async def survey(link: TaskLink) -> Survey:
     at = time.monotonic()
     task = await link.client.task(link.task)
     reports = await link.client.reports(link.task) if task else {}
     parts = task.parts if task else ()
-    return Survey(at=at, task=task, reports={s: reports.get(s, Report()) for s in parts})
+    return Survey(at=at, task=task, reports={s: reports.get(s, DmReport()) for s in parts})
 
 
-async def login_mark(link: Link, config: TaskConfig) -> str:
+async def login_mark(link: TaskLink, config: TaskConfig) -> str:
     return mark(await link.endpoint(config.target), link.task)
 
 
-async def stale_logins(link: Link, config: TaskConfig) -> tuple[str, ...]:
+async def stale_logins(link: TaskLink, config: TaskConfig) -> tuple[str, ...]:
     """DM holds copies of the Secrets. These are the servers whose copy is out of date."""
     stale = []
     try:
@@ -73,15 +73,15 @@ async def stale_logins(link: Link, config: TaskConfig) -> tuple[str, ...]:
         _unless_secret(problem)
     for source in config.sources:
         try:
-            standing = await sources.inspect(link, source)
+            diff = await sources.inspect(link, source)
         except Problem as problem:
             if problem.transient:
                 _unless_secret(problem)
                 continue
         else:
-            if standing.need is sources.Need.NOTHING:
-                if standing.endpoint and link.noted("source", standing.name) is None:
-                    await link.note("source", standing.name, value=standing.mark)
+            if diff.need is sources.Need.NOTHING:
+                if diff.endpoint and link.noted("source", diff.name) is None:
+                    await link.note("source", diff.name, value=diff.mark)
                 continue
         stale.append(f"source {source.name}")
     return tuple(stale)

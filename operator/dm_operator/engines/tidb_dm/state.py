@@ -31,7 +31,7 @@ class Intent(Model):
     restoring: bool = False  # the old config, for a task that we deleted and could not re-create
 
 
-class Record(Model):
+class EngineState(Model):
     """Sources are named as in the DMTask, except in the values of `names` and in `registered`."""
 
     version: int = RECORD_VERSION
