@@ -118,7 +118,7 @@ class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
             elif data is not None:
                 raise _error(node, "expected lines of `key: value`. Name the file that you meant")
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         event: Any = self.peek_event()
         if not isinstance(event, yaml.AliasEvent):
             self.anchors.pop(event.anchor, None)  # YAML lets an anchor be defined again

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from dm_operator.api.status import ConditionType, MergeStatus, TaskStatus
-from dm_operator.controller.decide import Checks, DesiredState, Requeue, decide
-from dm_operator.controller.task_status import Observation, task_status
+from dm_operator.controller.task.decide import Checks, DesiredState, Requeue, decide
+from dm_operator.controller.task.status import Observation, task_status
 from dm_operator.engines.builtin import placement, transactions
 from dm_operator.engines.builtin.snapshot import snapshot
 from dm_operator.engines.interface import Subtask, WriteConfig

@@ -227,7 +227,7 @@ async def test_metrics_follow_a_task_and_go_with_it(bare, processes):
 
 @pytest.mark.full
 async def test_an_etcd_that_refuses_writes_shows_in_status(bare, start_etcd, monkeypatch):
-    monkeypatch.setattr("dm_operator.controller.reconciler.FAILING_SECONDS", 0.1)
+    monkeypatch.setattr("dm_operator.controller.task.reconciler.FAILING_SECONDS", 0.1)
     bare.server = start_etcd(flags=["--max-request-bytes=4096"])
     await bare.add_references()
     bare.start_operator()

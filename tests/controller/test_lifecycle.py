@@ -120,7 +120,7 @@ async def test_a_reload_too_quick_to_show_in_status_is_announced_as_finished(clu
     cluster.workers.finishing.add("a")
     await cluster.run_task("a", mode="Full")
     await cluster.event("Finished")
-    monkeypatch.setattr("dm_operator.controller.reconciler.STEPS_SECONDS", 600)
+    monkeypatch.setattr("dm_operator.controller.task.publisher.STEPS_SECONDS", 600)
 
     await cluster.edit(reload={"serial": 1})
 
@@ -198,7 +198,7 @@ async def test_deletion_completes_with_no_worker_source_or_secret_and_warns(clus
 
 @pytest.mark.full
 async def test_deletion_completes_with_the_target_unreachable(cluster, monkeypatch):
-    monkeypatch.setattr("dm_operator.controller.deletion.PATIENCE_SECONDS", 1.0)
+    monkeypatch.setattr("dm_operator.controller.task.deletion.PATIENCE_SECONDS", 1.0)
     with Proxy(cluster.mysql["target"].port) as proxy:
         target = cluster.connection("target") | {"port": proxy.port}
         await cluster.run_task(target=target, deletionPolicy="Delete")

@@ -17,7 +17,7 @@ def remove_fence():
 
 def remove_barrier():
     """Asked to stop is taken for stopped."""
-    from dm_operator.controller import decide
+    from dm_operator.controller.task import decide
 
     _replace(decide, "not_paused", ())
 

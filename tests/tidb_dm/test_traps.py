@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from dm_operator.controller import decide
+from dm_operator.controller.task import decide
 from dm_operator.kube.client import KubeError
 from dm_operator.mysql.inspect import variables
 from tests.controller.cluster import holds

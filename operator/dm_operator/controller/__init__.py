@@ -1,1 +1,1 @@
-"""The operator: watch, then observe, decide and act for one task at a time."""
+"""The operator: a reconciler for each kind, over one shared cache and work queue."""

@@ -12,17 +12,18 @@ from dm_operator.api.model import SOURCES, TASKS
 from dm_operator.api.status import Phase
 from dm_operator.controller.cache import Cache
 from dm_operator.controller.conditions import Readiness
-from dm_operator.controller.desk import CachedTaskStore
 from dm_operator.controller.metrics import MetricsSnapshot
 from dm_operator.controller.queue import WorkQueue
-from dm_operator.controller.reconciler import Reconciler
-from dm_operator.controller.task_status import status_without_subtasks
+from dm_operator.controller.source.reconciler import SourceReconciler
+from dm_operator.controller.task.engine_state import CachedTaskStore
+from dm_operator.controller.task.reconciler import TaskReconciler
+from dm_operator.controller.task.status import status_without_subtasks
 from dm_operator.controller.watch import Watch
 from dm_operator.controller.writer import KubeWriter
 from dm_operator.engines.builtin.engine import BuiltinEngine
 from dm_operator.engines.builtin.leadership import Election, Term
 from dm_operator.engines.builtin.servers import MysqlAdmin
-from dm_operator.engines.interface import Outdated
+from dm_operator.engines.interface import Outdated, TaskRef
 from dm_operator.engines.tidb_dm.engine import DmOptions, TidbDmEngine
 from dm_operator.kube.client import Kube, KubeError
 from dm_operator.kube.events import Events
@@ -35,9 +36,7 @@ log = logging.getLogger(__name__)
 RESYNC_SECONDS = 60.0
 _RETRY_SECONDS = 0.5
 _OUTAGE_SECONDS = 3.0  # of failed campaigns, before status says that etcd is unreachable
-_LONG_OUTAGE_SECONDS = (
-    10.0  # the same for an operator that did not lead: the leader may be gone too
-)
+_LONG_OUTAGE_SECONDS = 10.0  # the same for a standby: the leader may be gone too
 
 
 class QueueKey(NamedTuple):
@@ -174,23 +173,25 @@ class Manager:
             store=CachedTaskStore(self._kube, self._cache, writer),
             options=self._dm,
             identity=f"{self._identity}-{secrets.token_hex(4)}",  # a pod's name and pid recur
-            wake=lambda task: self._wake(TASKS, task.namespace, task.name),
+            wake=self._wake_task,
             announce=writer.announce,
         )
-        reconciler = Reconciler(
+        sources = SourceReconciler(self._cache, writer, self._wake)
+        tasks = TaskReconciler(
             kube=self._kube,
             cache=self._cache,
             writer=writer,
             builtin=engine,
             tidb_dm=tidb_dm,
-            wake=self._wake,
+            sources=sources,
+            wake=self._wake_task,
             backlog=lambda: len(self._queue or ()),
         )
 
         async def reconcile(key: QueueKey) -> float | None:
             if key.plural == TASKS:
-                return await reconciler.task((key.namespace, key.name))
-            await reconciler.source((key.namespace, key.name))
+                return await tasks.reconcile((key.namespace, key.name))
+            await sources.reconcile((key.namespace, key.name))
             return None
 
         try:
@@ -199,7 +200,7 @@ class Manager:
             await race(self._queue.run(reconcile), self._resync(engine, tidb_dm))
         finally:
             self._queue = self._engine = None
-            reconciler.close()
+            tasks.close()
             await tidb_dm.aclose()
 
     def _waits_for_dm(self, key: QueueKey) -> bool:
@@ -215,7 +216,7 @@ class Manager:
                 self._wake(SOURCES, *name)
             if engine:
                 for task in engine.tasks():
-                    self._wake(TASKS, task.namespace, task.name)
+                    self._wake_task(task)
                 with contextlib.suppress(Problem):
                     await engine.sweep(self._cache.names)
             await tidb_dm.sweep(self._cache.names)
@@ -251,6 +252,9 @@ class Manager:
     def _wake(self, plural: str, namespace: str, name: str) -> None:
         if self._queue is not None and self._cache.serves(namespace):
             self._queue.add(QueueKey(plural, namespace, name))
+
+    def _wake_task(self, task: TaskRef) -> None:
+        self._wake(TASKS, task.namespace, task.name)
 
     def _wake_uid(self, uid: str) -> None:
         ref = self._engine.ref(uid) if self._engine else None

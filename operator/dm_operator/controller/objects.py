@@ -8,11 +8,9 @@ from typing import Any, Self, TypeVar
 
 from dm_operator.api.model import GROUP, Model
 from dm_operator.api.questions import Question, questions_in
-from dm_operator.api.resolve import resolve_config
 from dm_operator.api.source import Server
 from dm_operator.api.status import Status, TaskStatus
 from dm_operator.api.task import DeletionPolicy, TaskSpec, Update
-from dm_operator.controller.decide import DesiredState
 from dm_operator.engines.interface import TaskRef
 from dm_operator.problem import Problem
 
@@ -29,6 +27,10 @@ class Resource:
     uid: str
     generation: int
     resource_version: str
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.namespace, self.name
 
     @property
     def spec_version(self) -> tuple[str, int]:
@@ -87,31 +89,6 @@ class CachedTask(Resource):
     @property
     def pause_seconds(self) -> float:
         return (self.spec.update if isinstance(self.spec, TaskSpec) else Update()).pause_seconds
-
-
-def goal_of(
-    task: CachedTask, sources: Mapping[str, CachedSource | None]
-) -> tuple[DesiredState, Problem | None]:
-    """The goal and, if it has no config, the reason."""
-    config, problem = None, None
-    try:
-        if isinstance(task.spec, Problem):
-            raise task.spec
-        servers = {name: (s.spec, s.generation) for name, s in sources.items() if s}
-        config = resolve_config(
-            task.spec, servers, **task.ref._asdict(), generation=task.generation
-        )
-    except Problem as error:
-        problem = error.with_traceback(None)
-    goal = DesiredState(
-        generation=task.generation,
-        pause_seconds=task.pause_seconds,
-        paused=task.paused,
-        source_paused=task.source_paused,
-        config=config,
-        digest=config.digest() if config else None,
-    )
-    return goal, problem
 
 
 def _running_sources(status: TaskStatus) -> list[str]:

@@ -62,7 +62,7 @@ class KubeWriter:
         await self._patch(self._cache.tasks, task, "", {"metadata": {"finalizers": finalizers}})
 
     async def drop_questions(self, task: CachedTask, nonces: Iterable[str]) -> None:
-        latest = self._cache.tasks.objects.get((task.namespace, task.name))
+        latest = self._cache.tasks.objects.get(task.key)
         if latest and latest.uid == task.uid:  # status may just have been written
             metadata = {"annotations": dict.fromkeys(PREFIX + nonce for nonce in nonces)}
             await self._patch(self._cache.tasks, latest, "", {"metadata": metadata})

@@ -12,7 +12,7 @@ from dm_operator.api.task import Mode
 from dm_operator.api.times import stamp
 from dm_operator.controller.conditions import MESSAGE_LIMIT
 from dm_operator.controller.objects import CachedTask
-from dm_operator.controller.task_status import Observation
+from dm_operator.controller.task.status import Observation
 from dm_operator.controller.writer import KubeWriter
 from dm_operator.engines.interface import Engine
 from dm_operator.problem import Problem

@@ -15,9 +15,9 @@ from dm_operator.api.status import (
     UpdateStep,
 )
 from dm_operator.api.task import Mode
-from dm_operator.controller import decide
 from dm_operator.controller.conditions import MESSAGE_LIMIT, ConditionValue, Readiness, conditions
-from dm_operator.controller.decide import DesiredState
+from dm_operator.controller.task import decide
+from dm_operator.controller.task.decide import DesiredState
 from dm_operator.engines.interface import LatchState, Snapshot, Subtask
 from dm_operator.problem import Problem, listed
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from dm_operator.api.source import Server
 from dm_operator.api.task import Update
-from dm_operator.controller.decide import Requeue, decide_deletion
+from dm_operator.controller.task.decide import Requeue, decide_deletion
 from dm_operator.engines.interface import Announce, Clear, Engine, Snapshot, TaskRef
 from dm_operator.engines.jobs import Jobs
 
@@ -25,7 +25,8 @@ class DeletionRequest:
 
 
 class Deletions:
-    def __init__(self, announce: Announce) -> None:
+    def __init__(self, announce: Announce, wake: Callable[[TaskRef], None]) -> None:
+        self._wake = wake
         self._announce = announce
         self._jobs = Jobs[None](what="releasing the target", seconds=2 * PATIENCE_SECONDS)
 
@@ -33,7 +34,7 @@ class Deletions:
         self._jobs.close()
 
     async def advance(
-        self, engine: Engine, request: DeletionRequest, wake: Callable[[], None]
+        self, engine: Engine, request: DeletionRequest
     ) -> tuple[Snapshot, Requeue] | None:
         """None once nothing is left of the task."""
         while True:
@@ -41,16 +42,14 @@ class Deletions:
             step = decide_deletion(request.pause_seconds, state, time.time())
             if isinstance(step, Requeue):
                 return state, step
-            if isinstance(step, Clear) and not self._released(engine, request, state, wake):
+            if isinstance(step, Clear) and not self._released(engine, request, state):
                 return state, Requeue()
             await engine.write(request.task, state, step)
             if isinstance(step, Clear):
                 self._jobs.drop(request.task)
                 return None
 
-    def _released(
-        self, engine: Engine, request: DeletionRequest, state: Snapshot, wake: Callable[[], None]
-    ) -> bool:
+    def _released(self, engine: Engine, request: DeletionRequest, state: Snapshot) -> bool:
         # Without a config nothing ran, but an earlier task of this name may have left checkpoints.
         target = state.config.target if state.config else request.target
         if target is None or not (state.config or state.problem or request.checkpoints):
@@ -59,7 +58,7 @@ class Deletions:
             request.task,
             request.checkpoints,
             lambda: engine.forget(request.task, target, checkpoints=request.checkpoints),
-            wake,
+            lambda: self._wake(request.task),
         )
         if job.problem is None:
             return job.done

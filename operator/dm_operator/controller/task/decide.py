@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.memo import Memo, UpdateAttempt
+from dm_operator.api.resolve import resolve_config
 from dm_operator.api.status import ExpectedStage
+from dm_operator.controller.objects import CachedSource, CachedTask
 from dm_operator.engines.interface import (
     Clear,
     LatchState,
@@ -20,6 +22,7 @@ from dm_operator.engines.interface import (
     Write,
     WriteConfig,
 )
+from dm_operator.problem import Problem
 
 # How long stopped sources wait for the checks of a newer edit, rather than resume meanwhile.
 CHECK_GRACE_SECONDS = 5.0
@@ -52,6 +55,31 @@ class Requeue:
     """For the next event, or `until` then at the latest."""
 
     until: float | None = None
+
+
+def goal_of(
+    task: CachedTask, sources: Mapping[str, CachedSource | None]
+) -> tuple[DesiredState, Problem | None]:
+    """The goal and, if it has no config, the reason."""
+    config, problem = None, None
+    try:
+        if isinstance(task.spec, Problem):
+            raise task.spec
+        servers = {name: (s.spec, s.generation) for name, s in sources.items() if s}
+        config = resolve_config(
+            task.spec, servers, **task.ref._asdict(), generation=task.generation
+        )
+    except Problem as error:
+        problem = error.with_traceback(None)
+    goal = DesiredState(
+        generation=task.generation,
+        pause_seconds=task.pause_seconds,
+        paused=task.paused,
+        source_paused=task.source_paused,
+        config=config,
+        digest=config.digest() if config else None,
+    )
+    return goal, problem
 
 
 def decide(goal: DesiredState, checks: Checks, state: Snapshot, now: float) -> Write | Requeue:

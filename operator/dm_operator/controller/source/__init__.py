@@ -1,0 +1,1 @@
+"""Reconciles a DMSource, which has only a status to keep."""

@@ -1,0 +1,1 @@
+"""Reconciles a DMTask: the update protocol, its checks, its status and its deletion."""

@@ -1,0 +1,67 @@
+"""Checks an edit in the background, while the old config keeps running."""
+
+from collections.abc import Callable, Hashable
+
+from dm_operator.api.changes import may_never_have_started, refusal
+from dm_operator.api.config import TaskConfig
+from dm_operator.controller.cache import Name
+from dm_operator.controller.objects import CachedTask
+from dm_operator.controller.task.decide import Checks, DesiredState, needs_checks
+from dm_operator.controller.task.status import source_entries
+from dm_operator.engines.interface import Announce, Engine, PrecheckResult, Snapshot, TaskRef
+from dm_operator.engines.jobs import Jobs
+from dm_operator.problem import Problem, listed
+
+CHECK_SECONDS = 300.0
+
+
+class Prechecks:
+    def __init__(self, announce: Announce, wake: Callable[[TaskRef], None]) -> None:
+        self._announce = announce
+        self._wake = wake
+        self._jobs = Jobs[PrecheckResult](what="checking the servers", seconds=CHECK_SECONDS)
+
+    def close(self) -> None:
+        self._jobs.close()
+
+    def drop(self, name: Name) -> None:
+        self._jobs.drop(name)
+
+    def poll(
+        self,
+        engine: Engine,
+        task: CachedTask,
+        goal: DesiredState,
+        state: Snapshot,
+        inputs: Hashable,
+    ) -> tuple[Checks, Problem | None]:
+        """How the goal's checks stand, and why they failed. New `inputs` start them again."""
+        name, new, old = task.key, goal.config, state.config
+        if new is None or state.problem or not needs_checks(goal, state):
+            self._jobs.drop(name)
+            return Checks(), None
+        unproven = may_never_have_started(
+            source_entries(state.subtasks), on_tidb_dm=task.on_tidb_dm
+        )
+        if old and (refused := refusal(old, new, unproven=unproven)):
+            self._jobs.drop(name)
+            return Checks(), refused
+        job = self._jobs.ensure(
+            name,
+            (inputs, state.digest),
+            lambda: self._run(engine, task.ref, new, old),
+            lambda: self._wake(task.ref),
+        )
+        if job.done or job.problem:
+            return Checks(passed=job.done), job.problem
+        return Checks(running_since=job.started), None
+
+    async def _run(
+        self, engine: Engine, task: TaskRef, new: TaskConfig, old: TaskConfig | None
+    ) -> PrecheckResult:
+        result = await engine.check(new, old)
+        for warning in result.warnings:
+            self._announce(task, "PrecheckWarning", warning, warning=True)
+        if result.backfill:
+            self._announce(task, "Backfill", f"will copy {listed(result.backfill)}")
+        return result
