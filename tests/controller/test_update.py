@@ -257,7 +257,7 @@ async def test_a_source_edit_updates_each_task_and_is_ready_after_the_last(clust
         await cluster.edit("a", "dmsources", port=proxy.port)
         await cluster.waiting_for("b")
         await cluster.until(
-            lambda s: condition(s, "Ready")["message"] == "waiting for t to run it",
+            lambda s: condition(s, "Ready")["message"].endswith("spec of the source yet: t."),
             "a",
             "dmsources",
         )

@@ -48,7 +48,7 @@ def two(first, second, **changes):
         ([task(mysql_instances=[])], "mysql-instances"),
         ([task(mysql_instances=[{"source-id": "a"}] * 2)], "each source once"),
         ([task(), task(task_mode="full")], "file0 defines 'orders' too"),
-        ([task(task_mode="incremental")], "mysql-instances[0].meta: missing"),
+        ([task(task_mode="incremental")], "mysql-instances[0].meta: this is missing"),
         ([task(BOTH, task_mode="incremental")], "enable-gtid"),
         ([task({"meta": {"binlog-gtid": "0-1-7"}}, task_mode="incremental")], "binlog-gtid"),
         (
@@ -78,7 +78,7 @@ def two(first, second, **changes):
         ([filtered(events=["incompatible ddl changes"])], "incompatible ddl changes"),
         ([filtered(action="Do", events=["all dml", "alter table"])], "filters.f.events"),
         ([source(flavor="MariaDB")], "flavor"),
-        ([source(filters=[{"schema-pattern": "a"}])], "filters: belongs to a DMTask"),
+        ([source(filters=[{"schema-pattern": "a"}])], "filters: this setting belongs in a DMTask"),
         ([source(**{"from": LOGIN | {"host": "a b"}})], "from: host"),
         ([{"apiVersion": "v1"}], "manifest already"),
     ],
@@ -107,12 +107,12 @@ def test_one_run_names_every_refusal():
         (task(timezone="+08:00"), "timezone"),
         (task(online_ddl=False), "online-ddl"),
         (task(target_database=LOGIN | {"session": {"tidb_txn_mode": "x"}}), "tidb_txn_mode"),
-        (task(block_allow_list={"l": {"do-dbs": ["a"]}}), "names no block-allow-list"),
+        (task(block_allow_list={"l": {"do-dbs": ["a"]}}), "has no block-allow-list"),
         (listed(do_dbs=["a"], ignore_dbs=["b"]), "ignore-dbs"),
-        (listed(do_dbs=["~a\\D"]), "reads ~a\\D as ~a\\d"),
+        (listed(do_dbs=["~a\\D"]), "~a\\D is read as ~a\\d"),
         (filtered(events=["truncate"]), "'truncate' is not an event"),
         (filtered(events=["alter table"]), "every ALTER TABLE"),
-        (filtered(events=["delete"], **{"table-pattern": "~^t"}), "takes ~ for a part"),
+        (filtered(events=["delete"], **{"table-pattern": "~^t"}), "reads ~ as part"),
     ],
 )
 def test_what_is_left_out_gets_a_warning(file, named):

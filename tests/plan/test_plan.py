@@ -102,7 +102,7 @@ def test_a_new_task_may_use_a_source_of_the_same_file(bench):
         "DMTask ns/orders: would be created",
         "  Copy      shop.orders_* -> shop.*  [b]",
     ]
-    assert "Only the precheck of the target, source b will tell" in out
+    assert "The operator will first check the target, source b." in out
     assert steps(bench.plan(task(mode="Incremental")))[0][0] == "Start"
 
 
@@ -134,7 +134,7 @@ def test_edits_are_ranked_by_what_they_interrupt(bench):
     assert [bench.run(edit, "--fail-on", limit)[0] for limit in limits] == [7, 7, 0]
     out = bench.run(edit)[1]
     assert "  -   batchSize: 5000\n  +   batchSize: 7\n" in out
-    assert "Every source pauses for: sync changed." in out
+    assert "Every source pauses for these edits: sync changed." in out
     assert "precheck" not in out
     assert "\x1b" not in out
 
@@ -173,7 +173,7 @@ def test_refusals_of_the_api_server_and_of_the_operator(bench):
         ({"load": {"thread": 1}}, "Invalid", 'unknown field "spec.load.thread"'),
         ({"load": {"threads": 0}}, "Invalid", "spec.load.threads"),
         ({"tables": [rule("~(")]}, "InvalidSpec", "spec.tables[0].from.table"),
-        ({"sources": [{"name": "z"}]}, "SourceNotFound", "DMSource z"),
+        ({"sources": [{"name": "z"}]}, "SourceNotFound", "/z does not exist"),
         (starting("b.2"), "ChangeRefused", "startFrom"),
     ]:
         refusal = bench.plan(task(**starting("b.1") | changes))["refusal"]
@@ -211,12 +211,12 @@ def test_effects_start_from_what_runs_and_not_from_a_stuck_edit(bench):
     running = bench.start(task())
     stuck = task(tables=[rule("orders_*"), rule("users")])
     bench.patch(spec=stuck["spec"])
-    assert "has not said" in bench.plan(stuck)["notes"][0]
+    assert "has not reported" in bench.plan(stuck)["notes"][0]
     bench.patch(subresource="/status", status={"runningConfig": json.dumps(running.wire())})
     again, revert = bench.plan(stuck), bench.plan(task())
     assert (again["diff"], steps(again)) == ([], [("Backfill", "shop.users", "shop.users", "a")])
     assert (revert["impact"], revert["changes"], revert["tables"]) == ("Change", [], [])
-    assert "not in force" in revert["notes"][0]
+    assert "has not been applied" in revert["notes"][0]
 
 
 @pytest.mark.parametrize("how", [[], ["--server-side", "--field-manager=flux"]])
@@ -260,7 +260,7 @@ def test_however_a_file_was_saved_the_plan_is_the_same(bench):
     [
         (b"a: " + b"[" * 100_000, "nested"),
         (b"name: orders\ntask-mode: all", "kubectl dm import"),
-        ([{"apiVersion": "v1", "kind": "ConfigMap"}], "found no DMTask"),
+        ([{"apiVersion": "v1", "kind": "ConfigMap"}], "has no DMTask"),
         ([task() | {"kind": "DmTask"}], "DmTask is unknown"),
         ([task() | {"metadata": None}], "no metadata.name"),
         ([task(), task(paused=True)], "defined twice"),

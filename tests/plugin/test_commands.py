@@ -190,7 +190,7 @@ def test_a_terminal_shows_progress_and_ctrl_c_takes_the_question_back(board, kub
             os.close(theirs)
             reader = threading.Thread(target=read)
             reader.start()
-            eventually(lambda: b"loading: one 25%" in shown and board.nonces())
+            eventually(lambda: b"copying tables (one 25%)" in shown and board.nonces())
             wait.send_signal(signal.SIGINT)
             assert wait.wait(90) == 130
         finally:

@@ -83,7 +83,7 @@ async def test_a_goal_that_never_comes_is_refused(board, client):
 @pytest.mark.parametrize("call", ["verify", "pause", "resume"])
 async def test_a_timeout_of_zero_is_not_for_ever(board, client, call):
     board.create()
-    with pytest.raises(Impossible, match="Raise the timeout"):
+    with pytest.raises(Impossible, match="timeout must be more than 0"):
         await asyncio.wait_for(getattr(client, call)("task", timeout=0), 5)
     assert (board.get()["metadata"]["generation"], board.nonces()) == (1, [])
 

@@ -291,7 +291,7 @@ class Client:
             async with asyncio.timeout(seconds or None):
                 yield
         except TimeoutError:
-            why = self._outages.current or last_seen.doing or "no answer from the API server"
+            why = self._outages.current or last_seen.doing or "the API server did not answer."
             raise TimedOut(
                 f"timed out waiting for DMTask {self.namespace}/{name} to {what}: {why}"
             ) from None
@@ -302,7 +302,7 @@ class Client:
 
 def _needs_time(work: str, seconds: float | None) -> None:
     if seconds == 0:
-        raise Impossible(f"{work} takes time. Raise the timeout.")
+        raise Impossible(f"{work} takes time, so the timeout must be more than 0.")
 
 
 def _pause_patch(task: Task, sources: Sequence[str], paused: bool) -> list[dict[str, Any]]:

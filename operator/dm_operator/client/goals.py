@@ -9,7 +9,7 @@ from enum import StrEnum
 from dm_operator.api.status import Answer, AnswerState, ConditionType, ExpectedStage, Stage
 from dm_operator.api.task import Mode
 from dm_operator.client.tasks import Aborted, Impossible, Stalled, Task
-from dm_operator.problem import Problem
+from dm_operator.problem import Problem, listed
 
 
 class Goal(StrEnum):
@@ -89,18 +89,22 @@ def doing(task: Task, answer: Answer | None = None) -> str:
     """What a task is busy with, in a few words."""
     status, ready = task.status, task.status.condition(ConditionType.READY)
     if ready is None or status.observed_generation < task.generation:
-        return f"the operator has not seen generation {task.generation} yet"
+        return f"the operator has not seen generation {task.generation} of the spec yet."
     if ready.status != "True":
         return ready.message or ready.reason
     if paused := [name for name in task.source_paused if task.wants_paused(name)]:
-        return "the task is paused" if task.paused else f"paused: {', '.join(paused[:10])}"
+        return (
+            "the task is paused." if task.paused else f"these sources are paused: {listed(paused)}."
+        )
     if loading := [f"{e.name} {e.load.percent:g}%" for e in status.sources if e.load]:
-        return f"loading: {', '.join(loading[:10])}"
+        return f"the task is copying tables ({listed(loading)})."
     if answer is None:
         return ready.message
     if answer.waiting_for:
-        lag = f", {status.lag_seconds} s behind" if status.lag_seconds else ""
-        return f"waiting for {', '.join(answer.waiting_for)}{lag}"
+        lag = f", and is {status.lag_seconds} s behind" if status.lag_seconds else ""
+        return f"the task is waiting for {', '.join(answer.waiting_for)}{lag}."
     if (tally := answer.tally) and not answer.message:
-        return f"compared {tally.rows:,} rows, {tally.tables} of {tally.total_tables} tables"
-    return answer.message or "asking the workers"
+        return (
+            f"{tally.rows:,} rows and {tally.tables} of {tally.total_tables} tables are compared."
+        )
+    return answer.message or "the workers have not answered yet."

@@ -197,20 +197,22 @@ def _running(body: Body, live: Objects) -> tuple[TaskConfig | None, list[str]]:
     status = task.status
     if status.running_config:
         note = (
-            f"The spec in the cluster (generation {task.generation}) is not in force. The diff "
-            "starts from that spec; the effects, from what the sources really run."
+            f"The spec in the cluster (generation {task.generation}) has not been applied. The "
+            "diff compares with that spec, but the effects compare with what the sources run now."
         )
         return read_stored(TaskConfig, status.running_config), [note]
     if status.config_digest is None and status.applied_generation is None:
         return None, ["The task has not started yet."]
-    doubt = "The operator has not said what the sources run since the last edit"
+    doubt = "The operator has not reported which config the sources run since the last edit"
     try:
         config = _config(body, live)
     except Problem:
-        raise Problem("NotObserved", f"{doubt}. Check that it runs, and plan again.") from None
+        raise Problem(
+            "NotObserved", f"{doubt}. Check that it is running, and plan again."
+        ) from None
     if config.digest() == status.config_digest:
         return config, []
-    return config, [f"{doubt}, so this assumes the spec in the cluster."]
+    return config, [f"{doubt}, so this plan assumes that they run the spec in the cluster."]
 
 
 def _config(task: Body, objects: Objects) -> TaskConfig:

@@ -20,8 +20,8 @@ from pydantic import (
 from dm_operator.dmctl.notes import Notes
 from dm_operator.documents import Bare
 
-_TUNING = "tuning with no counterpart here"
-_INERT = "no longer used by DM either"
+_TUNING = "dm-operator has no such tuning setting"
+_INERT = "DM no longer uses it either"
 _RELAY = "workers read the source's binlog directly, so keep it there for long enough"
 
 _Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
@@ -69,11 +69,11 @@ class Section(BaseModel):
                 notes.refuse(where.lstrip(".") or "top level", message + fix)
             return None
         for where, why in _unused(parsed, ""):
-            notes.warn(where, f"left out: {why}.")
+            notes.warn(where, f"this is not imported: {why}.")
         return parsed
 
 
-_FAULTS = {"missing": "missing. Add it.", "model_type": "expected lines of `key: value`"}
+_FAULTS = {"missing": "this is missing. Add it.", "model_type": "expected lines of `key: value`"}
 
 
 def _unused(value: object, path: str) -> Iterator[tuple[str, str]]:

@@ -58,7 +58,7 @@ def translate(rules: Iterable[tuple[str, EventFilter, Notes]], *, ignore_case: b
         key = rule.schema_pattern, rule.table_pattern
         key = (key[0].lower(), key[1].lower()) if ignore_case else key
         if fault := _fault(rule) or (key in taken and f"{taken[key]} has the same patterns"):
-            notes.warn(where, f"left out, since DM discards the whole rule too: {fault}.")
+            notes.warn(where, f"this rule is not imported, and DM discards it too: {fault}.")
             continue
         taken[key] = where
         try:
@@ -70,7 +70,9 @@ def translate(rules: Iterable[tuple[str, EventFilter, Notes]], *, ignore_case: b
         except BadPattern as error:
             notes.refuse(where, f"{error}.")
         if any(text.startswith("~") for text in key):
-            notes.warn(where, "in a filter DM takes ~ for a part of the name, and so does this.")
+            notes.warn(
+                where, "in a filter, DM reads ~ as part of the name, and so does the import."
+            )
     return filters
 
 
@@ -101,7 +103,7 @@ def _ignored(rule: EventFilter, where: str, notes: Notes) -> Rule:
         sql = [f"^{_IS_DDL}(?!(?s:.*)(?:{'|'.join(sql)}))"]
     if "alter table" in dropped:
         if not dropped >= _CLAUSES:
-            why = "leaves out every ALTER TABLE. DM lets some through, such as DROP COLUMN."
+            why = "this ignores every ALTER TABLE, while DM lets some through, such as DROP COLUMN."
             notes.warn(f"{where}.events", why)
     elif dropped & _CLAUSES:
         named = ", ".join(e for e in events if e in _CLAUSES or e == _INCOMPATIBLE)

@@ -29,14 +29,15 @@ def start_from(
     if meta is None or not (meta.binlog_name or meta.binlog_gtid):
         notes.refuse(
             where,
-            "missing, so DM would start from its checkpoint, --start-time or the oldest binlog. "
+            "this is missing, so DM would start from its checkpoint, --start-time or the oldest "
+            "binlog. "
             "Give binlog-gtid, or binlog-name and binlog-pos: `dmctl query-status` shows them.",
         )
         return {}
     if meta.binlog_name and meta.binlog_gtid and source is None:
         notes.refuse(
             where,
-            "has two positions, and enable-gtid in the source's file decides between them. "
+            "this has two positions, and enable-gtid in the source's file decides between them. "
             "Import that file too, or keep one position.",
         )
     if meta.binlog_name and not (meta.binlog_gtid and source and source.enable_gtid):
@@ -83,7 +84,9 @@ def check_sync(task: TaskFile, notes: Notes) -> None:
                 "position that the target has reached, and remove this.",
             )
         else:
-            notes.warn(f"{where}.safe-mode", "left out: changes are applied exactly once.")
+            notes.warn(
+                f"{where}.safe-mode", "this is not imported: changes are applied exactly once."
+            )
     if not (task.online_ddl or task.online_ddl_scheme):
         why = "the changes of gh-ost and pt-osc always reach the real table, without their copies."
         notes.warn("online-ddl", why)
@@ -107,7 +110,7 @@ def _chosen(
     if not name:
         return where, inline
     if inline is not None:
-        notes.refuse(where, f"given beside {kind}-config-name. Keep one.")
+        notes.refuse(where, f"this is set, and so is {kind}-config-name. Keep one.")
     elif name not in named:
         notes.refuse(f"{where}-config-name", f"{kind}s has no entry {name!r}. Add it there.")
     return f"{kind}s.{name}", named.get(name)
@@ -116,7 +119,7 @@ def _chosen(
 def _check_dumper(dumper: Dumper, where: str, notes: Notes) -> None:
     fix = "Whole tables are copied, as block-allow-list selects them. Remove it."
     if dumper.where:
-        notes.refuse(f"{where}.where", f"changes which rows are copied. {fix}")
+        notes.refuse(f"{where}.where", f"this changes which rows are copied. {fix}")
     flags = [
         word.partition("=")[0] if word.startswith("--") else word[:2]
         for word in (word.strip("'\"") for word in dumper.extra_args.split())
@@ -126,7 +129,9 @@ def _check_dumper(dumper: Dumper, where: str, notes: Notes) -> None:
         listed = ", ".join(selective)
         notes.refuse(f"{where}.extra-args", f"{listed} may change what is copied. {fix}")
     elif flags:
-        notes.warn(f"{where}.extra-args", "left out: the copy is always a consistent snapshot.")
+        notes.warn(
+            f"{where}.extra-args", "this is not imported: the copy is always a consistent snapshot."
+        )
 
 
 def _on_duplicate(loader: Loader, where: str, notes: Notes) -> OnDuplicate:

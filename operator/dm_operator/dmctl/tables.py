@@ -50,7 +50,7 @@ class Tables:
                 if not any(earlier.covers(area) for earlier in area.near(a for a, _ in rules)):
                     rules.append((area, to))
                 if len(rules) > MAX_RULES:
-                    self.notes.refuse(where, f"needs over {MAX_RULES} rules. Use wildcards.")
+                    self.notes.refuse(where, f"this needs over {MAX_RULES} rules. Use wildcards.")
                     return [], []
         for schema in _ONLY_DM_SKIPS:
             area = Area((patterns.name(schema, ignore_case=True),), self._area("*", "*").table)
@@ -68,7 +68,7 @@ class Tables:
             ("tables", listed.do_tables, listed.ignore_tables),
         ):
             if do and ignore:
-                why = f"left out: beside do-{level} it has no effect in DM."
+                why = f"this is not imported: DM ignores it when do-{level} is set."
                 self.notes.warn(f"{where}.ignore-{level}", why)
         schemas = self._areas(f"{where}.do-dbs", ((db, "*") for db in listed.do_dbs or ["*"]))
         wanted = [(entry.db_name, entry.tbl_name) for entry in listed.do_tables]
@@ -80,7 +80,7 @@ class Tables:
             unwanted = ((entry.db_name, entry.tbl_name) for entry in listed.ignore_tables)
             excluded += self._areas(f"{where}.ignore-tables", unwanted)
         if len(schemas) * len(tables) > 100 * MAX_RULES:
-            self.notes.refuse(where, "lists too many schemas and tables. Use wildcards.")
+            self.notes.refuse(where, "this lists too many schemas and tables. Use wildcards.")
             return [], []
         met = (table.meet(schema) for table in tables for schema in schemas)
         return [area for area in dict.fromkeys(met) if area], excluded
@@ -112,7 +112,7 @@ class Tables:
         for pair in pairs:
             for text in pair:
                 if self.ignore_case and text.startswith("~") and re.search(r"\\[A-Z]", text):
-                    why = f"unless case-sensitive, DM reads {text} as {text.lower()}, as here."
+                    why = f"case-sensitive is off, so {text} is read as {text.lower()}, as in DM."
                     self.notes.warn(where, why)
             try:
                 areas.append(self._area(*pair))

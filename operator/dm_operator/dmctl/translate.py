@@ -95,7 +95,9 @@ class _Output:
             ("enable", not source.enable),
         ):
             if given and not used:
-                notes.refuse(key, "belongs to a DMTask here. Import this file with its tasks.")
+                notes.refuse(
+                    key, "this setting belongs in a DMTask. Import this file with its tasks."
+                )
         owner = f"source-{object_name(source.source_id)}"
         spec, secrets = connection(source.from_, owner=owner, where="from", notes=notes)
         try:
@@ -107,7 +109,7 @@ class _Output:
     def task(self, task: TaskFile, notes: Notes) -> None:
         ids = [instance.source_id for instance in task.mysql_instances]
         if not ids or len(set(ids)) < len(ids):
-            notes.refuse("mysql-instances", "must list each source once. Correct it.")
+            notes.refuse("mysql-instances", "this must list each source once. Correct it.")
             return
         if absent := [each for each in ids if each not in self._sources]:
             notes.warn(
@@ -145,7 +147,7 @@ class _Output:
         if task.task_mode == "incremental":
             entry["startFrom"] = settings.start_from(instance, source, where=where, notes=notes)
         elif instance.meta:
-            notes.warn(f"{where}.meta", "left out: DM too uses it only for an incremental task.")
+            notes.warn(f"{where}.meta", "this is not imported: only an incremental task uses it.")
         return entry
 
     def _rules(self, task: TaskFile, notes: Notes) -> dict[str, list[Rule]]:
@@ -171,7 +173,9 @@ class _Output:
                 ignore_case=ignore_case,
             )
         if not (any(rules.values()) or notes.refusals):
-            notes.refuse("block-allow-list", "selects no table: do-tables is outside do-dbs.")
+            notes.refuse(
+                "block-allow-list", "this selects no table, since do-tables is outside do-dbs."
+            )
         lists = {
             "tables": _in_order(rules),
             "exclude": _in_any_order(excluded),
@@ -187,7 +191,10 @@ class _Output:
             metadata["namespace"] = self._namespace
         if metadata["name"] != name:
             metadata["annotations"] = {DMCTL_NAME: name}
-            notes.warn(repr(name), f"not a Kubernetes name, so the {kind} is {metadata['name']}.")
+            notes.warn(
+                repr(name),
+                f"this is not a Kubernetes name, so the {kind} is named {metadata['name']}.",
+            )
         manifest = {"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}
         self.manifests.append(json.loads(json.dumps(manifest)))  # shares nothing, so no anchors
         self.secrets += secrets
@@ -199,7 +206,10 @@ def _check_task(task: TaskFile, notes: Notes) -> None:
         notes.refuse("task-mode", why)
     instances = task.mysql_instances
     if task.column_mappings or any(each.column_mapping_rules for each in instances):
-        notes.refuse("column-mappings", "values are never rewritten, nor does DM now. Remove it.")
+        notes.refuse(
+            "column-mappings",
+            "dm-operator never rewrites values, and DM no longer does. Remove it.",
+        )
     expressions = [name for each in instances for name in each.expression_filters]
     for name in expressions:
         notes.refuse(
@@ -224,7 +234,7 @@ def _block_allow_list(
     section = "block-allow-list" if task.block_allow_list else "black-white-list"
     name = instance.block_allow_list or instance.black_white_list
     if not name and lists:
-        notes.warn(where, "names no block-allow-list, so all of its tables are selected, as in DM.")
+        notes.warn(where, "this has no block-allow-list, so every table is selected, as in DM.")
     found = _named([name] if name else [], lists, f"{where}.block-allow-list", notes)
     return f"{section}.{name}", found.get(name) or BlockAllowList()
 

@@ -53,7 +53,7 @@ def command(
     async def work(client: "Client") -> "Plan":
         manifests = manifests_in(documents, namespace=client.namespace)
         if not manifests.objects:
-            raise Failure("found no DMTask or DMSource. Check the file's name.", Exit.USAGE)
+            raise Failure("the file has no DMTask or DMSource. Check its name.", Exit.USAGE)
         for each in manifests.objects:
             if namespace and each.namespace != namespace:
                 where = f"{each.kind} {each.name} is for namespace {each.namespace}"
@@ -92,9 +92,9 @@ def _lines(plan: "ObjectPlan") -> Iterator[Line]:
     if plan.refusal:
         yield f"  {plan.refusal.reason}: {plan.refusal.message}", "red"
     for label, items in (
-        ("Every source pauses for", plan.changes),
-        ("Paused until resumed", plan.pauses),
-        ("Resumed", plan.resumes),
+        ("Every source pauses for these edits", plan.changes),
+        ("These sources stay paused until they are resumed", plan.pauses),
+        ("These sources resume", plan.resumes),
     ):
         if items:
             yield f"  {label}: {_some(items)}.", ""
@@ -103,8 +103,9 @@ def _lines(plan: "ObjectPlan") -> Iterator[Line]:
     for note in plan.notes:
         yield f"  {note}", "yellow"
     if plan.prechecks:
-        unknown = "which tables exist, and whether Secrets, grants and checkpoints allow this"
-        yield f"  Only the precheck of {_some(plan.prechecks)} will tell {unknown}.", "dim"
+        unknown = "which tables exist, or whether Secrets, grants and checkpoints allow the edit"
+        yield f"  The operator will first check {_some(plan.prechecks)}.", "dim"
+        yield f"  This plan can't tell {unknown}.", "dim"
 
 
 def _verdict(plan: "ObjectPlan") -> str:

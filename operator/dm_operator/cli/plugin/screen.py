@@ -32,7 +32,7 @@ def health(task: Task) -> Health:
             "Unknown",
             "NotObserved",
             f"the operator has not seen generation {task.generation}. If that lasts, check that "
-            f"it runs and watches namespace {task.namespace}.",
+            f"it is running and watches namespace {task.namespace}.",
         )
     if task.status.holds(ConditionType.STALLED):
         return Health("Stalled", ready.reason, ready.message)
@@ -42,7 +42,7 @@ def health(task: Task) -> Health:
     if task.paused or paused:
         which = "" if task.paused else "".join(f" --source {name}" for name in paused[:5])
         undo = f"kubectl dm resume {task.name} -n {task.namespace}{which}"
-        return Health("Healthy", "Paused", f"paused on purpose. To go on: {undo}")
+        return Health("Healthy", "Paused", f"the spec asks for this pause. To resume, run: {undo}")
     return Health("Healthy")
 
 
@@ -91,7 +91,7 @@ def _facts(task: Task) -> RenderableType:
     marks = [word for word, kind in kinds.items() if task.holding(kind, task.generation)]
     grid.add_row("Phase:", ", ".join([status.phase or "-", *marks]))
     applied = status.applied_generation
-    behind = "" if applied == task.generation else f" (in force: {applied or 'none'})"
+    behind = "" if applied == task.generation else f" (last applied: {applied or 'none'})"
     grid.add_row("Generation:", f"{task.generation}{behind}")
     if update := status.update:
         whom = f", waiting for {', '.join(update.waiting_for)}" if update.waiting_for else ""

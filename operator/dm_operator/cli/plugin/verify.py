@@ -60,10 +60,10 @@ def verify(
             screen.print(Text("\n").join(_finding(finding)), end="\n\n")
         screen.print(Text.assemble(f"dmtask/{name} ", verdict(result)))
     if result.outcome is Outcome.DIFFERENT:
-        fix = "Find what wrote to the target, then copy the tables anew with spec.reload."
+        fix = "Find what wrote to the target, then copy the tables again with spec.reload."
         raise Failure(f"the target differs from the sources. {fix}", Exit.DIFFERENT)
     if result.outcome is Outcome.INCONCLUSIVE:
-        why = "not everything could be compared" if result.tally.tables else "it selects no table"
+        why = "not everything could be compared" if result.tally.tables else "the task has no table"
         what = "unexplained difference" if result.tally.filtered_rows else "difference"
         raise Failure(f"no {what} was found, but {why}.", Exit.INCONCLUSIVE)
     if result.outcome is Outcome.FILTERED and not allow_filtered:
@@ -102,7 +102,7 @@ def _finding(finding: TableFinding) -> Iterator[Text]:
 def _counts(of: Tally | TableFinding) -> list[str]:
     kinds = (
         (of.different_rows, "different"),
-        (of.filtered_rows, "different as a filter can explain"),
+        (of.filtered_rows, "different in a way that a filter can explain"),
         (of.undecided_rows, "written too often to compare"),
     )
     return [f"{_count(number, 'row')} {how}" for number, how in kinds if number]

@@ -116,7 +116,8 @@ def _steer(
 
     task = cluster.run(work)
     if not (paused or sources) and (held := [s for s, flag in task.source_paused.items() if flag]):
-        options.warn(f"still paused by their own setting: {', '.join(held)}. Use --source.")
+        names = ", ".join(held)
+        options.warn(f"these sources were paused one by one: {names}. Resume them with --source.")
     if output:
         options.emit(summary(task), output)
     else:

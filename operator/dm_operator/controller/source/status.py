@@ -72,9 +72,12 @@ def _readiness(source: CachedSource, users: Mapping[str, SourceUsage]) -> Readin
         task: use for task, use in users.items() if not (use.stored if was_ready else use.reported)
     }
     if not behind:
-        return Readiness(ConditionType.READY, "InForce", "every task that uses it runs this spec")
+        return Readiness(
+            ConditionType.READY, "InForce", "no task uses an older spec of this source."
+        )
     if troubles := {task: use.trouble for task, use in behind.items() if use.trouble}:
         task = max(troubles, key=lambda task: troubles[task].kind is ConditionType.STALLED)
         worst = troubles[task]
         return Readiness(worst.kind, worst.reason, f"task {task}: {worst.message}", trouble=True)
-    return Readiness.working("WaitingForTasks", f"waiting for {listed(list(behind))} to run it")
+    message = f"these tasks have not applied this spec of the source yet: {listed(list(behind))}."
+    return Readiness.working("WaitingForTasks", message)

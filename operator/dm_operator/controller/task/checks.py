@@ -63,5 +63,6 @@ class Prechecks:
         for warning in result.warnings:
             self._announce(task, "PrecheckWarning", warning, warning=True)
         if result.backfill:
-            self._announce(task, "Backfill", f"will copy {listed(result.backfill)}")
+            message = f"the task will copy the existing rows of {listed(result.backfill)}."
+            self._announce(task, "Backfill", message)
         return result

@@ -20,12 +20,12 @@ def announce_write(
         if (barrier := state.memo.barrier) and barrier.stopping_since:
             PAUSE_WAIT_SECONDS.observe(max(0.0, time.time() - barrier.stopping_since))
         paused = ", after every source reported Paused" if state.subtasks else ""
-        message = f"wrote the config of generation {goal.generation}{paused}"
+        message = f"the operator stored the config of generation {goal.generation}{paused}."
         announce(task, "ConfigWritten", message)
     elif isinstance(step, SetStages) and step.memo.barrier and new and old:
         changes = listed(differences(old, new))
-        message = f"stopping every source for generation {goal.generation}: {changes}"
-        announce(task, "UpdateStarted", message)
+        message = f"the operator is pausing every source to apply generation {goal.generation}"
+        announce(task, "UpdateStarted", f"{message} ({changes}).")
 
 
 def announce_status(
@@ -45,4 +45,4 @@ def announce_status(
     same_config = status.config_digest == task.status.config_digest
     told = same_config and task.status.holds(ConditionType.FINISHED)
     if status.holds(ConditionType.FINISHED) and not told:
-        announce(task.ref, "Finished", "the copy is complete")
+        announce(task.ref, "Finished", "the task has copied every table.")

@@ -43,7 +43,7 @@ async def answer_all(
         reply = replies.get(nonce, _PENDING)
         if not seen.stored and reply.state is not AnswerState.REFUSED:
             # The edit may add a table or a source, of which this reply knows nothing.
-            reply = Reply(state=AnswerState.PENDING, message="the spec is not in force yet")
+            reply = Reply(state=AnswerState.PENDING, message="the latest spec is not applied yet.")
         answers[nonce] = _answer(task, nonce, question.kind, reply, now)
         if reply.state is AnswerState.DONE and reply.tally:
             last = Verification(

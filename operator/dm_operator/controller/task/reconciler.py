@@ -35,7 +35,7 @@ FAILING_SECONDS = 3.0  # an engine may fail for this long before status says so
 
 _NO_ETCD = Problem(
     "EngineUnavailable",
-    "the built-in engine needs etcd, and the operator runs without. Start it with --etcd.",
+    "the built-in engine needs etcd, but the operator has none. Start the operator with --etcd.",
 )
 
 
@@ -94,7 +94,7 @@ class TaskReconciler:
             await self._hold(task, Readiness.of(engine), Phase.FAILED)
             return None
         if orphan:
-            doing = "waiting for a deleted task of the same name to stop"
+            doing = "the task will start once a deleted task of the same name has stopped."
             await self._hold(task, Readiness.working("PredecessorStopping", doing), Phase.PENDING)
             return _seconds(orphan)
         if FINALIZER not in task.finalizers:

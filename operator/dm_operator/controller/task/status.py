@@ -146,8 +146,8 @@ def deleting_status(
     before: TaskStatus, state: Snapshot, *, generation: int, now: float
 ) -> TaskStatus:
     waiting = decide.still_writing(state)
-    doing = f"waiting for {listed(waiting)} to stop" if waiting else "releasing the target"
-    readiness = Readiness.working("Deleting", doing)
+    doing = f"waiting for {listed(waiting)} to stop" if waiting else "releasing its target tables"
+    readiness = Readiness.working("Deleting", f"the task is being deleted, and is {doing}.")
     status = status_without_subtasks(
         before, readiness, phase=Phase.DELETING, generation=generation, now=now
     )
@@ -185,13 +185,17 @@ def _goal_readiness(seen: Observation) -> Readiness | None:
     if problem:
         return Readiness.of(problem)
     if seen.checking:
-        return Readiness.working("Checking", "checking the new config against the servers")
+        return Readiness.working(
+            "Checking", "the operator is checking the spec against the servers."
+        )
     if seen.stored:
         return Readiness.of(state.resume_blocker) if state.resume_blocker else None
     if state.latch is LatchState.BUSY:
-        return Readiness.working("LatchBusy", "another update holds the task's latch")
+        return Readiness.working(
+            "LatchBusy", "the edit waits until another update of this task ends."
+        )
     waiting = listed(decide.not_paused(state))
-    return Readiness.working("WaitingForPaused", f"waiting for {waiting} to report Paused")
+    return Readiness.working("WaitingForPaused", f"the edit waits for {waiting} to report Paused.")
 
 
 def _conflict_readiness(seen: Observation) -> Readiness | None:
@@ -205,18 +209,20 @@ def _subtask_readiness(seen: Observation) -> Readiness:
     unsettled = seen.unsettled
     if not unsettled:
         phase = _running_phase(seen)
-        message = f"generation {seen.goal.generation} is in force on every source"
+        message = f"every source has applied generation {seen.goal.generation} of the spec."
         return Readiness(ConditionType.READY, phase.value, message)
     problems = {n: s.problem for n, s in unsettled.items() if s.problem and _is_current(s)}
     if problems:
         name = min(problems, key=lambda name: problems[name].transient)
         return Readiness.of(problems[name], f"source {name}: ")
     if unassigned := [name for name, subtask in unsettled.items() if not subtask.worker]:
-        message = f"no live worker can take {listed(unassigned)}. Start one, or check its log."
+        message = f"no worker is alive to run {listed(unassigned)}. Start one, or check its log."
         return Readiness.of(Problem("NoWorker", message, transient=True))
     stopping = all(subtask.expected is ExpectedStage.STOPPED for subtask in unsettled.values())
     reason, verb = ("Pausing", "pause") if stopping else ("Starting", "run")
-    return Readiness.working(reason, f"waiting for {listed(list(unsettled))} to {verb}")
+    return Readiness.working(
+        reason, f"the task is waiting for {listed(list(unsettled))} to {verb}."
+    )
 
 
 def _is_current(subtask: Subtask) -> bool:
@@ -282,7 +288,7 @@ def _lacking(
     if not seen.stored:
         return ConditionValue(kind, False, "ConfigNotApplied")
     if names:
-        return why._replace(message=f"{why.message}: {listed(names)}")
+        return why._replace(message=f"{why.message}: {listed(names)}.")
     return ConditionValue(kind, True, kind.value)
 
 
@@ -290,16 +296,23 @@ def _loaded(seen: Observation) -> ConditionValue:
     kind = ConditionType.LOADED
     names = [n for n, s in seen.subtasks.items() if not (s.position and s.position.loaded)]
     return _lacking(
-        kind, seen, names, ConditionValue(kind, False, "Loading", "not known to be copied")
+        kind,
+        seen,
+        names,
+        ConditionValue(kind, False, "Loading", "these sources have not reported a complete copy"),
     )
 
 
 def _caught_up(seen: Observation) -> ConditionValue:
     kind = ConditionType.CAUGHT_UP
     if seen.state.config and seen.state.config.mode is Mode.FULL:
-        return ConditionValue(kind, False, "NotFollowing", "a Full task does not follow the binlog")
+        return ConditionValue(
+            kind, False, "NotFollowing", "a Full task does not follow the binlog."
+        )
     if seen.conflict.holds:
-        return ConditionValue(kind, False, seen.conflict.reason, "some shards are held up")
+        return ConditionValue(
+            kind, False, seen.conflict.reason, "a schema conflict holds up some shards."
+        )
     names = [
         name
         for name, s in seen.subtasks.items()
@@ -307,14 +320,17 @@ def _caught_up(seen: Observation) -> ConditionValue:
         or not (s.stage is Stage.RUNNING and s.position and s.position.caught_up)
     ]
     return _lacking(
-        kind, seen, names, ConditionValue(kind, False, "Behind", "behind, or not running")
+        kind,
+        seen,
+        names,
+        ConditionValue(kind, False, "Behind", "these sources are behind, or are not running"),
     )
 
 
 def _finished(seen: Observation) -> ConditionValue:
     kind = ConditionType.FINISHED
     if seen.state.config and seen.state.config.mode is not Mode.FULL:
-        return ConditionValue(kind, False, "Continuous", "only a Full task finishes")
+        return ConditionValue(kind, False, "Continuous", "only a Full task finishes.")
 
     def done(subtask: Subtask) -> bool:
         if subtask.expected is ExpectedStage.STOPPED:  # pausing undoes nothing
@@ -322,7 +338,12 @@ def _finished(seen: Observation) -> ConditionValue:
         return _is_current(subtask) and subtask.stage is Stage.FINISHED
 
     names = [name for name, subtask in seen.subtasks.items() if not done(subtask)]
-    return _lacking(kind, seen, names, ConditionValue(kind, False, "Unfinished", "not finished"))
+    return _lacking(
+        kind,
+        seen,
+        names,
+        ConditionValue(kind, False, "Unfinished", "these sources have not finished"),
+    )
 
 
 def source_entries(subtasks: Mapping[str, Subtask]) -> tuple[SubtaskStatus, ...]:

@@ -158,10 +158,10 @@ class BuiltinEngine:
                 await self._commit(transactions.assign(state, owners))
         for source, owner in owners.items():
             if (former := state.owners.get(source)) and former.value.worker != owner.worker:
-                moved = f"{source} moves from {former.value.worker}, which is gone, to"
-                self._announce(task, "Reassigned", f"{moved} {owner.worker}")
+                moved = f"worker {former.value.worker} is gone, so source {source} moves to"
+                self._announce(task, "Reassigned", f"{moved} {owner.worker}.")
             elif not former:
-                self._announce(task, "Assigned", f"{source} goes to {owner.worker}")
+                self._announce(task, "Assigned", f"source {source} is assigned to {owner.worker}.")
         return True
 
     def _fence_former_owners(self, state: TaskState, seen: Snapshot) -> Problem | None:
@@ -177,10 +177,10 @@ class BuiltinEngine:
         )
         if job.done:
             return None
-        doing = f"fencing the former worker of {', '.join(sources)} before any source resumes"
+        doing = f"no source resumes until the former worker of {', '.join(sources)} is fenced off"
         if job.problem:
             return Problem(job.problem.reason, f"{doing}: {job.problem}", job.problem.transient)
-        return Problem("Fencing", doing, transient=True)
+        return Problem("Fencing", f"{doing} from the target.", transient=True)
 
     def _index(self, uid: str) -> None:
         state, known = self._mirror.task(uid), self._known.get(uid)

@@ -54,7 +54,7 @@ def _read(table: TableName, data: bytes, mode: ShardMode) -> MergeStatus | None:
         why = problem.message
     except Exception:
         log.exception("cannot describe the record of %s", table)
-        why = "its record makes no sense. Copy the table again with spec.reload."
+        why = "its shard DDL record in etcd can't be read. Copy the table again with spec.reload."
     return MergeStatus(table=str(table), conflicts=(f"{table}: {why}",))
 
 

@@ -36,7 +36,7 @@ def reply(state: TaskState, nonce: str, kind: QuestionKind) -> Reply:
         return Reply(state=said.state, message=said.message, tally=said.tally)
     tally = said.tally.model_copy(update={"rows": said.tally.rows + said.rows}) if said else None
     if idle := state.not_at_work():
-        message = "every source must be running or finished"
+        message = "the verification waits until every source is running or has finished."
         return Reply(state=AnswerState.PENDING, message=message, waiting_for=idle, tally=tally)
-    queued = "" if state.next_verification() == nonce else "an earlier verification is running"
+    queued = "" if state.next_verification() == nonce else "an earlier verification is running."
     return Reply(state=AnswerState.PENDING, message=said.message if said else queued, tally=tally)

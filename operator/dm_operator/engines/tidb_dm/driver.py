@@ -178,7 +178,7 @@ class Driver:
     async def _advance(self, seen: Survey) -> Problem | None:
         """Return why the intent is still there, if it is."""
         if late := [name for name, subtask in self._subtasks(seen).items() if not subtask.paused]:
-            message = f"waiting for {', '.join(late)} to report Paused again"
+            message = f"the edit waits for {', '.join(late)} to report Paused again."
             return Problem("WaitingForPaused", message, transient=True)
         try:
             await rollout.advance(self.link, seen)
@@ -192,7 +192,7 @@ class Driver:
             await rollout.abandon(self.link)
         self._stirred_at = time.monotonic()
         if self.link.record.intent:
-            return Problem("WaitingForWorker", "waiting for DM's workers", True)
+            return Problem("WaitingForWorker", "the edit waits for DM's workers.", True)
         self.link.space.willing.pop(self.link.task, None)
         return None
 
@@ -259,7 +259,7 @@ class Driver:
         link, drift = self.link, seen.drift(self.link.record)
         if drift is not self._told and drift in (Drift.DELETED, Drift.EDITED):
             link.announce(
-                link.ref, "Drift", f"someone {drift} task {link.task} in DM", warning=True
+                link.ref, "Drift", f"someone {drift} task {link.task} in DM.", warning=True
             )
         self._told = drift
 

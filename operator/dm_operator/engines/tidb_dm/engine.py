@@ -82,7 +82,7 @@ class TidbDmEngine:
 
     async def write(self, task: TaskRef, seen: Snapshot, write: Write) -> None:
         if seen.problem:
-            message = f"its task, if any, stays in DM: {seen.problem}"
+            message = f"if this DMTask has a task in DM, that task is left there: {seen.problem}"
             self._announce(task, "TaskLeftInDM", message, warning=True)
         elif seen.version:
             await self._known(task.uid).write(seen, write)
@@ -93,7 +93,9 @@ class TidbDmEngine:
         await self._known(new.uid).check(new)
         if old and new.mode is Mode.INCREMENTAL and old.tables != new.tables:
             return PrecheckResult(
-                warnings=("newly selected tables get only the changes from now on",)
+                warnings=(
+                    "newly selected tables are not copied, and get only the changes from now on.",
+                )
             )
         return PrecheckResult()
 
@@ -180,7 +182,7 @@ class TidbDmEngine:
         tls = None
         if options.tls_secret_name:
             if not options.url.startswith("https://"):
-                message = "spec.engine.tidbDM.tlsSecretName needs an https:// url. Correct one."
+                message = "spec.engine.tidbDM has a tlsSecretName, so its url must be https://."
                 raise Problem("InvalidSpec", message)
             try:
                 tls = await read_tls(self._kube, task.namespace, options.tls_secret_name)

@@ -82,10 +82,11 @@ async def _rebuild(link: TaskLink, name: str, report: DmReport) -> Problem | Non
             await link.client.transfer(link.record.names[name], worker)
     except DmRefused as error:
         return Problem(error.reason, error.message, transient=True)
-    link.announce(link.ref, "SourceMoved", f"moved {name} to {worker}, to load the new config")
+    message = f"the operator moved source {name} to {worker}, which loads the new config."
+    link.announce(link.ref, "SourceMoved", message)
     return None
 
 
 def _awaited(name: str, report: DmReport) -> Problem:
     said = f" DM reports: {report.error}" if report.error else ""
-    return Problem("WaitingForWorker", f"waiting for the dm-worker of source {name}.{said}", True)
+    return Problem("WaitingForWorker", f"source {name} waits for its dm-worker.{said}", True)

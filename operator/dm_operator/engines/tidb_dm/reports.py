@@ -105,7 +105,7 @@ def problem_of(report: DmReport, stage: Stage) -> Problem | None:
         return None
     said = f"DM reports: {report.error[:TEXT_LIMIT]}"
     if stage is Stage.FAILED:
-        return Problem("SubtaskFailed", f"{said} Once that is mended, pause and resume the task.")
+        return Problem("SubtaskFailed", f"{said} Once that is fixed, pause and resume the task.")
     return Problem("SubtaskInterrupted", said, transient=True)
 
 

@@ -32,7 +32,7 @@ async def begin(link: TaskLink, config: TaskConfig, plan: RolloutPlan) -> None:
     if was.task is None and found:
         await link.save(_taken_over(link, record, config, plan.seen))
         await link.note("left", link.task, value=None)
-        link.announce(link.ref, "Adopted", f"took over task {link.task} in DM")
+        link.announce(link.ref, "Adopted", f"this DMTask took over task {link.task} in DM.")
         return
     if was.task is None:  # a retained checkpoint is where the earlier task kept it
         record = record.but(meta_schema=link.noted("meta", link.task) or META_SCHEMA)
@@ -195,9 +195,15 @@ async def _commit(link: TaskLink, layout: Layout, *, created: bool) -> None:
     record, intent, found = link.record, link.record.intent, await link.client.task(link.task)
     assert intent
     if found is None:
-        raise Problem("DMBusy", f"task {link.task} vanished as it was written.", transient=True)
+        raise Problem(
+            "DMBusy",
+            f"DM does not show task {link.task}, which the operator just wrote.",
+            transient=True,
+        )
     if record.config is None and not created and found.settings != layout.settings:
-        raise DmRefused("TaskNotOurs", f"someone else has just created {link.task}.", False, 0)
+        raise DmRefused(
+            "TaskNotOurs", f"someone else has just created task {link.task} in DM.", False, 0
+        )
     names = intent.config.source_names
     unused = [source for source in record.registered if source not in layout.parts]
     await sources.prune(link, unused)

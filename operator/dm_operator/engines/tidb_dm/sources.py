@@ -188,7 +188,7 @@ async def _update(link: TaskLink, diff: SourceDiff, users: list[str], *, since: 
         raise
     await link.client.transfer(diff.name, worker)
     await link.note("source", diff.name, value=diff.mark)
-    message = f"updated source {diff.label} for {', '.join(users)}, and moved it to {worker}"
+    message = f"source {diff.label} was updated for {', '.join(users)}, and moved to {worker}."
     link.announce(link.ref, "SourceUpdated", message)
 
 

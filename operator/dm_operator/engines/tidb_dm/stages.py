@@ -117,7 +117,10 @@ class Stages:
             was, now = (
                 ("stopped", "starting") if report.stage != "Running" else ("started", "stopping")
             )
-            message = f"someone {was} source {name} in DM; {now} it again. Use spec.paused instead."
+            message = (
+                f"someone {was} source {name} in DM, so the operator is {now} it again. "
+                "To pause or resume a task, set spec.paused."
+            )
             link.announce(link.ref, "Drift", message, warning=True)
         return True
 
