@@ -26,7 +26,14 @@ def reasons():
 
 def _positions(trees):
     """Which argument is the reason, by the name that is called."""
-    positions = {"Problem": 0, "working": 0, "__init__": 0, "Readiness": 1, "ConditionValue": 2}
+    positions = {
+        "Problem": 0,
+        "working": 0,
+        "_lacking": 3,
+        "__init__": 0,
+        "Readiness": 1,
+        "ConditionValue": 2,
+    }
     classes = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
     problems = {"Problem"}
     while more := {c.name for c in classes if problems & set(map(_name, c.bases))} - problems:

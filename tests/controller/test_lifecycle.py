@@ -80,7 +80,7 @@ async def test_subtasks_go_to_the_least_loaded_worker_and_move_when_its_lease_en
     await cluster.workers.kill("w1")
 
     await cluster.until(lambda s: holds(s, "Ready") and owners(s) == ["w3", "w2", "w3"])
-    assert "from w1" in (await cluster.event("Reassigned"))["message"]
+    assert "worker w1 is gone" in (await cluster.event("Reassigned"))["message"]
 
 
 async def test_status_follows_the_workers_progress_and_troubles(cluster):

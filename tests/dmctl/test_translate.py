@@ -78,7 +78,7 @@ def two(first, second, **changes):
         ([filtered(events=["incompatible ddl changes"])], "incompatible ddl changes"),
         ([filtered(action="Do", events=["all dml", "alter table"])], "filters.f.events"),
         ([source(flavor="MariaDB")], "flavor"),
-        ([source(filters=[{"schema-pattern": "a"}])], "filters: this setting belongs in a DMTask"),
+        ([source(filters=[{"schema-pattern": "a"}])], "filters: this belongs in a DMTask"),
         ([source(**{"from": LOGIN | {"host": "a b"}})], "from: host"),
         ([{"apiVersion": "v1"}], "manifest already"),
     ],

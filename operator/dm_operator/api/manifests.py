@@ -12,6 +12,7 @@ from dm_operator.api.task import TaskSpec
 from dm_operator.documents import Bare, Document, invalid_file
 
 TASK, SOURCE = "DMTask", "DMSource"
+_KINDS = f"{API_VERSION} {TASK} or {SOURCE}"
 
 _SET_BY_THE_SERVER = {
     *("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields"),
@@ -55,9 +56,7 @@ def manifests_in(documents: Iterable[Document], *, namespace: str) -> Manifests:
             namespaces.add(str(metadata["name"]))
             continue
         if kind not in schemas or version != API_VERSION:
-            raise invalid_file(
-                origin, f"{version} {kind} is unknown. Use {API_VERSION} {TASK} or {SOURCE}"
-            )
+            raise invalid_file(origin, f"{version} {kind} is unknown. Use {_KINDS}")
         mistyped: list[str] = []
         body = _body(data, schemas[kind], namespace, mistyped)
         key = kind, str(body["metadata"]["namespace"]), body["metadata"]["name"]

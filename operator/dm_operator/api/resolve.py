@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from dm_operator.api.config import SourceConfig, TaskConfig
-from dm_operator.api.routing import check_rules
+from dm_operator.api.routing import Router
 from dm_operator.api.source import Server
 from dm_operator.api.task import TaskSpec
 from dm_operator.problem import Problem, listed
@@ -36,21 +36,8 @@ def resolve_config(
                 name=source.name, server=server, start_from=source.start_from, generation=version
             )
         )
-    config = TaskConfig(
-        namespace=namespace,
-        name=name,
-        uid=uid,
-        generation=generation,
-        mode=spec.mode,
-        shard_mode=spec.shard_mode,
-        sources=tuple(sources),
-        target=spec.target,
-        tables=spec.tables,
-        exclude=spec.exclude,
-        filters=spec.filters,
-        load=spec.load,
-        sync=spec.sync,
-        reload=spec.reload,
-    )
-    check_rules(config)
+    shared = {field: value for field, value in spec if field in TaskConfig.model_fields}
+    shared["sources"] = tuple(sources)
+    config = TaskConfig(namespace=namespace, name=name, uid=uid, generation=generation, **shared)
+    Router(config, None)  # refuses what a schema can't see: bad regexes, and unknown sources
     return config

@@ -133,11 +133,6 @@ class Router:
         return next((rule for matches, rule in self._rules if matches(name)), None)
 
 
-def check_rules(config: TaskConfig) -> None:
-    """Raise `Problem` for what a schema can't see: bad regexes and references between lists."""
-    Router(config, None)
-
-
 def for_source(rules: Iterable[R], source: str) -> tuple[R, ...]:
     """The rules that are for one source, no longer naming any."""
     return tuple(r.model_copy(update={"sources": None}) for r in rules if _is_for(r, source))

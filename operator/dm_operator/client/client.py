@@ -154,12 +154,12 @@ class Client:
         Caught up means that the target has all that the sources had committed before this call.
         A `timeout` of 0 checks once.
         """
-        goal, last_seen, pinned = Goal(goal), _LastSeen(observer), 0
+        goal, seen, pinned = Goal(goal), _LastSeen(observer), 0
 
         def judge(task: Task) -> Task | None:
             nonlocal pinned
             pinned = pinned or task.generation
-            last_seen.see(task)
+            seen.see(task)
             goals.check_possible(task, goal)
             if goal is Goal.CAUGHT_UP or goals.reached(task, goal, pinned):
                 return task
@@ -169,10 +169,10 @@ class Client:
 
         if goal is Goal.CAUGHT_UP:
             _needs_time("asking the sources", timeout)
-        async with self._call(name, f"be {goal.replace('-', ' ')}", timeout, last_seen):
+        async with self._call(name, f"be {goal.replace('-', ' ')}", timeout, seen):
             task = await self.waiters.until(name, judge)
             if goal is Goal.CAUGHT_UP:
-                task, _ = await self._ask(task, QuestionKind.CAUGHT_UP, last_seen)
+                task, _ = await self._ask(task, QuestionKind.CAUGHT_UP, seen)
             return task
 
     async def verify(
@@ -180,9 +180,9 @@ class Client:
     ) -> Verification:
         """Have a worker compare the sources with the target. Giving up the wait stops it."""
         _needs_time("verifying", timeout)
-        last_seen = _LastSeen(observer)
-        async with self._call(name, "be verified", timeout, last_seen):
-            _, answer = await self._ask(await self._pin(name), QuestionKind.VERIFY, last_seen)
+        seen = _LastSeen(observer)
+        async with self._call(name, "be verified", timeout, seen):
+            _, answer = await self._ask(await self._pin(name), QuestionKind.VERIFY, seen)
         assert answer.tally
         return Verification(
             nonce=answer.nonce,
@@ -220,10 +220,10 @@ class Client:
         sources: Sequence[str],
         paused: bool,
         seconds: float | None,
-        last_seen: _LastSeen,
+        seen: _LastSeen,
     ) -> Task:
         _needs_time("pausing" if paused else "resuming", seconds)
-        async with self._call(name, "pause" if paused else "resume", seconds, last_seen):
+        async with self._call(name, "pause" if paused else "resume", seconds, seen):
             task, edited = await self._pin(name), None
             while edited is None:
                 edited = await self._patch(task, _pause_patch(task, sources, paused))
@@ -231,7 +231,7 @@ class Client:
             pinned = edited.generation
 
             def judge(task: Task) -> Task | None:
-                last_seen.see(task)
+                seen.see(task)
                 return task if goals.settled(task, sources or None, paused, pinned) else None
 
             return await self.waiters.until(name, judge, uid=task.uid)
@@ -239,15 +239,13 @@ class Client:
     async def _pin(self, name: str, uid: str | None = None) -> Task:
         return await self.waiters.until(name, lambda task: task, uid=uid)
 
-    async def _ask(
-        self, pinned: Task, kind: QuestionKind, last_seen: _LastSeen
-    ) -> tuple[Task, Answer]:
+    async def _ask(self, pinned: Task, kind: QuestionKind, seen: _LastSeen) -> tuple[Task, Answer]:
         goals.check_not_stalled(pinned, pinned.generation)
         while True:
             async with self._asker.asking(pinned, kind) as nonce:
 
                 def judge(task: Task, nonce: str = nonce) -> tuple[Task, Answer | None] | None:
-                    last_seen.see(task, nonce)
+                    seen.see(task, nonce)
                     answer = goals.answer_to(task, nonce, pinned.generation)
                     return (task, answer) if answer or nonce not in task.nonces else None
 
@@ -283,7 +281,7 @@ class Client:
 
     @contextlib.asynccontextmanager
     async def _call(
-        self, name: str, what: str, seconds: float | None, last_seen: _LastSeen
+        self, name: str, what: str, seconds: float | None, seen: _LastSeen
     ) -> AsyncIterator[None]:
         ended: asyncio.Future[None] = asyncio.Future()
         self._calls.add(ended)
@@ -291,7 +289,7 @@ class Client:
             async with asyncio.timeout(seconds or None):
                 yield
         except TimeoutError:
-            why = self._outages.current or last_seen.doing or "the API server did not answer."
+            why = self._outages.current or seen.doing or "the API server did not answer."
             raise TimedOut(
                 f"timed out waiting for DMTask {self.namespace}/{name} to {what}: {why}"
             ) from None

@@ -13,7 +13,7 @@ from dm_operator.api.task import Destination, Mode
 from dm_operator.precheck.scope import changed_sources, needs_target, serial
 
 
-class TableAction(StrEnum):
+class Action(StrEnum):
     COPY = "Copy"  # by a new task or source
     START = "Start"  # from the binlog, with no copy
     BACKFILL = "Backfill"
@@ -25,7 +25,7 @@ class TableAction(StrEnum):
 class TableChange(Model):
     """`tables` are source tables, except in a reload. A * in a target keeps the source's name."""
 
-    step: TableAction
+    step: Action
     tables: str
     unless: tuple[str, ...] = ()
     was: str | None = None
@@ -59,9 +59,9 @@ def effects(
 
 def _rerouted(old: TaskConfig | None, new: TaskConfig, backfills: bool) -> Iterator[TableChange]:
     before, after = _choices(old), _choices(new)
-    first = TableAction.START if new.mode is Mode.INCREMENTAL else TableAction.COPY
-    later = TableAction.BACKFILL if backfills else TableAction.START
-    alike: dict[tuple[TableAction, tuple[Choice, ...], tuple[Choice, ...]], list[str]] = {}
+    first = Action.START if new.mode is Mode.INCREMENTAL else Action.COPY
+    later = Action.BACKFILL if backfills else Action.START
+    alike: dict[tuple[Action, tuple[Choice, ...], tuple[Choice, ...]], list[str]] = {}
     for name in after | before:
         start = later if name in before else first
         alike.setdefault((start, before.get(name, ()), after.get(name, ())), []).append(name)
@@ -77,9 +77,9 @@ def _choices(config: TaskConfig | None) -> dict[str, tuple[Choice, ...]]:
     return {name: Router(config, name).choices for name in config.source_names} if config else {}
 
 
-def _change(route: RouteChange, start: TableAction) -> TableChange:
+def _change(route: RouteChange, start: Action) -> TableChange:
     return TableChange(
-        step=start if not route.was else TableAction.MOVE if route.now else TableAction.STOP,
+        step=start if not route.was else Action.MOVE if route.now else Action.STOP,
         tables=_area(route.area),
         unless=tuple(map(_area, route.unless)),
         was=_destination(route.was),
@@ -91,7 +91,7 @@ def _reloaded(old: TaskConfig | None, new: TaskConfig) -> Iterator[TableChange]:
     if old and new.reload and serial(new) > serial(old):
         named = [f"{table.schema_}.{table.table}" for table in new.reload.tables]
         for tables in named or ["every target table of the task"]:
-            yield TableChange(step=TableAction.RELOAD, tables=tables)
+            yield TableChange(step=Action.RELOAD, tables=tables)
 
 
 def _area(area: Area) -> str:

@@ -93,9 +93,7 @@ def doing(task: Task, answer: Answer | None = None) -> str:
     if ready.status != "True":
         return ready.message or ready.reason
     if paused := [name for name in task.source_paused if task.wants_paused(name)]:
-        return (
-            "the task is paused." if task.paused else f"these sources are paused: {listed(paused)}."
-        )
+        return "the task is paused." if task.paused else f"the spec pauses {listed(paused)}."
     if loading := [f"{e.name} {e.load.percent:g}%" for e in status.sources if e.load]:
         return f"the task is copying tables ({listed(loading)})."
     if answer is None:
@@ -104,7 +102,5 @@ def doing(task: Task, answer: Answer | None = None) -> str:
         lag = f", and is {status.lag_seconds} s behind" if status.lag_seconds else ""
         return f"the task is waiting for {', '.join(answer.waiting_for)}{lag}."
     if (tally := answer.tally) and not answer.message:
-        return (
-            f"{tally.rows:,} rows and {tally.tables} of {tally.total_tables} tables are compared."
-        )
+        return f"compared {tally.rows:,} rows in {tally.tables} of {tally.total_tables} tables."
     return answer.message or "the workers have not answered yet."

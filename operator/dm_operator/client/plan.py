@@ -21,7 +21,7 @@ from dm_operator.api.source import Server
 from dm_operator.api.task import TaskSpec
 from dm_operator.client.client import Client
 from dm_operator.client.dry_run import Body, dry_run
-from dm_operator.client.effects import Effects, TableAction, effects
+from dm_operator.client.effects import Action, Effects, effects
 from dm_operator.client.tasks import Task
 from dm_operator.engines.tidb_dm.preview import preview
 from dm_operator.kube.client import Kube, KubeError, path
@@ -171,12 +171,9 @@ def _task_facts(
     held = {name for name in before.source_paused if before.wants_paused(name)} if before else set()
     pauses, resumes = paused - held, (held - paused) & set(new.source_names)
     steps = {change.step for change in found.tables}
-    if TableAction.RELOAD in steps:
+    if Action.RELOAD in steps:
         impact = Impact.RELOAD
-    elif old and (
-        steps & {TableAction.COPY, TableAction.BACKFILL}
-        or (TableAction.MOVE in steps and not on_dm)
-    ):
+    elif old and (steps & {Action.COPY, Action.BACKFILL} or (Action.MOVE in steps and not on_dm)):
         impact = Impact.BACKFILL
     elif found.changes or (old and pauses):
         impact = Impact.PAUSE
@@ -207,9 +204,7 @@ def _running(body: Body, live: Objects) -> tuple[TaskConfig | None, list[str]]:
     try:
         config = _config(body, live)
     except Problem:
-        raise Problem(
-            "NotObserved", f"{doubt}. Check that it is running, and plan again."
-        ) from None
+        raise Problem("NotObserved", f"{doubt}. Check that it is up, and plan again.") from None
     if config.digest() == status.config_digest:
         return config, []
     return config, [f"{doubt}, so this plan assumes that they run the spec in the cluster."]

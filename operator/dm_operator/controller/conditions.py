@@ -35,14 +35,10 @@ class Readiness:
         return cls(ConditionType.RECONCILING, reason, message)
 
     def values(self) -> list[ConditionValue]:
-        ready = ConditionValue(
-            ConditionType.READY, self.kind is ConditionType.READY, self.reason, self.message
-        )
-        return [ready] + [
-            ConditionValue(
-                kind, kind is self.kind, self.reason, self.message if kind is self.kind else ""
-            )
-            for kind in (ConditionType.RECONCILING, ConditionType.STALLED)
+        messages = dict.fromkeys((ConditionType.READY, self.kind), self.message)
+        return [
+            ConditionValue(kind, kind is self.kind, self.reason, messages.get(kind, ""))
+            for kind in (ConditionType.READY, ConditionType.RECONCILING, ConditionType.STALLED)
         ]
 
 

@@ -189,10 +189,8 @@ class Manager:
         )
 
         async def reconcile(key: QueueKey) -> float | None:
-            if key.plural == TASKS:
-                return await tasks.reconcile((key.namespace, key.name))
-            await sources.reconcile((key.namespace, key.name))
-            return None
+            reconciler = tasks if key.plural == TASKS else sources
+            return await reconciler.reconcile((key.namespace, key.name))
 
         try:
             await self._watch.listed.wait()

@@ -67,11 +67,9 @@ class Watch:
         loop, stop = asyncio.get_running_loop(), threading.Event()
         registry = kopf.OperatorRegistry()
         kopf.on.login(registry=registry)(_login)
-        for resources in (self._cache.tasks, self._cache.sources):
-            handler = self._handler(resources, loop, stop)
-            kopf.on.event(GROUP, VERSION, resources.plural, id=resources.plural, registry=registry)(
-                handler
-            )
+        for kind in (self._cache.tasks, self._cache.sources):
+            handler = self._handler(kind, loop, stop)
+            kopf.on.event(GROUP, VERSION, kind.plural, id=kind.plural, registry=registry)(handler)
         namespaces = self._cache.namespaces
         running = asyncio.create_task(
             in_thread(

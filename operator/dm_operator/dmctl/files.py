@@ -8,14 +8,7 @@ import difflib
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    model_validator,
-)
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from dm_operator.dmctl.notes import Notes
 from dm_operator.documents import Bare
@@ -69,7 +62,7 @@ class Section(BaseModel):
                 notes.refuse(where.lstrip(".") or "top level", message + fix)
             return None
         for where, why in _unused(parsed, ""):
-            notes.warn(where, f"this is not imported: {why}.")
+            notes.warn(where, f"this is left out: {why}.")
         return parsed
 
 

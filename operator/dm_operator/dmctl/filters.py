@@ -70,9 +70,7 @@ def translate(rules: Iterable[tuple[str, EventFilter, Notes]], *, ignore_case: b
         except BadPattern as error:
             notes.refuse(where, f"{error}.")
         if any(text.startswith("~") for text in key):
-            notes.warn(
-                where, "in a filter, DM reads ~ as part of the name, and so does the import."
-            )
+            notes.warn(where, "this filter reads ~ as part of the name, as it does in DM.")
     return filters
 
 

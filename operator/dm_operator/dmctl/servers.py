@@ -48,7 +48,7 @@ def connection(
         server["tls"] = {"secretName": f"{owner}-tls"}
         secrets.append(NeededSecret(name=f"{owner}-tls", options=files))
     if harmless := sorted(filter(_HARMLESS.fullmatch, database.session)):
-        why = "this is not imported: workers set up their own sessions, to copy values exactly."
+        why = "this is left out: workers set up their own sessions, to copy values exactly."
         notes.warn(f"{where}.session.{', '.join(harmless)}", why)
     for variable in sorted(database.session.keys() - harmless):
         notes.refuse(

@@ -84,9 +84,7 @@ def check_sync(task: TaskFile, notes: Notes) -> None:
                 "position that the target has reached, and remove this.",
             )
         else:
-            notes.warn(
-                f"{where}.safe-mode", "this is not imported: changes are applied exactly once."
-            )
+            notes.warn(f"{where}.safe-mode", "this is left out: changes are applied only once.")
     if not (task.online_ddl or task.online_ddl_scheme):
         why = "the changes of gh-ost and pt-osc always reach the real table, without their copies."
         notes.warn("online-ddl", why)
@@ -129,9 +127,7 @@ def _check_dumper(dumper: Dumper, where: str, notes: Notes) -> None:
         listed = ", ".join(selective)
         notes.refuse(f"{where}.extra-args", f"{listed} may change what is copied. {fix}")
     elif flags:
-        notes.warn(
-            f"{where}.extra-args", "this is not imported: the copy is always a consistent snapshot."
-        )
+        notes.warn(f"{where}.extra-args", "this is left out: the copy is always consistent.")
 
 
 def _on_duplicate(loader: Loader, where: str, notes: Notes) -> OnDuplicate:

@@ -68,7 +68,7 @@ class Tables:
             ("tables", listed.do_tables, listed.ignore_tables),
         ):
             if do and ignore:
-                why = f"this is not imported: DM ignores it when do-{level} is set."
+                why = f"this is left out: DM ignores it when do-{level} is set."
                 self.notes.warn(f"{where}.ignore-{level}", why)
         schemas = self._areas(f"{where}.do-dbs", ((db, "*") for db in listed.do_dbs or ["*"]))
         wanted = [(entry.db_name, entry.tbl_name) for entry in listed.do_tables]

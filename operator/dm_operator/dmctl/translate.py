@@ -95,9 +95,7 @@ class _Output:
             ("enable", not source.enable),
         ):
             if given and not used:
-                notes.refuse(
-                    key, "this setting belongs in a DMTask. Import this file with its tasks."
-                )
+                notes.refuse(key, "this belongs in a DMTask. Import the file with its tasks.")
         owner = f"source-{object_name(source.source_id)}"
         spec, secrets = connection(source.from_, owner=owner, where="from", notes=notes)
         try:
@@ -147,7 +145,7 @@ class _Output:
         if task.task_mode == "incremental":
             entry["startFrom"] = settings.start_from(instance, source, where=where, notes=notes)
         elif instance.meta:
-            notes.warn(f"{where}.meta", "this is not imported: only an incremental task uses it.")
+            notes.warn(f"{where}.meta", "this is left out: only an incremental task uses it.")
         return entry
 
     def _rules(self, task: TaskFile, notes: Notes) -> dict[str, list[Rule]]:
@@ -173,9 +171,7 @@ class _Output:
                 ignore_case=ignore_case,
             )
         if not (any(rules.values()) or notes.refusals):
-            notes.refuse(
-                "block-allow-list", "this selects no table, since do-tables is outside do-dbs."
-            )
+            notes.refuse("block-allow-list", "it selects no table: do-tables is outside do-dbs.")
         lists = {
             "tables": _in_order(rules),
             "exclude": _in_any_order(excluded),
@@ -191,10 +187,8 @@ class _Output:
             metadata["namespace"] = self._namespace
         if metadata["name"] != name:
             metadata["annotations"] = {DMCTL_NAME: name}
-            notes.warn(
-                repr(name),
-                f"this is not a Kubernetes name, so the {kind} is named {metadata['name']}.",
-            )
+            why = f"this is not a Kubernetes name, so the {kind} is named {metadata['name']}."
+            notes.warn(repr(name), why)
         manifest = {"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}
         self.manifests.append(json.loads(json.dumps(manifest)))  # shares nothing, so no anchors
         self.secrets += secrets
@@ -206,10 +200,7 @@ def _check_task(task: TaskFile, notes: Notes) -> None:
         notes.refuse("task-mode", why)
     instances = task.mysql_instances
     if task.column_mappings or any(each.column_mapping_rules for each in instances):
-        notes.refuse(
-            "column-mappings",
-            "dm-operator never rewrites values, and DM no longer does. Remove it.",
-        )
+        notes.refuse("column-mappings", "dm-operator never rewrites values. Remove it.")
     expressions = [name for each in instances for name in each.expression_filters]
     for name in expressions:
         notes.refuse(

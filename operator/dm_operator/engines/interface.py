@@ -1,6 +1,6 @@
 """What the controller knows of an engine: a snapshot to decide on, and the writes to act with."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
@@ -159,9 +159,3 @@ class Engine(Protocol):
 
     async def forget(self, task: TaskRef, target: Server, *, checkpoints: bool) -> None:
         """Release what a stopped task holds in its target."""
-
-    def tasks(self, namespace: str | None = None, name: str | None = None) -> Collection[TaskRef]:
-        """The tasks that it runs, or those of one name, whether or not their DMTasks exist."""
-
-    async def sweep(self, uids: Collection[str]) -> None:
-        """Drop leftovers that belong to none of its `tasks`, and to none of these DMTasks."""

@@ -72,9 +72,7 @@ def _readiness(source: CachedSource, users: Mapping[str, SourceUsage]) -> Readin
         task: use for task, use in users.items() if not (use.stored if was_ready else use.reported)
     }
     if not behind:
-        return Readiness(
-            ConditionType.READY, "InForce", "no task uses an older spec of this source."
-        )
+        return Readiness(ConditionType.READY, "InForce", "no task runs an older spec.")
     if troubles := {task: use.trouble for task, use in behind.items() if use.trouble}:
         task = max(troubles, key=lambda task: troubles[task].kind is ConditionType.STALLED)
         worst = troubles[task]

@@ -40,9 +40,8 @@ class Prechecks:
         if new is None or state.problem or not needs_checks(goal, state):
             self._jobs.drop(name)
             return Checks(), None
-        unproven = may_never_have_started(
-            source_entries(state.subtasks), on_tidb_dm=task.on_tidb_dm
-        )
+        sources = source_entries(state.subtasks)
+        unproven = may_never_have_started(sources, on_tidb_dm=task.on_tidb_dm)
         if old and (refused := refusal(old, new, unproven=unproven)):
             self._jobs.drop(name)
             return Checks(), refused

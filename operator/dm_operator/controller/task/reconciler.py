@@ -25,6 +25,7 @@ from dm_operator.controller.task.status import (
     task_status,
 )
 from dm_operator.controller.writer import KubeWriter
+from dm_operator.engines.builtin.engine import BuiltinEngine
 from dm_operator.engines.interface import Engine, Outdated, Snapshot, Standby, TaskRef
 from dm_operator.kube.client import Kube, KubeError, path
 from dm_operator.problem import Problem
@@ -58,7 +59,7 @@ class TaskReconciler:
         kube: Kube,
         cache: Cache,
         writer: KubeWriter,
-        builtin: Engine | None,
+        builtin: BuiltinEngine | None,
         tidb_dm: Engine,
         sources: SourceReconciler,
         wake: Callable[[TaskRef], None],
@@ -89,9 +90,9 @@ class TaskReconciler:
             self._memory.pop(name, None)
             self._source_reconciler.forget_task(name)
             return _seconds(orphan)
-        engine = self._engine(task)
-        if isinstance(engine, Problem):
-            await self._hold(task, Readiness.of(engine), Phase.FAILED)
+        engine = self._tidb_dm if task.on_tidb_dm else self._builtin
+        if engine is None:
+            await self._hold(task, Readiness.of(_NO_ETCD), Phase.FAILED)
             return None
         if orphan:
             doing = "the task will start once a deleted task of the same name has stopped."
@@ -128,9 +129,6 @@ class TaskReconciler:
 
     def _memory_of(self, task: CachedTask) -> _TaskMemory:
         return self._memory.setdefault(task.key, _TaskMemory(StatusPublisher(self._writer)))
-
-    def _engine(self, task: CachedTask) -> Engine | Problem:
-        return self._tidb_dm if task.on_tidb_dm else self._builtin or _NO_ETCD
 
     async def _converge(self, engine: Engine, task: CachedTask) -> float | None:
         sources = self._sources(task)

@@ -23,6 +23,11 @@ from dm_operator.problem import Problem, listed
 
 _PROGRESS_FIELDS = dict.fromkeys(("position", "lag_seconds", "missing_rows", "load"))
 _MOST_MERGES = 20
+_LACKS = {
+    ConditionType.LOADED: "have not reported a complete copy",
+    ConditionType.CAUGHT_UP: "are behind, or are not running",
+    ConditionType.FINISHED: "have not finished",
+}
 _AT_WORK = (Stage.RUNNING, Stage.FINISHED)
 
 
@@ -99,13 +104,8 @@ def task_status(seen: Observation, now: float) -> TaskStatus:
     update, subtasks = seen.update, seen.subtasks
     entries = source_entries(subtasks)
     lags = [entry.lag_seconds for entry in entries if entry.lag_seconds is not None]
-    values = [
-        *seen.readiness.values(),
-        _loaded(seen),
-        _caught_up(seen),
-        _finished(seen),
-        seen.conflict,
-    ]
+    progress = _loaded(seen), _caught_up(seen), _finished(seen)
+    values = [*seen.readiness.values(), *progress, seen.conflict]
     return TaskStatus(
         observed_generation=seen.goal.generation,
         applied_generation=_applied_generation(seen),
@@ -126,10 +126,7 @@ def status_without_subtasks(
 ) -> TaskStatus:
     """For when the subtasks can't be seen, or no longer matter."""
     kinds = (ConditionType.LOADED, ConditionType.CAUGHT_UP, ConditionType.FINISHED)
-    values = [
-        *readiness.values(),
-        *(ConditionValue(kind, False, readiness.reason) for kind in kinds),
-    ]
+    values = readiness.values() + [ConditionValue(kind, False, readiness.reason) for kind in kinds]
     return TaskStatus(
         observed_generation=generation,
         applied_generation=before.applied_generation,
@@ -162,7 +159,7 @@ def without_progress(status: TaskStatus) -> TaskStatus:
 
 
 def _obeys(subtask: Subtask) -> bool:
-    if not (subtask.answers and subtask.has_config):
+    if not _is_current(subtask):
         return False
     if subtask.expected is ExpectedStage.RUNNING:
         return subtask.stage in _AT_WORK
@@ -185,15 +182,11 @@ def _goal_readiness(seen: Observation) -> Readiness | None:
     if problem:
         return Readiness.of(problem)
     if seen.checking:
-        return Readiness.working(
-            "Checking", "the operator is checking the spec against the servers."
-        )
+        return Readiness.working("Checking", "the spec is being checked against the servers.")
     if seen.stored:
         return Readiness.of(state.resume_blocker) if state.resume_blocker else None
     if state.latch is LatchState.BUSY:
-        return Readiness.working(
-            "LatchBusy", "the edit waits until another update of this task ends."
-        )
+        return Readiness.working("LatchBusy", "the edit waits for another update to end.")
     waiting = listed(decide.not_paused(state))
     return Readiness.working("WaitingForPaused", f"the edit waits for {waiting} to report Paused.")
 
@@ -220,9 +213,7 @@ def _subtask_readiness(seen: Observation) -> Readiness:
         return Readiness.of(Problem("NoWorker", message, transient=True))
     stopping = all(subtask.expected is ExpectedStage.STOPPED for subtask in unsettled.values())
     reason, verb = ("Pausing", "pause") if stopping else ("Starting", "run")
-    return Readiness.working(
-        reason, f"the task is waiting for {listed(list(unsettled))} to {verb}."
-    )
+    return Readiness.working(reason, f"the task waits for {listed(list(unsettled))} to {verb}.")
 
 
 def _is_current(subtask: Subtask) -> bool:
@@ -282,49 +273,37 @@ def _running_phase(seen: Observation) -> Phase:
 
 
 def _lacking(
-    kind: ConditionType, seen: Observation, names: list[str], why: ConditionValue
+    kind: ConditionType, seen: Observation, names: list[str], reason: str
 ) -> ConditionValue:
-    """Holds if no source lacks it. An edit that is not in force may yet undo it."""
+    """Holds if no source lacks it. An edit that is not applied yet may still undo it."""
     if not seen.stored:
         return ConditionValue(kind, False, "ConfigNotApplied")
     if names:
-        return why._replace(message=f"{why.message}: {listed(names)}.")
+        return ConditionValue(
+            kind, False, reason, f"these sources {_LACKS[kind]}: {listed(names)}."
+        )
     return ConditionValue(kind, True, kind.value)
 
 
 def _loaded(seen: Observation) -> ConditionValue:
     kind = ConditionType.LOADED
     names = [n for n, s in seen.subtasks.items() if not (s.position and s.position.loaded)]
-    return _lacking(
-        kind,
-        seen,
-        names,
-        ConditionValue(kind, False, "Loading", "these sources have not reported a complete copy"),
-    )
+    return _lacking(kind, seen, names, "Loading")
 
 
 def _caught_up(seen: Observation) -> ConditionValue:
     kind = ConditionType.CAUGHT_UP
     if seen.state.config and seen.state.config.mode is Mode.FULL:
-        return ConditionValue(
-            kind, False, "NotFollowing", "a Full task does not follow the binlog."
-        )
+        return ConditionValue(kind, False, "NotFollowing", "a Full task does not read the binlog.")
     if seen.conflict.holds:
-        return ConditionValue(
-            kind, False, seen.conflict.reason, "a schema conflict holds up some shards."
-        )
+        return ConditionValue(kind, False, seen.conflict.reason, "a conflict holds up some shards.")
     names = [
         name
         for name, s in seen.subtasks.items()
         if name in seen.unsettled
         or not (s.stage is Stage.RUNNING and s.position and s.position.caught_up)
     ]
-    return _lacking(
-        kind,
-        seen,
-        names,
-        ConditionValue(kind, False, "Behind", "these sources are behind, or are not running"),
-    )
+    return _lacking(kind, seen, names, "Behind")
 
 
 def _finished(seen: Observation) -> ConditionValue:
@@ -338,12 +317,7 @@ def _finished(seen: Observation) -> ConditionValue:
         return _is_current(subtask) and subtask.stage is Stage.FINISHED
 
     names = [name for name, subtask in seen.subtasks.items() if not done(subtask)]
-    return _lacking(
-        kind,
-        seen,
-        names,
-        ConditionValue(kind, False, "Unfinished", "these sources have not finished"),
-    )
+    return _lacking(kind, seen, names, "Unfinished")
 
 
 def source_entries(subtasks: Mapping[str, Subtask]) -> tuple[SubtaskStatus, ...]:

@@ -83,6 +83,7 @@ class BuiltinEngine:
         return self._known[uid].ref if uid in self._known else None
 
     def tasks(self, namespace: str | None = None, name: str | None = None) -> Collection[TaskRef]:
+        """The tasks that it runs, or those of one name, whether or not their DMTasks exist."""
         if namespace is None or name is None:
             return [known.ref for known in self._known.values()]
         return sorted(self._by_name.get((namespace, name), ()))
@@ -93,10 +94,8 @@ class BuiltinEngine:
             pass
         state, known = self._state(task.uid), self._known.get(task.uid)
         seen = snapshot(state, digest=known.digest if known else None, lease=self._term.lease.id)
-        resume_blocker = self._fence_former_owners(state, seen)
-        return dataclasses.replace(
-            seen, resume_blocker=resume_blocker, merges=self._merges.of(state)
-        )
+        blocker = self._fence_former_owners(state, seen)
+        return dataclasses.replace(seen, resume_blocker=blocker, merges=self._merges.of(state))
 
     async def write(self, task: TaskRef, seen: Snapshot, write: Write) -> None:
         assert isinstance(seen.version, TaskState)
@@ -116,6 +115,7 @@ class BuiltinEngine:
         )
 
     async def sweep(self, uids: Collection[str]) -> None:
+        """Drop leftovers that belong to none of its `tasks`, and to none of these DMTasks."""
         for uid in self._mirror.uids() - self._known.keys() - {*uids}:
             state = self._state(uid)
             # With a latch, another operator is creating it; unreadable, it may be a newer one's.
@@ -151,9 +151,8 @@ class BuiltinEngine:
             return False
         async with self._placing:
             state = self._state(task.uid)
-            owners = placement.place(
-                state, placement.unassigned(state)[:SOURCES_AT_ONCE], self._load
-            )
+            sources = placement.unassigned(state)[:SOURCES_AT_ONCE]
+            owners = placement.place(state, sources, self._load)
             if owners:
                 await self._commit(transactions.assign(state, owners))
         for source, owner in owners.items():

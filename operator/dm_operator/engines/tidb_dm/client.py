@@ -54,7 +54,7 @@ class Timing:
 class DmRefused(Problem):
     """DM has answered no. After any other `Problem`, a call may yet have taken effect."""
 
-    def __init__(self, reason: str, message: str, transient: bool, code: int) -> None:
+    def __init__(self, reason: str, message: str, transient: bool = False, code: int = 0) -> None:
         super().__init__(reason, message, transient)
         self.args = (reason, message, transient, code)
         self.code = code

@@ -114,14 +114,10 @@ class Driver:
             if problem.reason != "SourceInUse":
                 self.link.space.willing.pop(self.link.task, None)
             raise
-        rejection = self._rejection
-        if (
-            rejection
-            and rejection.inputs == planned.inputs
-            and time.monotonic() < rejection.retry_at
-        ):
+        last = self._rejection
+        if last and last.inputs == planned.inputs and time.monotonic() < last.retry_at:
             self.link.space.willing.pop(self.link.task, None)
-            raise rejection.problem.with_traceback(None)
+            raise last.problem.with_traceback(None)
         return planned
 
     def ask(self, questions: Mapping[str, Question]) -> Mapping[str, Reply]:

@@ -92,11 +92,8 @@ class TidbDmEngine:
     async def check(self, new: TaskConfig, old: TaskConfig | None) -> PrecheckResult:
         await self._known(new.uid).check(new)
         if old and new.mode is Mode.INCREMENTAL and old.tables != new.tables:
-            return PrecheckResult(
-                warnings=(
-                    "newly selected tables are not copied, and get only the changes from now on.",
-                )
-            )
+            warning = "newly selected tables are not copied, and get only the changes from now on."
+            return PrecheckResult(warnings=(warning,))
         return PrecheckResult()
 
     async def ask(self, task: TaskRef, asked: Mapping[str, Question]) -> Mapping[str, Reply]:
@@ -104,10 +101,6 @@ class TidbDmEngine:
 
     async def forget(self, task: TaskRef, target: Server, *, checkpoints: bool) -> None:
         """Nothing: the checkpoints are DM's, and `Clear` has it keep or delete them."""
-
-    def tasks(self, namespace: str | None = None, name: str | None = None) -> Collection[TaskRef]:
-        """None outlives its DMTask, which holds its record."""
-        return ()
 
     async def sweep(self, uids: Collection[str]) -> None:
         for uid in self._drivers.keys() - {*uids}:

@@ -130,14 +130,14 @@ def _refuse_rewind(record: EngineState, intent: Intent, seen: Survey) -> None:
     """Someone may delete the task after the checks. Only a re-creation does so itself."""
     gone = seen.task is None and record.fingerprint and intent.method is not Method.RECREATE
     if gone and record.started and intent.config.mode is Mode.INCREMENTAL:
-        raise DmRefused("TaskDeletedInDM", f"someone deleted task {record.task} in DM.", False, 0)
+        raise DmRefused("TaskDeletedInDM", f"someone deleted task {record.task} in DM.")
 
 
 async def _delete(link: TaskLink, intent: Intent) -> None:
     # Asked anew, since DM may have been downgraded, and would then ignore keep_meta.
     if link.record.started and not await link.client.keeps_checkpoints():
         message = "this DM can no longer delete a task and keep its checkpoints."
-        raise DmRefused("ChangeRefused", message, False, 0)
+        raise DmRefused("ChangeRefused", message)
     await _note_checkpoints(link)
     await link.save()
     await link.client.delete_task(link.task, keep_meta=True)
@@ -195,15 +195,10 @@ async def _commit(link: TaskLink, layout: Layout, *, created: bool) -> None:
     record, intent, found = link.record, link.record.intent, await link.client.task(link.task)
     assert intent
     if found is None:
-        raise Problem(
-            "DMBusy",
-            f"DM does not show task {link.task}, which the operator just wrote.",
-            transient=True,
-        )
+        message = f"DM does not show task {link.task}, which the operator just wrote."
+        raise Problem("DMBusy", message, transient=True)
     if record.config is None and not created and found.settings != layout.settings:
-        raise DmRefused(
-            "TaskNotOurs", f"someone else has just created task {link.task} in DM.", False, 0
-        )
+        raise DmRefused("TaskNotOurs", f"someone else has just created task {link.task} in DM.")
     names = intent.config.source_names
     unused = [source for source in record.registered if source not in layout.parts]
     await sources.prune(link, unused)
