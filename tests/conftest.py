@@ -16,7 +16,17 @@ from tests.support.processes import Processes
 
 _serial = itertools.count(1)
 # Those with long files go first, so that no pytest process is left to run one alone at the end.
-_ORDER = ("soak", "e2e", "cli", "charts", "plugin", "replication", "controller", "worker")
+_ORDER = (
+    "soak",
+    "e2e",
+    "upgrade",
+    "cli",
+    "charts",
+    "plugin",
+    "replication",
+    "controller",
+    "worker",
+)
 # These save mysqld a third of its CPU time. A killed server still keeps what it has committed.
 _FRUGAL = {"innodb-flush-method": "nosync", "innodb-log-writer-threads": "OFF"}
 # A login costs nine times as much with TLS. `source` and a test's own servers still offer it.

@@ -11,13 +11,13 @@ from dm_operator.api.source import Server
 from dm_operator.api.status import Status, TaskStatus
 from dm_operator.api.task import TaskSpec
 from dm_operator.client import plan, tasks
-from dm_operator.controller.objects import Source, Task
-from dm_operator.engines.tidb_dm import record as tidb_dm
+from dm_operator.controller.objects import CachedSource, CachedTask
+from dm_operator.engines.tidb_dm import state as tidb_dm
 from dm_operator.engines.tidb_dm.classify import Method
 from dm_operator.ledger import schema, tables
 from dm_operator.problem import Problem
 from dm_operator.sharding.record import Inflight
-from dm_operator.sharding.stored import Stored
+from dm_operator.sharding.stored import StoredMerge
 from dm_operator.store import keys, records
 from dm_operator.store.mirror import _MODELS
 from tests.upgrade.recording import RECORDINGS, read
@@ -94,15 +94,15 @@ def test_a_config_is_equal_and_keeps_its_digest(recording):
 def test_shard_records(recording):
     running = Inflight(number=1, clauses="DROP n", key="k", due=frozenset({("column", "n")}))
     for text in etcd(recording, "merge").values():
-        stored = Stored.decode(text)
-        assert Stored.decode(later(text)) == stored
+        stored = StoredMerge.decode(text)
+        assert StoredMerge.decode(later(text)) == stored
 
         busy = replace(stored, record=replace(stored.record, inflight=running))
         fields = grown(json.loads(busy.encode()))
         for item in (*fields["schemas"], *fields["changes"], *fields["states"]):
             item.append("added later")
-        assert Stored.decode(json.dumps(fields)) == busy
-        assert reason(Stored.decode, json.dumps({"version": 99})) == "NewerFormat"
+        assert StoredMerge.decode(json.dumps(fields)) == busy
+        assert reason(StoredMerge.decode, json.dumps({"version": 99})) == "NewerFormat"
 
 
 def test_ledger_records(recording, start_mysql):
@@ -135,10 +135,10 @@ def test_statuses(recording):
     for body in resources(recording, "DMTask"):
         newer = body | {"status": grown(body["status"])}
         status = TaskStatus.parse(body["status"])
-        assert Task.of(newer).status == tasks.Task.of(newer).status == status
+        assert CachedTask.of(newer).status == tasks.Task.of(newer).status == status
     for body in resources(recording, "DMSource"):
         newer = body | {"status": grown(body["status"])}
-        assert Source.of(newer).status == Status.parse(body["status"])
+        assert CachedSource.of(newer).status == Status.parse(body["status"])
 
 
 def test_the_running_config_in_a_status(recording):
@@ -151,10 +151,10 @@ def test_the_running_config_in_a_status(recording):
 def test_the_tidb_dm_engines_state(recording):
     config = full_config(recording)
     intent = tidb_dm.Intent(config=config, method=next(iter(Method)), since=1)
-    state = tidb_dm.Record(config=config, intent=intent, names={"one": "dm-one"})
-    assert tidb_dm.Record.decode(later(state.encode())) == state
+    state = tidb_dm.EngineState(config=config, intent=intent, names={"one": "dm-one"})
+    assert tidb_dm.EngineState.decode(later(state.encode())) == state
     newer = json.dumps({"config": {"version": 99}})
-    assert reason(tidb_dm.Record.decode, newer) == "NewerFormat"
+    assert reason(tidb_dm.EngineState.decode, newer) == "NewerFormat"
 
 
 def test_a_manifest_still_refuses_unknown_fields(recording):

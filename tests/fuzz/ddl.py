@@ -9,8 +9,9 @@ import functools
 import random
 import re
 
+from dm_operator.mysql import tokens
 from dm_operator.mysql.connection import Connection, Endpoint, SqlError
-from dm_operator.mysql.ddl import statements, tokens
+from dm_operator.mysql.ddl import statements
 from dm_operator.mysql.ddl.parse import parse
 from dm_operator.mysql.inspect import server_facts
 from dm_operator.mysql.names import TableName, quote
