@@ -809,7 +809,8 @@ spec:
                       format: date-time
                     generation:
                       type: integer
-                      description: The generation that was in force then.
+                      description: The generation of the spec that the task was running
+                        then.
                     tally:
                       properties:
                         tables:
@@ -925,7 +926,7 @@ spec:
                       that rows differ, each in a way that a filter can cause. Inconclusive
                       means that not everything could be compared.
                   generation:
-                    description: The generation that was in force.
+                    description: The generation of the spec that the task was running.
                     type: integer
                   finishedAt:
                     description: When it ended.

@@ -221,8 +221,8 @@ def test_a_position_that_the_source_never_reached_is_refused(server, conn):
     now, uuid = here(conn), conn.value("SELECT @@server_uuid")
     ahead = now.gtids | GtidSet.parse(f"{uuid}:999999999")
     for start in (Position("", 0, ahead), Position(now.file, 10**9), Position("other.000001", 4)):
-        with pytest.raises(Problem) as caught:
-            scan(server, start)
+        with server.connect("dm") as reading, pytest.raises(Problem) as caught:
+            drain(BinlogStream(reading, start))
         assert caught.value.reason == "BinlogPurged", caught.value
 
 
@@ -248,8 +248,8 @@ def test_a_transaction_without_a_gtid_stops_a_stream_that_follows_gtids(server, 
     finally:
         conn.execute("SET GLOBAL gtid_mode = ON")
     for position, reason in [(start, "AnonymousTransaction"), (by_file, "GTIDModeChanged")]:
-        with pytest.raises(Problem) as caught:
-            scan(server, position)
+        with server.connect("dm") as reading, pytest.raises(Problem) as caught:
+            drain(BinlogStream(reading, position))
         assert (caught.value.reason, caught.value.transient) == (reason, False)
     # No later stream by GTID could get past it in this file.
     conn.execute("FLUSH BINARY LOGS")

@@ -324,7 +324,7 @@ def test_a_row_that_comes_and_goes_between_the_reads_is_no_difference(task, monk
         task.synced().stop()
         task.sql("DELETE FROM t WHERE id = 2")
 
-    before(monkeypatch, search.Search, "steps", come)
+    before(monkeypatch, search.Search, "stretches", come)
     before(monkeypatch, recheck.Rechecker, "_round", task.start)
     before(monkeypatch, Servers, "target_snapshot", come)
     before(monkeypatch, verifier.findings, "with_rows", task.start)
@@ -361,7 +361,9 @@ def test_a_table_that_is_altered_meanwhile_is_compared_again(task, monkeypatch):
     task.create("t", 5)
     task.start().synced()
     statements = ["ALTER TABLE t DROP COLUMN v"]
-    before(monkeypatch, search.Search, "steps", lambda: statements and task.sql(statements.pop()))
+    before(
+        monkeypatch, search.Search, "stretches", lambda: statements and task.sql(statements.pop())
+    )
     tally = verify(task)
     assert (tally.outcome, tally.rows, statements) == (Outcome.MATCH, 5, [])
 

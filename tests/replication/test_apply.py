@@ -312,6 +312,15 @@ def test_xa_rows_that_were_not_held_are_read_again(task, monkeypatch, lost_by):
     assert task.rows("SELECT id FROM t") == [(2,), (3,)]
 
 
+@pytest.mark.full
+def test_xa_in_one_phase(task):
+    task.create("t")
+    xid, write = f"'{task.db}'", "INSERT INTO t VALUES (1, 'xa')"
+    backlog(task, f"XA START {xid}", write, f"XA END {xid}", f"XA COMMIT {xid} ONE PHASE")
+    task.assert_equal()
+    assert task.rows("SELECT id FROM t") == [(1,)]
+
+
 def test_xa_prepared_before_the_snapshot(task):
     task.create("t", 1)
     prepare(task.on(), task.db, "INSERT INTO t VALUES (2, 'xa')")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from dm_operator.ledger.tables import task_tables
 from dm_operator.mysql.inspect import definition
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.schema import parse_create_table
@@ -377,3 +378,29 @@ def test_rows_that_a_filter_keeps_are_not_emptied_unasked(task, ignored):
     task.start().synced().sql("RENAME TABLE t TO other2, other TO t")
     assert task.failure().reason == "ReloadNeeded"
     assert len(task.rows("SELECT * FROM t")) == 3
+
+
+@pytest.mark.full
+def test_the_tracked_foreign_keys_stay_the_sources(task):
+    task.sql("CREATE TABLE p (id INT PRIMARY KEY, u INT UNIQUE)")
+    task.start().synced()
+    key = "FOREIGN KEY ({}) REFERENCES {} ON DELETE CASCADE".format
+    for statement in (
+        f"CREATE TABLE c (a INT, b INT, {key('a', 'p (id)')}, {key('b', 'p (id)')})",
+        f"ALTER TABLE c DROP FOREIGN KEY c_ibfk_2, ADD {key('b', 'p (u)')}",
+        f"ALTER TABLE c ADD d INT, ADD CONSTRAINT named {key('d', 'p (u)')}",
+        "ALTER TABLE c RENAME COLUMN a TO e",
+        "ALTER TABLE p RENAME COLUMN u TO w",
+        "RENAME TABLE c TO child, p TO parent",
+        "ALTER TABLE child DROP FOREIGN KEY child_ibfk_1",
+        f"ALTER TABLE child ADD {key('e', 'parent (w)')}",
+        "ALTER TABLE child DROP CONSTRAINT named",
+    ):
+        task.sql(statement)
+        records = task_tables(task.synced().on("target"), "test", task.name)["one"]
+        for name, record in records.items():
+            keys = parse_create_table(definition(task.on(), name)).foreign_keys_in(task.db)
+            assert set(record.foreign_keys) == set(keys), statement
+    task.sql("INSERT INTO parent VALUES (1, 1)", "INSERT INTO child VALUES (1, 1, 1)")
+    task.sql("DELETE FROM parent")
+    task.assert_equal()

@@ -240,7 +240,7 @@ class Verification(_StatusModel):
     """Only Match means that no row differs. Filtered means that rows differ, each in a way that a
     filter can cause. Inconclusive means that not everything could be compared."""
     generation: int
-    """The generation that was in force."""
+    """The generation of the spec that the task was running."""
     finished_at: str = Field(json_schema_extra={"format": "date-time"})
     """When it ended."""
     tally: Tally
@@ -261,7 +261,7 @@ class Answer(_StatusModel):
     answered_at: str | None = Field(default=None, json_schema_extra={"format": "date-time"})
     """When the state became final."""
     generation: int | None = None
-    """The generation that was in force then."""
+    """The generation of the spec that the task was running then."""
     tally: Tally | None = None
     """What a verification has compared and found; the same as in `verification`."""
 

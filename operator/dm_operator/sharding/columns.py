@@ -22,9 +22,11 @@ def comparable(one: Column, other: Column) -> bool:
     """Whether they differ only in room, so that shards may have either for a while."""
     if one.type in ("decimal", "float", "double") and one.args != other.args:
         return False
-    kin = one.type == other.type or any(one.type in f and other.type in f for f in _FAMILIES)
+    same_family = one.type == other.type or any(
+        one.type in f and other.type in f for f in _FAMILIES
+    )
     alike = all(getattr(one, a) == getattr(other, a) for a in ("unsigned", "collation", "stored"))
-    return kin and alike and (covers(one, other) or covers(other, one))
+    return same_family and alike and (covers(one, other) or covers(other, one))
 
 
 def keeps_values(old: Column, new: Column) -> bool:

@@ -64,7 +64,7 @@ def source_status(source: CachedSource, users: Mapping[str, SourceUsage], now: f
 def _readiness(source: CachedSource, users: Mapping[str, SourceUsage]) -> Readiness:
     if isinstance(source.spec, Problem):
         return Readiness.of(source.spec)
-    # Once it is in force, a task's other edits and troubles are the task's to report.
+    # Once it is applied, a task's other edits and troubles are the task's to report.
     was_ready = source.status.observed_generation == source.generation and source.status.holds(
         ConditionType.READY
     )
