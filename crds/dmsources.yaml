@@ -115,7 +115,8 @@ spec:
                 type: integer
               conditions:
                 description: Ready, and Reconciling or Stalled with the reason when
-                  it is not. A task also has Loaded, CaughtUp, Finished and SchemaConflict.
+                  it is not. A task also has Loaded, CaughtUp, Finished, SchemaConflict
+                  and Diverged.
                 items:
                   properties:
                     type:

@@ -385,6 +385,22 @@ spec:
                 type: object
                 default: {}
                 description: Settings for following the binlog.
+              verify:
+                properties:
+                  interval:
+                    description: How long after a table's last comparison the next
+                      begins, such as 24h. A difference sets the Diverged condition.
+                    maxLength: 32
+                    pattern: ^(([0-9]+(?:\.[0-9]+)?)(ms|s|m|h))+$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be more than zero
+                      rule: duration(self) > duration('0s')
+                required:
+                - interval
+                type: object
+                description: Compare every table with its sources at intervals. A
+                  Full task does not.
               update:
                 properties:
                   pauseTimeout:
@@ -534,7 +550,8 @@ spec:
                 type: integer
               conditions:
                 description: Ready, and Reconciling or Stalled with the reason when
-                  it is not. A task also has Loaded, CaughtUp, Finished and SchemaConflict.
+                  it is not. A task also has Loaded, CaughtUp, Finished, SchemaConflict
+                  and Diverged.
                 items:
                   properties:
                     type:
@@ -622,6 +639,21 @@ spec:
                 type: integer
                 description: The greatest lag of any source. Absent unless every source's
                   is known.
+              suspectTables:
+                type: integer
+                description: Target tables that may differ from their sources, and
+                  are being compared with them.
+              divergedTables:
+                type: integer
+                description: Target tables that are known to differ. The Diverged
+                  condition names them.
+              unmatchedRules:
+                description: Up to 100 entries of tables, exclude and filters that
+                  match no table of any source.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               sources:
                 description: One entry for each subtask.
                 items:
@@ -783,6 +815,7 @@ spec:
                       enum:
                       - CaughtUp
                       - Verify
+                      - Retry
                       type: string
                       description: What was asked. Absent if the question can't be
                         read.
@@ -848,8 +881,8 @@ spec:
                                   it.
                                 type: integer
                               filteredRows:
-                                description: Keys that differ in a way that a filter
-                                  explains.
+                                description: Keys that differ in a way that a filter,
+                                  or rows that the target had before, explain.
                                 type: integer
                               undecidedRows:
                                 description: Keys that were written too often to be
@@ -975,8 +1008,8 @@ spec:
                                 it.
                               type: integer
                             filteredRows:
-                              description: Keys that differ in a way that a filter
-                                explains.
+                              description: Keys that differ in a way that a filter,
+                                or rows that the target had before, explain.
                               type: integer
                             undecidedRows:
                               description: Keys that were written too often to be

@@ -12,6 +12,9 @@ tests:
       - {series: 'dm_operator_task_condition{job="dm",namespace="n",task="good",type="Ready",reason="Running"}', values: 1x30}
       - {series: 'dm_operator_task_schema_conflicts{job="dm",namespace="n",task="good"}', values: 0x30}
       - {series: 'dm_operator_task_condition{job="other",namespace="n",task="theirs",type="Stalled",reason="InvalidSpec"}', values: 1x30}
+      - {series: 'dm_operator_task_condition{job="dm",namespace="n",task="wrong",type="Stalled",reason="Diverged"}', values: 1x30}
+      - {series: 'dm_operator_task_diverged_tables{job="dm",namespace="n",task="wrong"}', values: 2x30}
+      - {series: 'dm_operator_task_diverged_tables{job="dm",namespace="n",task="mended"}', values: 0 1 1 0x27}
       # Both the reason and the leader change midway.
       - {series: 'dm_operator_task_condition{job="dm",pod="a",namespace="n",task="slow",type="Ready",reason="NoWorker"}', values: 0x9 stale}
       - {series: 'dm_operator_task_condition{job="dm",pod="b",namespace="n",task="slow",type="Ready",reason="Starting"}', values: _x10 0x20}
@@ -27,6 +30,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, namespace: "n", task: split}
             exp_annotations: {summary: The shards of n/split disagree about a schema.}
+      - alertname: DMTaskDiverged
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: "n", task: wrong}
+            exp_annotations: {summary: The target of n/wrong differs from its sources.}
       - {alertname: DMTaskNotReady, eval_time: 14m}
       - alertname: DMTaskNotReady
         eval_time: 16m

@@ -28,6 +28,7 @@ def _positions(trees):
     """Which argument is the reason, by the name that is called."""
     positions = {
         "Problem": 0,
+        "Cause": 0,
         "working": 0,
         "_lacking": 3,
         "__init__": 0,

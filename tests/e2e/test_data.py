@@ -1,9 +1,13 @@
 """What status and Events say about the data."""
 
+import asyncio
+
 import pytest
 
+from dm_operator.client.client import Client
+from dm_operator.client.tasks import Stalled
 from tests.support.cluster import condition
-from tests.support.waiting import eventually
+from tests.support.waiting import TIMEOUT, eventually
 
 ROWS = 200_000
 
@@ -55,7 +59,7 @@ def test_missing_rows_views_and_a_blocked_target_show(migration):
     migration.sql("one", "DELETE FROM orders WHERE id = 1")
     migration.sql("one", "CREATE VIEW recent AS SELECT * FROM orders")
     eventually(lambda: migration.subtask().get("missingRows"), equals=1)
-    eventually(lambda: reasons(migration) >= {"MissingRows", "NotReplicated"})
+    eventually(lambda: reasons(migration) >= {"NotReplicated"})
 
     migration.wait("CaughtUp")
     with migration.target.connect() as blocker:
@@ -69,3 +73,53 @@ def test_missing_rows_views_and_a_blocked_target_show(migration):
     migration.edit(paused=True)
     assert condition(migration.wait("Ready"), "CaughtUp")["status"] == "False"
     assert "lagSeconds" not in migration.subtask()
+
+
+def wait_for(migration, goal):
+    async def wait():
+        login = {"kubeconfig": migration.cluster.apiserver.kubeconfig, "namespace": migration.name}
+        async with await Client.connect(**login) as dm:
+            return await dm.wait("task", goal, timeout=TIMEOUT)
+
+    return asyncio.run(wait())
+
+
+def test_a_difference_shows_in_status_until_it_is_mended(migration):
+    migration.create_table("orders")
+    migration.create_table("others")
+    migration.start(verify={"interval": "1s"}, exclude=[{"schema": "*", "table": "odrers"}])
+    migration.sql(migration.target, "UPDATE orders SET n = 9 WHERE id = 7")
+    status = migration.wait("Diverged", "Stalled", reason="Diverged")
+    assert f"`{migration.name}`.`orders` differs" in condition(status, "Diverged")["message"]
+    assert [condition(status, kind)["status"] for kind in ("Ready", "CaughtUp")] == ["False"] * 2
+    assert status["divergedTables"] == 1
+    with pytest.raises(Stalled, match="orders"):
+        wait_for(migration, "caught-up")
+    migration.flows("others")
+    eventually(lambda: migration.get()["status"]["unmatchedRules"], equals=["spec.exclude[0]"])
+
+    migration.edit(reload={"serial": 1, "tables": [{"schema": migration.name, "table": "orders"}]})
+    assert not wait_for(migration, "caught-up").status.holds("Diverged")
+    assert migration.rows(migration.target, "orders") == migration.rows("one", "orders")
+
+
+@pytest.mark.full_after_first
+@pytest.mark.parametrize("stall", ["DuplicateKey", "NothingSelected", "UnsupportedSchema"])
+def test_34_a_wait_has_a_stalled_task_try_again_first(migration, stall):
+    if stall == "DuplicateKey":
+        migration.create_table("orders")
+        migration.start()
+        migration.sql(migration.target, "INSERT INTO orders VALUES (99, 0, 'in the way')")
+        migration.sql("one", "INSERT INTO orders VALUES (99, 0, 'new')")
+        fix = migration.target, "DELETE FROM orders WHERE id = 99"
+    else:
+        fix = "one", "CREATE TABLE orders (id INT)"
+        if stall == "UnsupportedSchema":  # which the operator finds, before any worker starts
+            migration.sql("one", "CREATE TABLE orders (id INT) ENGINE = MyISAM")
+            fix = "one", "ALTER TABLE orders ENGINE = InnoDB"
+        migration.apply(*migration.connections(), migration.task())
+    migration.wait("Stalled", reason=stall)
+    with pytest.raises(Stalled, match=stall):
+        wait_for(migration, "ready")
+    migration.sql(*fix)
+    assert wait_for(migration, "caught-up").status.holds("Ready")

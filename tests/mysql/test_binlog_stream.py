@@ -247,10 +247,11 @@ def test_a_transaction_without_a_gtid_stops_a_stream_that_follows_gtids(server, 
         assert events(server, by_file)[3].gtid is None
     finally:
         conn.execute("SET GLOBAL gtid_mode = ON")
-    for position, reason in [(start, "AnonymousTransaction"), (by_file, "GTIDModeChanged")]:
+    for position, remedy in [(start, "reload.serial"), (by_file, "ON_PERMISSIVE")]:
         with server.connect("dm") as reading, pytest.raises(Problem) as caught:
             drain(BinlogStream(reading, position))
-        assert (caught.value.reason, caught.value.transient) == (reason, False)
+        assert (caught.value.reason, caught.value.transient) == ("GTIDModeChanged", False)
+        assert remedy in caught.value.message
     # No later stream by GTID could get past it in this file.
     conn.execute("FLUSH BINARY LOGS")
 

@@ -13,7 +13,7 @@ from dm_operator.mysql.schema import parse_create_table
 from dm_operator.mysql.values.select import RowReader
 from dm_operator.replication.apply import applier
 from dm_operator.replication.contract import Verified, Verify
-from dm_operator.replication.verify import comparison, recheck, search, verifier
+from dm_operator.replication.verify import comparison, recheck, search, table, verifier
 from dm_operator.replication.verify.checkpoints import Checkpoints
 from dm_operator.replication.verify.reader import Reader
 from dm_operator.replication.verify.servers import Servers
@@ -104,13 +104,18 @@ def test_edge_values_of_every_type_match(task):
     assert tally.tables == len(task.on().rows(f"SHOW TABLES IN {quote(task.db)}")) > 5
 
     # A row from the binlog must be recognised as the one in the table, whatever its types.
-    with contextlib.closing(Servers(job_for(task))) as servers, task.sources["one"].connect() as up:
-        for shard, record in Checkpoints(servers, task.config(), print).tables().items():
-            schema = parse_create_table(record.definition)
+    servers = Servers(lambda source: task.endpoints[source or "target"])
+    with contextlib.closing(servers), task.sources["one"].connect() as up:
+        for name, record in Checkpoints(servers, task.config(), (), print).tables()["one"].items():
+            shard, schema = Shard("one", name), parse_create_table(record.definition)
             how = comparison.Comparison.of(
                 comparison.Side(source=None, table=record.target, schema=schema), {shard: record}
             )
-            reader, (side,), rows = Reader(servers, how), how.shards, RowReader(schema)
+            reader, (side,), rows = (
+                Reader(servers, how),
+                how.shards,
+                RowReader(how.shards[0].schema),
+            )
             images = list(rows.read(up, f"SELECT {rows.select_list} FROM {shard.table.sql}"))
             small = [image for image in images if sum(map(len, image)) < 10_000]
             identities, digests = reader.identities(side, small), reader.digests(side, small)
@@ -395,7 +400,7 @@ def test_a_column_that_the_task_never_saw_is_never_a_match(make_task):
 
 
 @pytest.mark.full
-def test_a_filtered_column_is_excused_only_if_the_target_lacks_it():
+def test_a_filtered_column_is_named_with_the_reason():
     name = TableName("db", "t")
     narrow, wide = (
         f"CREATE TABLE `t` (\n  `id` int NOT NULL{more}\n) ENGINE=InnoDB DEFAULT CHARSET=latin1"
@@ -406,15 +411,18 @@ def test_a_filtered_column_is_excused_only_if_the_target_lacks_it():
         Shard("one", name): record.but(definition=wide, omitted=("c",)),
         Shard("two", name): record,
     }
-    for target, unchecked in [(narrow, ""), (wide, "`c`, which not every table has")]:
+    for target, unchecked in [
+        (narrow, "`c`, which a filter has kept from the target"),
+        (wide, "`c`, which not every table has"),
+    ]:
         side = comparison.Side(source=None, table=name, schema=parse_create_table(target))
         assert comparison.Comparison.of(side, shards).unchecked == unchecked
 
 
 @pytest.mark.full
 def test_an_emptied_table_ends_its_search_early(task, monkeypatch, small_chunks):
-    monkeypatch.setattr(verifier, "SUSPECTS_AT_ONCE", 20)
-    monkeypatch.setattr(verifier, "ENOUGH_DIFFERENCES", 40)
+    monkeypatch.setattr(table, "SUSPECTS_AT_ONCE", 20)
+    monkeypatch.setattr(table, "ENOUGH_DIFFERENCES", 40)
     task.create("t", 500)
     task.start().synced()
     task.downstream("TRUNCATE t")
@@ -438,4 +446,4 @@ def test_it_carries_on_after_the_last_table_that_was_reported(make_task, monkeyp
     before(monkeypatch, Checkpoints, "of", pytest.fail)  # a Full task has no position to read
     assert (reports(task, halfway)[-1], len(planned)) == (heard[-1], 1)
     assert found(heard[-1].tally) == {"a": {"id=1": "Missing"}, "c": {"id=3": "Missing"}}
-    assert "since its snapshot" in heard[-1].tally.findings[0].note
+    assert "since it finished" in heard[-1].tally.findings[0].note

@@ -1,18 +1,28 @@
 import contextlib
+import functools
 
 import pytest
 
+from dm_operator.ledger import catalog
+from dm_operator.replication import obstacles, patrol
 from dm_operator.replication.copy import chunks
 from dm_operator.replication.stream import lag
+from dm_operator.replication.verify import auditor
+from dm_operator.sandbox.mysql import MySQLServer
 from tests.support.merging import Merging
 from tests.support.replication import EtcdLink, Task, merge_rules
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _eager_lag_probe():
-    """Tests wait for "caught up" all the time."""
+def _eager_timers():
+    """Tests wait for "caught up" all the time, and a patrol in every test meets more races."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lag, "SAMPLE_SECONDS", 0.05)
+        patch.setattr(catalog, "REVISIT_SECONDS", 0.2)
+        patch.setattr(auditor, "TICK_SECONDS", 0.05)
+        patch.setattr(patrol, "FIRST_SECONDS", 0.5)
+        patch.setattr(patrol, "PAUSE_SECONDS", 0.5)
+        patch.setattr(obstacles, "RETRY_SECONDS", 0.5)
         yield
 
 
@@ -63,3 +73,17 @@ def make_merge(make_task, source, source2, etcd_link, unique):
 @pytest.fixture
 def small_chunks(monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_ROWS", 50)
+
+
+@pytest.fixture(scope="module")
+def keyring_mysql(scratch):
+    """`keyring_mysql(role)` is a server that can encrypt tables."""
+    with contextlib.ExitStack() as stack:
+
+        @functools.cache
+        def start(role):
+            keys = scratch / f"keyring-{role}"
+            options = {"early-plugin-load": "keyring_file.so", "keyring-file-data": f"{keys}.keys"}
+            return stack.enter_context(MySQLServer(keys, role=role, version="8.0", options=options))
+
+        yield start

@@ -207,7 +207,8 @@ def test_changes_that_find_no_row_are_counted(task):
     task.sql("UPDATE t SET v = 'new' WHERE id = 1", "DELETE FROM t WHERE id = 2")
     task.synced().assert_same()
     assert task.run.last.missing_rows == 2
-    assert f"`{task.db}`.`t`" in task.noticed("MissingRows")[0]
+    matched = f"SELECT record ->> '$.matched_at' FROM dm_operator.health WHERE name = '{task.name}'"
+    assert float(task.on("target").value(matched))
     assert task.restart().synced().run.last.missing_rows == 2
 
 

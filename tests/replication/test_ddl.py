@@ -6,6 +6,7 @@ from dm_operator.ledger.tables import task_tables
 from dm_operator.mysql.inspect import definition
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.schema import parse_create_table
+from dm_operator.mysql.schema.generated_columns import session_dependent
 from tests.support.waiting import eventually
 
 
@@ -93,15 +94,14 @@ def test_a_timestamp_default_from_the_other_side_of_daylight_saving(
     assert task.rows("SELECT UNIX_TIMESTAMP(winter) FROM t") == [(946681200,)]
 
 
-@pytest.mark.full
-def test_a_stored_column_that_may_depend_on_a_time_zone_is_pointed_out(task):
+def test_which_stored_columns_may_depend_on_the_session(task):
     task.sql(
         "CREATE TABLE t (id INT PRIMARY KEY, ts TIMESTAMP NULL, day DATE AS (DATE(ts)) STORED, "
-        "live INT AS (ts IS NULL) STORED, seen INT AS (HOUR(ts)) VIRTUAL)"
+        "live INT AS (ts IS NULL) STORED, seen INT AS (HOUR(ts)) VIRTUAL, d DATE, "
+        "late INT AS (seen > 20) STORED, name TEXT AS (DAYNAME(d)) STORED, y INT AS (YEAR(d)) STORED)"
     )
-    task.start().synced().sql("ALTER TABLE t ADD late INT AS (seen > 20) STORED")
-    said = task.synced().noticed("ComputedInUTC")
-    assert [message.split()[0].rpartition(".")[2] for message in said] == ["`day`", "`late`"]
+    schema = parse_create_table(task.on().rows("SHOW CREATE TABLE t")[0][1])
+    assert session_dependent(schema) == ("day", "late", "name")
 
 
 @pytest.mark.full
@@ -138,7 +138,7 @@ def test_an_interrupted_change_to_auto_increment_copies_nothing(task, target):
         reader.execute(f"SELECT * FROM {task.db}.t")
         task.sql("ALTER TABLE t MODIFY id INT AUTO_INCREMENT")
         waiting = "SELECT 1 FROM information_schema.processlist WHERE info LIKE %s"
-        eventually(lambda: reader.rows(waiting, [f"ALTER TABLE `{task.db}`%"]))
+        eventually(lambda: reader.rows(waiting, [f"%ALTER TABLE `{task.db}`.`t` MODIFY%"]))
         task.stop()
     task.start().assert_equal()
     assert not task.noticed("Backfilling")
@@ -253,7 +253,7 @@ def test_a_crash_at_any_point_neither_repeats_nor_loses_ddl(task, statements):
 
 
 GH_OST = (
-    "CREATE TABLE _t_ghc (id INT PRIMARY KEY)",
+    "CREATE TABLE _t_ghc (id SERIAL, last_update TIMESTAMP, hint CHAR(64), value TEXT)",
     "CREATE TABLE _t_gho LIKE t",
     "ALTER TABLE _t_gho ADD c INT DEFAULT 3",
     "ALTER TABLE _t_gho AUTO_INCREMENT = 100",
@@ -263,7 +263,7 @@ GH_OST = (
 CUT_OVERS = {
     "gh-ost": (
         *GH_OST,
-        *("CREATE TABLE _t_del (id INT)", "DROP TABLE _t_del"),
+        *("CREATE TABLE _t_del (id INT) COMMENT 'ghost-cut-over-sentry'", "DROP TABLE _t_del"),
         *("RENAME TABLE t TO _t_del, _t_gho TO t", "DROP TABLE _t_ghc, _t_del"),
     ),
     "gh-ost in two steps": (
@@ -299,9 +299,8 @@ def test_a_ghost_that_is_renamed_away_changes_nothing(task):
     task.create("t", 3)
     task.start().synced().sql(*GH_OST, "RENAME TABLE _t_gho TO _t_del")
     task.sql("INSERT INTO t VALUES (10, 'after')")
-    task.assert_equal("t")
+    task.assert_equal("t", "_t_del")
     assert same_definition(task, "t")
-    assert task.rows("SHOW TABLES") == [("t",)]
 
 
 @pytest.mark.full

@@ -125,7 +125,7 @@ def test_a_target_without_the_checkpoints_needs_a_reload(task, start_mysql):
     task.precheck(old)
     task.restart().assert_equal()
 
-    task.sql("UPDATE dm_operator.format SET version = 2", on="target")
+    task.sql("UPDATE dm_operator.format SET version = version + 1", on="target")
     assert task.restart().failure().reason == "NewerFormat"
 
 

@@ -4,9 +4,9 @@ import dataclasses
 
 import pytest
 
+from dm_operator.mysql.grants import Grants
 from dm_operator.mysql.inspect import ServerFacts
 from dm_operator.mysql.names import TableName
-from dm_operator.precheck.grants import Grants
 from dm_operator.precheck.scope import changed_sources, needs_target
 from dm_operator.precheck.servers import check_kind
 from dm_operator.problem import Problem
@@ -45,7 +45,7 @@ def test_the_grants_that_it_asks_for_are_enough(task, side):
     task.create("t", 1)
     account = task.endpoints[side] = dataclasses.replace(task.endpoints[side], user=task.db)
     task.on(side).execute(f"CREATE USER {account.user} IDENTIFIED BY %s", [account.password])
-    task.on(side).execute(f"GRANT SELECT ON {task.db}.* TO {account.user}")
+    task.on(side).execute(f"GRANT INSERT ON {task.db}.* TO {account.user}")
     for _ in range(2):
         problem = refusal(task)
         assert problem.reason == "MissingPrivileges"

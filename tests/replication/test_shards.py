@@ -189,8 +189,8 @@ def test_two_shards_writing_one_key_is_reported(merging):
 def test_dropping_a_database_of_shards_keeps_the_merged_table(merging):
     task = merging.task
     task.sql(f"DROP DATABASE {task.db}", on="s2")
-    assert len(task.synced().rows("SELECT * FROM merged")) == 3
-    assert task.noticed("ShardRowsKept")
+    assert "DROP DATABASE" in task.diverged("s1")
+    assert len(task.rows("SELECT * FROM merged")) == 3
     assert [shard.source for shard in merging.stored().record.members] == ["s1"]
 
 

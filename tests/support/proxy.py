@@ -21,6 +21,7 @@ class Proxy:
 
     def __init__(self, upstream_port, *, tap=lambda: lambda data, towards: True):
         self.upstream_port = upstream_port
+        self.route = lambda: self.upstream_port  # asked for each connection
         self.port = reserve_port()
         self.url = f"http://{LOOPBACK}:{self.port}"
         self.forwarded = {"client": 0, "server": 0}
@@ -92,7 +93,7 @@ class Proxy:
     def _serve(self, client):
         with client, socket.socket() as server:
             with contextlib.suppress(OSError):
-                server.connect((LOOPBACK, self.upstream_port))
+                server.connect((LOOPBACK, self.route()))
                 with self._lock:
                     self._sockets.add(server)
                 for end in (client, server):

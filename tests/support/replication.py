@@ -74,6 +74,9 @@ class Run:
     def task_exists(self, namespace, name):
         return name in self.task.neighbours
 
+    def endpoint(self, namespace, server):
+        return next(end for end in self.task.endpoints.values() if end.port == server.port)
+
     def recorded_serial(self):
         return self.task.recorded_serial
 
@@ -244,9 +247,21 @@ class Task:
             self.wait(lambda progress: (progress.caught_up_at or 0) > asked, name)
         return self
 
+    def diverged(self, name=None):
+        """What status would say, once a table is known to differ and waits for a person."""
+        last = self.wait(lambda p: p.concerns.divergence and not p.concerns.mending, name)
+        return last.concerns.divergence
+
     def failure(self, name=None):
+        """What stops the subtask, or else the copy of some of its tables."""
         run = self.runs[name] if name else self.run
-        result = eventually(lambda: run.result, until=lambda result: result is not None)
+
+        def outcome():
+            if run.result is None and run.last and (cause := run.last.concerns.blocked):
+                return Problem(cause.reason, cause.message)
+            return run.result
+
+        result = eventually(outcome, until=lambda result: result is not None)
         if not isinstance(result, Problem):
             run.check()
         assert isinstance(result, Problem)
@@ -261,6 +276,12 @@ class Task:
     def checkpoint(self, name=None):
         key = ("test", self.name, name or next(iter(self.sources)), 0)
         return CHECKPOINTS.get(self.on("target"), key).position
+
+    def reload(self, *tables):
+        """Raise the serial, as the messages advise."""
+        serial = self.spec.get("reload", {"serial": 0})["serial"] + 1
+        named = [{"schema": self.db, "table": table} for table in tables]
+        return self.restart(reload={"serial": serial, "tables": named})
 
     def noticed(self, reason):
         return [notice.message for notice in self.notices if notice.reason == reason]
@@ -331,6 +352,23 @@ class Task:
         self.stop()
         while self._connections:
             self._connections.popitem()[1].close()
+
+
+def advised(message, after):
+    """The SQL that a message offers."""
+    return message.partition(after)[2].split(". ")[0].removesuffix(".")
+
+
+def follow(replica, primary):
+    """Make one server a replica of another, and return a root connection to it."""
+    root, up = replica.connect(), primary.endpoint()
+    root.execute(
+        "CHANGE REPLICATION SOURCE TO SOURCE_HOST = %s, SOURCE_PORT = %s, SOURCE_USER = %s, "
+        "SOURCE_PASSWORD = %s, SOURCE_AUTO_POSITION = 1, GET_SOURCE_PUBLIC_KEY = 1",
+        [up.host, up.port, up.user, up.password],
+    )
+    root.execute("START REPLICA")
+    return root
 
 
 def merge_rules(db):

@@ -2,7 +2,7 @@
 - alert: DMTaskStalled
   expr: >-
     max by (namespace, task, reason)
-    (dm_operator_task_condition{job=$job, type="Stalled", reason!="SchemaConflict"}) == 1
+    (dm_operator_task_condition{job=$job, type="Stalled", reason!~"SchemaConflict|Diverged"}) == 1
   for: 5m
   labels: {severity: critical}
   annotations:
@@ -22,6 +22,13 @@
   labels: {severity: critical}
   annotations:
     summary: "The shards of {{ $labels.namespace }}/{{ $labels.task }} disagree about a schema."
+
+- alert: DMTaskDiverged
+  expr: max by (namespace, task) (dm_operator_task_diverged_tables{job=$job}) > 0
+  for: 5m
+  labels: {severity: critical}
+  annotations:
+    summary: "The target of {{ $labels.namespace }}/{{ $labels.task }} differs from its sources."
 
 - alert: DMSourceLagging
   expr: max by (namespace, task, source) (dm_operator_source_lag_seconds{job=$job}) > $lagSeconds

@@ -21,6 +21,7 @@ from dm_operator.api.task import (
     StartFrom,
     Sync,
     TableRule,
+    Verify,
 )
 from dm_operator.problem import Problem
 
@@ -49,6 +50,7 @@ class TaskConfig(Model):
     filters: tuple[Filter, ...] = ()
     load: Load = Load()
     sync: Sync = Sync()
+    verify: Verify | None = None
     reload: Reload | None = None
 
     @model_validator(mode="before")

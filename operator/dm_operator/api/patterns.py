@@ -42,15 +42,15 @@ class NamePattern:
             return False
         if other.literal:
             return bool(self.matches(other.text))
-        open_ended = self.text == f"{self._prefix}*" and not self.text.startswith("~")
-        return open_ended and bool(self.matches(other._prefix))
+        open_ended = self.text == f"{self.prefix}*" and not self.text.startswith("~")
+        return open_ended and bool(self.matches(other.prefix))
 
     def avoids(self, other: "NamePattern") -> bool:
         """Whether no name matches both."""
         for one, two in ((self, other), (other, self)):
             if one.literal and (two._blind_to_case or not one.ignore_case):
                 return not two.matches(one.text)
-        mine, theirs = self._prefix, other._prefix
+        mine, theirs = self.prefix, other.prefix
         if self.ignore_case or other.ignore_case:
             mine, theirs = mine.casefold(), theirs.casefold()
         return not (mine.startswith(theirs) or theirs.startswith(mine))
@@ -60,7 +60,7 @@ class NamePattern:
         return self.ignore_case and "-i" not in self.text.partition("(?")[2]
 
     @cached_property
-    def _prefix(self) -> str:
+    def prefix(self) -> str:
         """What every matching name begins with."""
         if not self.text.startswith("~"):
             return _WILDCARD.split(self.text, maxsplit=1)[0]

@@ -55,6 +55,7 @@ def _parse(text: str) -> Question | Problem:
         return question
     return Problem(
         "InvalidQuestion",
-        f'this release reads only {{"version": {VERSION}, "kind": "CaughtUp" or "Verify"}}, with '
-        "an optional keepSeconds. Ask again under a new nonce, or upgrade the operator.",
+        f'this release reads only {{"version": {VERSION}, "kind": "CaughtUp", "Verify" or '
+        '"Retry"}, with an optional keepSeconds. Ask again under a new nonce, or upgrade the '
+        "operator.",
     )

@@ -34,6 +34,7 @@ class _Matcher:
     def __init__(self, match: TableMatch, field: str) -> None:
         schema = _pattern(match.schema_, f"{field}.schema", match.ignore_case)
         table = _pattern(match.table, f"{field}.table", match.ignore_case)
+        self.field = field
         self.area = Area((schema,), (table,))
         self.schema, self.table = schema.matches, table.matches
         self.whole_schema = match.table == "*"
@@ -88,6 +89,26 @@ class Router:
         rule = next((rule for matches, rule in self._rules if matches.schema(schema)), None)
         return None if rule is None else rule.to.schema_ or schema
 
+    def names(self, name: TableName) -> bool:
+        """Whether the table's rule gives its name in full, rather than by a pattern."""
+        rule = self._rule_for(name)
+        return rule is not None and NamePattern(rule.from_.table).literal
+
+    def unmatched(self, tables: Iterable[TableName]) -> list[str]:
+        """The rules, exclusions and filters that match none of these tables, by their fields."""
+        by_schema: dict[str, list[str]] = {}
+        for schema, table in tables:
+            by_schema.setdefault(schema, []).append(table)
+        matchers = [*(m for m, _ in self._rules), *self._exclude, *(m for m, *_ in self._filters)]
+        return [
+            matcher.field.removesuffix(".from").removesuffix(".match")
+            for matcher in matchers
+            if not any(
+                matcher.schema(schema) and any(map(matcher.table, names))
+                for schema, names in by_schema.items()
+            )
+        ]
+
     def fans_in(self, name: TableName) -> bool:
         """Whether the table's rule can send other tables to the same named target."""
         rule = self._rule_for(name)
@@ -108,6 +129,10 @@ class Router:
             matches(name) and any(pattern.search(sql) for pattern in patterns)
             for matches, _, patterns in self._filters
         )
+
+    def skips_rows(self, name: TableName) -> bool:
+        """Whether a filter can keep the target from having a row under the source's key."""
+        return self.ignores(name, EventKind.INSERT) or self.ignores(name, EventKind.UPDATE)
 
     def keeps_rows(self, name: TableName) -> bool:
         """Whether a filter can leave rows in the target that the source no longer has."""

@@ -58,11 +58,13 @@ class ConditionType(StrEnum):
     CAUGHT_UP = "CaughtUp"
     FINISHED = "Finished"
     SCHEMA_CONFLICT = "SchemaConflict"
+    DIVERGED = "Diverged"
 
 
 class QuestionKind(StrEnum):
     CAUGHT_UP = "CaughtUp"
     VERIFY = "Verify"
+    RETRY = "Retry"
 
 
 class AnswerState(StrEnum):
@@ -195,7 +197,7 @@ class TableFinding(_StatusModel):
     different_rows: int = 0
     """Keys that differ, though no filter explains it."""
     filtered_rows: int = 0
-    """Keys that differ in a way that a filter explains."""
+    """Keys that differ in a way that a filter, or rows that the target had before, explain."""
     undecided_rows: int = 0
     """Keys that were written too often to be compared."""
     examples: tuple[DifferingRow, ...] = ()
@@ -273,7 +275,7 @@ class Status(_StatusModel):
     """The generation that this status describes; -1 until the operator has seen the object."""
     conditions: tuple[Condition, ...] = Field(default=(), json_schema_extra=keyed_by("type"))
     """Ready, and Reconciling or Stalled with the reason when it is not. A task also has Loaded,
-    CaughtUp, Finished and SchemaConflict."""
+    CaughtUp, Finished, SchemaConflict and Diverged."""
 
     def condition(self, kind: ConditionType) -> Condition | None:
         return next((c for c in self.conditions if c.type == kind), None)
@@ -300,6 +302,12 @@ class TaskStatus(Status):
     """How many subtasks are where the spec wants them, out of how many."""
     lag_seconds: int | None = None
     """The greatest lag of any source. Absent unless every source's is known."""
+    suspect_tables: int | None = None
+    """Target tables that may differ from their sources, and are being compared with them."""
+    diverged_tables: int | None = None
+    """Target tables that are known to differ. The Diverged condition names them."""
+    unmatched_rules: tuple[str, ...] = ()
+    """Up to 100 entries of tables, exclude and filters that match no table of any source."""
     sources: tuple[SubtaskStatus, ...] = Field(default=(), json_schema_extra=keyed_by("name"))
     """One entry for each subtask."""
     merges: tuple[MergeStatus, ...] = Field(default=(), json_schema_extra=keyed_by("table"))

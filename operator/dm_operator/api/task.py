@@ -173,6 +173,20 @@ class Update(Model):
         return times.seconds(self.pause_timeout)
 
 
+class Verify(Model):
+    interval: str = Field(
+        max_length=32,
+        pattern=times.DURATION,
+        json_schema_extra=rules(("duration(self) > duration('0s')", "must be more than zero")),
+    )
+    """How long after a table's last comparison the next begins, such as 24h. A difference sets
+    the Diverged condition."""
+
+    @property
+    def seconds(self) -> float:
+        return times.seconds(self.interval)
+
+
 class TargetTable(Model):
     schema_: Identifier = Field(alias="schema")
     """The schema's name in the target."""
@@ -238,6 +252,8 @@ class TaskSpec(Model):
     """Settings for the initial copy."""
     sync: Sync = Sync()
     """Settings for following the binlog."""
+    verify: Verify | None = None
+    """Compare every table with its sources at intervals. A Full task does not."""
     update: Update = Update()
     """Settings for applying an edit to a running task."""
     reload: Reload | None = None

@@ -24,6 +24,7 @@ from dm_operator.client.tasks import (
     Deleted,
     Event,
     Impossible,
+    Stalled,
     Task,
     TimedOut,
     no_such_task,
@@ -36,6 +37,7 @@ FIELD_MANAGER = "kubectl-dm"
 Observer = Callable[[Task, Answer | None], None]
 """Is shown the task at each change, with the answer so far if the wait has asked a question."""
 
+RETRY_PATIENCE_SECONDS = 20.0
 _FOLLOW_SECONDS = 1.0
 _PRECONDITION_FAILED = (404, 409, 422)
 
@@ -152,13 +154,13 @@ class Client:
         """The task, once it has reached the goal under the spec that it has now, or a later one.
 
         Caught up means that the target has all that the sources had committed before this call.
-        A `timeout` of 0 checks once.
+        A task that is stalled is first made to try again. A `timeout` of 0 only checks once.
         """
-        goal, seen, pinned = Goal(goal), _LastSeen(observer), 0
+        goal, seen, pinned, looks = Goal(goal), _LastSeen(observer), 0, 0
 
         def judge(task: Task) -> Task | None:
-            nonlocal pinned
-            pinned = pinned or task.generation
+            nonlocal pinned, looks
+            pinned, looks = pinned or task.generation, looks + 1
             seen.see(task)
             goals.check_possible(task, goal)
             if goal is Goal.CAUGHT_UP or goals.reached(task, goal, pinned):
@@ -170,7 +172,14 @@ class Client:
         if goal is Goal.CAUGHT_UP:
             _needs_time("asking the sources", timeout)
         async with self._call(name, f"be {goal.replace('-', ' ')}", timeout, seen):
-            task = await self.waiters.until(name, judge)
+            try:
+                task = await self.waiters.until(name, judge)
+                if goal is Goal.CAUGHT_UP:
+                    goals.check_not_stalled(task, pinned)
+            except Stalled:
+                if timeout == 0 or looks > 1:  # it has stalled during this wait
+                    raise
+                task = await self.waiters.until(name, judge, uid=await self._retry(name, seen))
             if goal is Goal.CAUGHT_UP:
                 task, _ = await self._ask(task, QuestionKind.CAUGHT_UP, seen)
             return task
@@ -239,14 +248,31 @@ class Client:
     async def _pin(self, name: str, uid: str | None = None) -> Task:
         return await self.waiters.until(name, lambda task: task, uid=uid)
 
+    async def _retry(self, name: str, seen: _LastSeen) -> str:
+        """The cause may have been fixed since the task last tried. Returns its UID."""
+        task = await self._pin(name)
+        # With no right to ask, or no operator to answer, the condition stands as it is.
+        with contextlib.suppress(KubeError, TimeoutError):
+            async with (
+                asyncio.timeout(RETRY_PATIENCE_SECONDS),
+                self._asker.asking(task, QuestionKind.RETRY) as nonce,
+            ):
+
+                def judge(task: Task) -> Task | None:
+                    seen.see(task)
+                    return task if goals.is_answered(task, nonce) else None
+
+                await self.waiters.until(name, judge, uid=task.uid)
+        return task.uid
+
     async def _ask(self, pinned: Task, kind: QuestionKind, seen: _LastSeen) -> tuple[Task, Answer]:
-        goals.check_not_stalled(pinned, pinned.generation)
+        goals.check_not_stalled(pinned, pinned.generation, kind)
         while True:
             async with self._asker.asking(pinned, kind) as nonce:
 
                 def judge(task: Task, nonce: str = nonce) -> tuple[Task, Answer | None] | None:
                     seen.see(task, nonce)
-                    answer = goals.answer_to(task, nonce, pinned.generation)
+                    answer = goals.answer_to(task, nonce, pinned.generation, kind)
                     return (task, answer) if answer or nonce not in task.nonces else None
 
                 task, answer = await self.waiters.until(pinned.name, judge, uid=pinned.uid)

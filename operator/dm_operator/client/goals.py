@@ -6,7 +6,14 @@
 from collections.abc import Collection
 from enum import StrEnum
 
-from dm_operator.api.status import Answer, AnswerState, ConditionType, ExpectedStage, Stage
+from dm_operator.api.status import (
+    Answer,
+    AnswerState,
+    ConditionType,
+    ExpectedStage,
+    QuestionKind,
+    Stage,
+)
 from dm_operator.api.task import Mode
 from dm_operator.client.tasks import Aborted, Impossible, Stalled, Task
 from dm_operator.problem import Problem, listed
@@ -43,11 +50,15 @@ def reached(task: Task, goal: Goal, generation: int) -> bool:
     return False
 
 
-def answer_to(task: Task, nonce: str, generation: int) -> Answer | None:
+def is_answered(task: Task, nonce: str) -> bool:
+    return any(a.nonce == nonce and a.state is not AnswerState.PENDING for a in task.status.answers)
+
+
+def answer_to(task: Task, nonce: str, generation: int, kind: QuestionKind) -> Answer | None:
     """The answer, once it is Done."""
     answer = next((answer for answer in task.status.answers if answer.nonce == nonce), None)
     if answer is None or answer.state is AnswerState.PENDING:
-        check_not_stalled(task, generation)
+        check_not_stalled(task, generation, kind)
         return None
     if answer.state is AnswerState.REFUSED:
         raise Impossible(f"{task}: {answer.message}")
@@ -79,9 +90,11 @@ def settled(task: Task, sources: Collection[str] | None, paused: bool, generatio
     return sum(entry.stage in stages for entry in answering) == len(names)
 
 
-def check_not_stalled(task: Task, generation: int) -> None:
+def check_not_stalled(task: Task, generation: int, asking: QuestionKind | None = None) -> None:
     # Not of a generation that has been replaced: the new one may be the repair.
     if stalled := task.holding(ConditionType.STALLED, max(generation, task.generation)):
+        if asking is QuestionKind.VERIFY and stalled.reason == ConditionType.DIVERGED:
+            return  # its sources still run, and a verification is what shows the rows
         raise Stalled(f"{task} is stalled ({stalled.reason}): {stalled.message}")
 
 
@@ -98,6 +111,8 @@ def doing(task: Task, answer: Answer | None = None) -> str:
         return f"the task is copying tables ({listed(loading)})."
     if answer is None:
         return ready.message
+    if said := next((e.message for e in status.sources if e.name in answer.waiting_for), None):
+        return said
     if answer.waiting_for:
         lag = f", and is {status.lag_seconds} s behind" if status.lag_seconds else ""
         return f"the task is waiting for {', '.join(answer.waiting_for)}{lag}."

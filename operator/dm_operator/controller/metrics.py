@@ -33,6 +33,8 @@ _GAUGES = {
     "task_condition": ((*_TASK, "type", "reason"), "1 if the condition holds, else 0."),
     "task_update_step": ((*_TASK, "step"), "1 for the step of an update under way."),
     "task_schema_conflicts": (_TASK, "Shard DDL conflicts shown in status."),
+    "task_suspect_tables": (_TASK, "Target tables that are being compared with their sources."),
+    "task_diverged_tables": (_TASK, "Target tables that are known to differ from their sources."),
     "source_stage": ((*_SOURCE, "stage"), "1 for the stage that a subtask reports."),
     "source_lag_seconds": (_SOURCE, "How far the target is behind, if known."),
     "source_load_ratio": (_SOURCE, "The share of a running copy that is done."),
@@ -80,6 +82,8 @@ def _task_samples(task: CachedTask) -> Iterator[_Sample]:
     for condition in status.conditions:
         yield "task_condition", (condition.type, condition.reason), condition.status == "True"
     yield "task_schema_conflicts", (), sum(len(merge.conflicts) for merge in status.merges)
+    yield "task_suspect_tables", (), status.suspect_tables or 0
+    yield "task_diverged_tables", (), status.diverged_tables or 0
     for source in status.sources:
         yield from _source_samples(source)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
+from dm_operator.api.concerns import Concerns
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.memo import Memo
 from dm_operator.api.questions import Question, Reply
@@ -36,6 +37,8 @@ class SubtaskProgress:
     lag_seconds: float | None = None
     load: LoadProgress | None = None
     missing_rows: int = 0
+    concerns: Concerns = field(default_factory=Concerns)
+    live: bool = True  # given by the running attempt, rather than left by an earlier one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,7 +154,8 @@ class Engine(Protocol):
         """Work on these questions, by nonce, and on no others. Wake the task when a reply changes.
 
         CaughtUp is Done once the target has all that the sources had committed when the engine
-        first saw that nonce. A kind that the engine cannot answer is Refused.
+        first saw that nonce. Retry is Done once each stalled subtask has tried again, and has
+        said how that went. A kind that the engine cannot answer is Refused.
         """
 
     async def check(self, new: TaskConfig, old: TaskConfig | None) -> PrecheckResult:

@@ -51,6 +51,9 @@ class Jobs(Generic[T]):
             self._jobs[key] = job, asyncio.create_task(self._run(job, work, wake))
         return self._jobs[key][0]
 
+    def has_failed(self, key: Hashable) -> bool:
+        return key in self._jobs and self._jobs[key][0].problem is not None
+
     def drop(self, key: Hashable) -> None:
         if entry := self._jobs.pop(key, None):
             entry[1].cancel()

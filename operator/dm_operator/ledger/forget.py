@@ -7,6 +7,7 @@ from dm_operator.ledger.fence import ALL_SLOTS, ANSWER_SECONDS, raise_epochs, re
 from dm_operator.ledger.records import SubtaskKey
 from dm_operator.ledger.tables import (
     CHECKPOINTS,
+    HEALTH,
     SOURCE_TABLES,
     SUBTASKS,
     TARGET_TABLES,
@@ -25,8 +26,9 @@ def forget_task(
     """
     task = (namespace, name)
     with Connection(target, "target", timeout=ANSWER_SECONDS) as connection:
-        if not schema.exists(connection):
+        if not schema.stored_format(connection):
             return
+        schema.ensure(connection)
         sources = f"SELECT source FROM {schema.SCHEMA}.epochs WHERE namespace = %s AND name = %s"
         for (source,) in connection.rows(sources, task):
             require_lease(owns)
@@ -40,7 +42,7 @@ def forget_task(
             },
         )
         if checkpoints:
-            for table in (TASKS, SUBTASKS, CHECKPOINTS, SOURCE_TABLES):
+            for table in (TASKS, SUBTASKS, CHECKPOINTS, SOURCE_TABLES, HEALTH):
                 table.delete(connection, task)
         require_lease(owns)
         connection.execute("COMMIT")

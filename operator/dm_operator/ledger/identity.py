@@ -14,11 +14,13 @@ _RELOAD = "raise reload.serial to copy its tables anew"
 
 def check_resumable(checkpoints: Iterable[Position], *, now: Position, same_server: bool) -> None:
     for checkpoint in checkpoints:
+        if checkpoint.landmark and checkpoint.server == now.server:
+            continue  # the stream finds out, by the landmark
         if checkpoint.gtids is not None and now.gtids is None:
             raise Problem(
                 "SourceChanged",
-                f"the checkpoint is a GTID set, but the source has gtid_mode off. Turn it on, or "
-                f"{_RELOAD}.",
+                f"the checkpoint is a GTID set, but the source has gtid_mode off, so the GTIDs no "
+                f"longer say what the target lacks. To go on, {_RELOAD}.",
             )
         if not same_server and not checkpoint.gtids:
             raise Problem(

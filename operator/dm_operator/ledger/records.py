@@ -25,6 +25,8 @@ Bound = tuple[bytes, ...]
 Range = tuple[Bound | None, Bound | None]
 """The keys above the first bound, up to and including the second. None is no bound."""
 
+WHOLE: tuple[Range, ...] = ((None, None),)
+
 StoredPosition = Annotated[
     Position,
     PlainValidator(lambda v: v if isinstance(v, Position) else Position.from_json(v)),
@@ -75,6 +77,10 @@ class SubtaskRecord(LedgerRecord):
     missing_rows: int = 0
     reload_serial: int = 0
     """Of the last reload that it has met."""
+    loaded_rows: int = 0
+    """Of the tables that are done, while others are still being copied."""
+    rewound: str = ""
+    """The UUID of a server whose binlog was replaced after the checkpoint had been read from it."""
 
 
 class JournalRecord(LedgerRecord):
@@ -100,7 +106,7 @@ class Lane(LedgerRecord):
     """Tables that stand at one binlog position. A lane's record is its checkpoint."""
 
     position: StoredPosition | None = None
-    """None until the lane's first snapshot."""
+    """None until the lane's first copy begins."""
     timestamp: float | None = None
     """The source's time at that position."""
     journal: JournalRecord | None = None
@@ -108,19 +114,26 @@ class Lane(LedgerRecord):
 
 
 class Phase(StrEnum):
-    WAITING = "Waiting"  # for a snapshot; the binlog is ignored until then
+    WAITING = "Waiting"  # for its copy to begin; the binlog is ignored until then
     COPYING = "Copying"
     LIVE = "Live"
     ABSENT = "Absent"  # no such table at the lane's position, but the name is the lane's
     RELEASED = "Released"  # no longer selected
 
 
+class Mending(StrEnum):
+    REPLACE = "Replace"  # each range is emptied first
+    UPSERT = "Upsert"  # which spares the rows and columns of others
+
+
 class Copy(LedgerRecord):
     key: tuple[str, ...]
     """The columns that the table is cut along. Without any it is copied in one piece."""
-    todo: tuple[Range, ...] = ((None, None),)
+    todo: tuple[Range, ...] = WHOLE
     rows: int = 0
     estimate: int = 0
+    mending: Mending | None = None
+    """The target has the other rows already, so the binlog applies to all of them."""
 
 
 class Logged(LedgerRecord):
@@ -138,6 +151,13 @@ class Ghost(LedgerRecord):
     foreign_keys: tuple[ForeignKey, ...] = ()
     """Those that it was created with."""
     alters: tuple[Logged, ...] = ()
+    signed: bool = False
+    """A tool has left its own sign: gh-ost's log table, or pt-online-schema-change's triggers."""
+
+    @property
+    def at_work(self) -> bool:
+        """A tool alters its copy before it fills it."""
+        return self.signed or bool(self.alters)
 
 
 class TableRecord(LedgerRecord):
@@ -156,6 +176,12 @@ class TableRecord(LedgerRecord):
     foreign_keys: tuple[ForeignKey, ...] = ()
     """As the source has them, whatever `definition` shows. A key's name is None if unknown."""
     ghosts: dict[str, Ghost] = {}
+    helpers: tuple[str, ...] = ()
+    """The other tables of its online schema changes: their logs, and the copies they replaced."""
+    confirmed: bool = True
+    """False from a DDL until `definition` has been compared with the source's."""
+    mended: int = 0
+    """The serial of the last mend that it has begun."""
     refill: bool = False
     """Its target holds rows that the coming copy replaces."""
     reloaded: bool = False
@@ -168,13 +194,24 @@ class TableRecord(LedgerRecord):
         """Whether the target has rows of it for the binlog to change."""
         return self.phase in (Phase.COPYING, Phase.LIVE)
 
+    @property
+    def loading(self) -> bool:
+        """Whether it has rows that the target has never had."""
+        return self.phase is Phase.WAITING or bool(self.copying and not self.copying.mending)
+
     def gone(self, lane: int) -> "TableRecord | None":
         """What must still be known of the name, once no table has it."""
         absent = TableRecord(phase=Phase.ABSENT, target=self.target, lane=lane, left=self.left)
         return absent if self.left or lane != MAIN else None
 
     def queued(self, *, refill: bool) -> "TableRecord":
-        return TableRecord(phase=Phase.WAITING, target=self.target, left=self.left, refill=refill)
+        return TableRecord(
+            phase=Phase.WAITING,
+            target=self.target,
+            left=self.left,
+            refill=refill,
+            helpers=(*self.helpers, *self.ghosts),
+        )
 
 
 Tables = Mapping[TableName, TableRecord]
@@ -199,6 +236,18 @@ class TargetRecord(LedgerRecord):
 
     found: str | None = None
     """As it was before the task first changed it."""
+    last: str | None = None
+    last_created: str | None = None
+    """Its definition and its time of creation when last seen, by which others' DDL shows."""
+    creating: bool = False
+    altering: bool = False
+    """DDL of ours has begun, which explains any change since."""
+    their_columns: tuple[str, ...] = ()
+    """In lower case, those that the task did not make."""
+    their_rows: bool = False
+    """It had rows before the task wrote any."""
+    keeps_rows: bool = False
+    """The spec has left rows in it that no selected table has."""
 
     def without_merge(self) -> Self:
         """Its record in etcd no longer describes it, and is to be made afresh."""
@@ -206,6 +255,58 @@ class TargetRecord(LedgerRecord):
 
     def held_by(self, namespace: str, name: str) -> bool:
         return (self.namespace, self.name) == (namespace, name)
+
+
+class Doubt(NamedTuple):
+    """Why a target table may differ from its sources. The task mends what is `ours`."""
+
+    cause: str
+    ours: bool = False
+
+
+class ShardRanges(LedgerRecord):
+    shard: Shard
+    changes: int
+    """As in the shard's record. The ranges hold only for that definition."""
+    todo: tuple[Range, ...]
+
+
+class Mend(LedgerRecord):
+    serial: int
+    how: Mending
+    ranges: tuple[ShardRanges, ...]
+
+
+class Health(LedgerRecord):
+    """What is known of whether a target table equals its sources."""
+
+    doubts: int = 0
+    settled: int = 0
+    """How many doubts had been raised when the last comparison began."""
+    doubt: Doubt | None = None
+    """The first since it last matched."""
+    difference: str = ""
+    """What the last comparison found."""
+    obstacle: str = ""
+    """Why the last comparison had no result."""
+    recheck: bool = False
+    """A subtask has started anew since then, perhaps with the remedy."""
+    mend: Mend | None = None
+    mends: int = 0
+    failed_mends: int = 0
+    compared_at: float = 0
+    matched_at: float = 0
+    seconds: float = 0
+    """How long the last comparison took."""
+
+    @property
+    def troubled(self) -> bool:
+        return self.doubts > self.settled or bool(self.difference)
+
+    @property
+    def stalled(self) -> bool:
+        """Whether it differs, and waits for a person."""
+        return bool(self.difference) and not (self.recheck or self.mend)
 
 
 def edited(old: Mapping[K, V], changes: Mapping[K, V | None]) -> Mapping[K, V]:

@@ -5,7 +5,9 @@ from dm_operator.mysql.inspect import NO_SUCH_TABLE
 from dm_operator.problem import Problem
 
 SCHEMA = "dm_operator"
-FORMAT = 1
+FORMAT = 2
+MARKS = "dm_operator_marks"
+"""Its name alone tells it in a binlog."""
 
 _TASK = "namespace VARCHAR(63) NOT NULL, name VARCHAR(253) NOT NULL"
 _SUBTASK = f"{_TASK}, source VARCHAR(253) NOT NULL"
@@ -21,17 +23,20 @@ _TABLES = {
     "PRIMARY KEY (namespace, name, source, schema_name, table_name)",
     "target_tables": f"{_TABLE}, {_TASK}, {_RECORD}, PRIMARY KEY (schema_name, table_name), "
     "KEY by_task (namespace, name)",
+    "health": f"{_TASK}, {_TABLE}, troubled BOOL NOT NULL, {_RECORD}, "
+    "PRIMARY KEY (namespace, name, schema_name, table_name), KEY (namespace, name, troubled)",
+    MARKS: "writer VARBINARY(64) NOT NULL PRIMARY KEY, mark LONGBLOB NOT NULL",
     "format": "version INT NOT NULL PRIMARY KEY",
 }
 
 
-def exists(target: Connection) -> bool:
-    """Raises `Problem` if a newer release wrote it."""
+def stored_format(target: Connection) -> int:
+    """0 if the target has no ledger. Raises `Problem` if a newer release wrote it."""
     try:
         version = target.value(f"SELECT MAX(version) FROM {SCHEMA}.format")
     except SqlError as error:
         if error.code in NO_SUCH_TABLE:
-            return False
+            return 0
         raise
     if version is not None and version > FORMAT:
         raise Problem(
@@ -39,11 +44,12 @@ def exists(target: Connection) -> bool:
             f"the {SCHEMA} schema of the target at {target.endpoint} has format {version}, and "
             f"this dm-operator reads up to {FORMAT}. Upgrade the operator and the workers.",
         )
-    return version is not None
+    return int(version or 0)
 
 
 def ensure(target: Connection) -> None:
-    if exists(target):
+    """Format 2 adds tables, and fields that have defaults."""
+    if stored_format(target) == FORMAT:
         return
     target.execute(f"CREATE DATABASE IF NOT EXISTS {SCHEMA}")
     for table, columns in _TABLES.items():

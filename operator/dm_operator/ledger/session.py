@@ -44,12 +44,17 @@ class Session:
         self.key = key
         self.epoch: int | None = None
         self.open = False
+        self.slot = ""
+        """The name of the lock that it holds as a writer."""
+        self.comment = ""
+        """Goes before each DDL."""
         self._owns = owns
         self._waiting = waiting
         target.execute(SETTINGS)
 
     def take_slot(self, slot: int) -> None:
-        locks.acquire(self.target, fence.slot_lock(self.key, slot), self._waiting)
+        self.slot = fence.slot_lock(self.key, slot)
+        locks.acquire(self.target, self.slot, self._waiting)
 
     def another(self, target: Connection, slot: int) -> "Session":
         """One more session of the same owner, under the same epoch."""
@@ -105,7 +110,8 @@ class Session:
     def ddl(self, sql: str | bytes) -> None:
         assert not self.open, "DDL would commit rows without their checkpoint"
         self.confirm()
-        self.target.execute(sql.encode(errors="surrogateescape") if isinstance(sql, str) else sql)
+        encoded = sql.encode(errors="surrogateescape") if isinstance(sql, str) else sql
+        self.target.execute(self.comment.encode() + encoded)
 
     @contextlib.contextmanager
     def locked(self, name: str) -> Iterator[None]:

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from dm_operator.api.model import read_stored
 from dm_operator.ledger.records import (
+    Health,
     Lane,
     LedgerRecord,
     SubtaskRecord,
@@ -15,7 +16,7 @@ from dm_operator.ledger.records import (
     TargetRecord,
     TaskRecord,
 )
-from dm_operator.ledger.schema import SCHEMA, exists
+from dm_operator.ledger.schema import SCHEMA, stored_format
 from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
@@ -47,6 +48,10 @@ class LedgerTable(Generic[R]):
         rows = target.rows(f"SELECT {rest} FROM {SCHEMA}.{self.name} {_where(equal)}", values)
         return {row[:-1]: self._parse(target, row[-1], values + row[:-1]) for row in rows}
 
+    def count(self, target: Connection, prefix: Key) -> int:
+        where = _where(self.columns[: len(prefix)])
+        return int(target.value(f"SELECT COUNT(*) FROM {SCHEMA}.{self.name} {where}", prefix))
+
     def write(self, target: Connection, records: Mapping[Key, R | None]) -> None:
         """None deletes."""
         rows = [
@@ -66,6 +71,17 @@ class LedgerTable(Generic[R]):
             if record is None:
                 self.delete(target, key)
 
+    def swap(self, target: Connection, key: Key, old: R, new: R) -> bool:
+        """Write `new` if the stored record is `old`."""
+        texts = [record.model_dump_json(by_alias=True) for record in (new, old)]
+        where = _where([*self.columns, "record"])
+        sql = f"UPDATE {SCHEMA}.{self.name} SET record = %s {where}"
+        if target.execute(sql, [texts[0], *key, texts[1]]):
+            return True
+        if same := self.get(target, key) == old:  # as an earlier release spelled it
+            self.write(target, {key: new})
+        return same
+
     def delete(self, target: Connection, prefix: Key) -> None:
         where = _where(self.columns[: len(prefix)])
         target.execute(f"DELETE FROM {SCHEMA}.{self.name} {where}", prefix)
@@ -74,7 +90,7 @@ class LedgerTable(Generic[R]):
         try:
             return read_stored(self.model, text)
         except (ValidationError, KeyError, TypeError):
-            exists(target)  # raises NewerFormat if a later release has taken the schema over since
+            stored_format(target)  # raises NewerFormat if a later release has taken it over since
             raise Problem(
                 "CorruptCheckpoint",
                 f"the target's {SCHEMA}.{self.name} has an unreadable record for {key}. Restore "
@@ -93,6 +109,9 @@ CHECKPOINTS = LedgerTable("checkpoints", (*_SUBTASK, "lane"), Lane)
 SOURCE_TABLES = LedgerTable("source_tables", (*_SUBTASK, "schema_name", "table_name"), TableRecord)
 TARGET_TABLES = LedgerTable(
     "target_tables", ("schema_name", "table_name"), TargetRecord, ("namespace", "name")
+)
+HEALTH = LedgerTable(
+    "health", ("namespace", "name", "schema_name", "table_name"), Health, ("troubled",)
 )
 
 

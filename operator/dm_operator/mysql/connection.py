@@ -5,6 +5,7 @@ Locks, snapshots and open transactions live in a session, so a silent reconnect 
 
 import contextlib
 import functools
+import re
 import socket
 import ssl
 import tempfile
@@ -25,6 +26,7 @@ DEAD_PEER_SECONDS = 20
 # For an unknown user the server pretends to a random plugin, which may be one that it lacks.
 _ACCESS_DENIED = (1045, 1524)
 _LOST = 2013
+_NO_SUCH_VARIABLE = 1193
 # Shutdown, connection limits, lock waits, deadlocks, kills, a read-only server during failover,
 # and TiDB's storage and schema-lease errors.
 _TRANSIENT = frozenset(
@@ -97,7 +99,6 @@ class Connection:
             charset="utf8mb4",
             # The driver's own option trusts the handshake, which hides a global autocommit=0.
             autocommit=None,
-            init_command="SET autocommit = 1",
             client_flag=CLIENT.FOUND_ROWS,
             program_name="dm-operator",
             max_allowed_packet=1 << 30,
@@ -115,7 +116,29 @@ class Connection:
             except BaseException:
                 self._cutter.close()
                 raise
+        try:
+            # A server can be set to hide the key that it generates for a table which has none.
+            shows = ", show_gipk_in_create_table_and_information_schema = 1"
+            self.execute("SET autocommit = 1" + shows * ((8, 0, 30) <= self.version < (10,)))
+        except SqlError:
+            self.close()
+            raise
         self.raw._read_timeout = timeout
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        """As the handshake gives it."""
+        return tuple(map(int, re.findall(r"\d+", self.raw.get_server_info())[:3]))
+
+    @functools.cached_property
+    def uuid(self) -> str:
+        """The server's; "" if it has none."""
+        try:
+            return str(self.value("SELECT @@server_uuid"))
+        except SqlError as error:
+            if error.code != _NO_SUCH_VARIABLE:
+                raise
+        return ""
 
     @property
     def id(self) -> int:
@@ -129,6 +152,11 @@ class Connection:
     def rows(self, sql: str | bytes, args: Sequence[object] | None = None) -> list[tuple[Any, ...]]:
         with self.translating(), self.raw.cursor() as cursor:
             cursor.execute(sql, args)
+            return list(cursor.fetchall())
+
+    def named_rows(self, sql: str) -> list[dict[str, Any]]:
+        with self.translating(), self.raw.cursor(pymysql.cursors.DictCursor) as cursor:
+            cursor.execute(sql)
             return list(cursor.fetchall())
 
     def value(self, sql: str | bytes, args: Sequence[object] | None = None) -> Any:

@@ -1,6 +1,7 @@
 """What a server says of itself and its tables."""
 
 import re
+import struct
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,8 +12,9 @@ SETTINGS = "sql_mode = '', sql_quote_show_create = 1, sql_select_limit = 1844674
 """What a session needs for these answers to be whole, and quoted as expected."""
 
 NO_SUCH_TABLE = (1049, 1146)
-_NO_SUCH_VARIABLE = 1193
-_COUNTER = re.compile(r"^(\) ENGINE=\w+) AUTO_INCREMENT=\d+", re.M)
+_NO_SUCH_COLUMN = 1054
+_COUNTER = re.compile(r"^(\) ENGINE=\w+) AUTO_INCREMENT=(\d+)", re.M)
+_FLOAT_DEFAULT = re.compile(r"^(  (`(?:[^`]|``)+`) float [A-Za-z ]*DEFAULT )'([^']+)'", re.M)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,14 +50,8 @@ def variables(connection: Connection, *names: str) -> dict[str, str]:
 
 def server_facts(connection: Connection) -> ServerFacts:
     """Asked by name, since SHOW VARIABLES goes through them all, and every attempt asks."""
-    ask = "SELECT @@version, @@lower_case_table_names, "
-    try:
-        [(version, lower_case, uuid)] = connection.rows(ask + "@@server_uuid")
-    except SqlError as error:
-        if error.code != _NO_SUCH_VARIABLE:
-            raise
-        [(version, lower_case, uuid)] = connection.rows(ask + "''")
-    return ServerFacts(version=version, uuid=uuid, lower_case_names=int(lower_case))
+    [(version, lower_case)] = connection.rows("SELECT @@version, @@lower_case_table_names")
+    return ServerFacts(version=version, uuid=connection.uuid, lower_case_names=int(lower_case))
 
 
 def list_tables(connection: Connection, kind: str = "BASE TABLE") -> list[TableName]:
@@ -83,13 +79,47 @@ def has_rows(connection: Connection, name: TableName) -> bool:
 
 def definition(connection: Connection, name: TableName) -> str | None:
     """SHOW CREATE TABLE without the AUTO_INCREMENT counter, or None if there is no such table."""
+
+    def exact(found: re.Match[str]) -> str:
+        """The server prints only six digits of a FLOAT."""
+        # The outer join gives DEFAULT() a row, whether or not the table has one.
+        row = f"SELECT {found[2]} FROM {name.sql} RIGHT JOIN (SELECT 1) d ON FALSE LIMIT 1"
+        value = connection.value(f"SELECT DEFAULT({found[2]}) * 1e0 FROM ({row}) s")
+        same = value is None or struct.pack("f", value) == struct.pack("f", float(found[3]))
+        return found[0] if same else f"{found[1]}'{value!r}'"
+
+    while text := _shown(connection, name):
+        try:
+            return _FLOAT_DEFAULT.sub(exact, _COUNTER.sub(r"\1", text))
+        except SqlError as error:
+            if error.code not in (*NO_SUCH_TABLE, _NO_SUCH_COLUMN):  # or else DDL came between
+                raise
+    return None
+
+
+def counter(connection: Connection, name: TableName) -> int:
+    """The next AUTO_INCREMENT value. The one in information_schema may be a day old."""
+    found = _COUNTER.search(_shown(connection, name) or "")
+    return int(found[2]) if found else 1
+
+
+def created_at(connection: Connection, name: TableName) -> str | None:
+    """When the table was last created or altered."""
+    when = connection.value(
+        "SELECT create_time FROM information_schema.tables "
+        "WHERE table_schema = %s AND table_name = %s",
+        name,
+    )
+    return when and str(when)
+
+
+def _shown(connection: Connection, name: TableName) -> str | None:
     try:
-        text: str = connection.rows(f"SHOW CREATE TABLE {name.sql}")[0][1]
+        return str(connection.rows(f"SHOW CREATE TABLE {name.sql}")[0][1])
     except SqlError as error:
         if error.code in NO_SUCH_TABLE:
             return None
         raise
-    return _COUNTER.sub(r"\1", text)
 
 
 def database_collations(connection: Connection) -> dict[str, str]:

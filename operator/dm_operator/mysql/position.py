@@ -3,7 +3,7 @@
 import re
 import struct
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 from uuid import UUID
 
@@ -146,6 +146,16 @@ def _without(first: int, last: int, holes: Iterable[Interval]) -> Iterator[Inter
         yield first, last
 
 
+class Landmark(NamedTuple):
+    """What tells a binlog file from another of its name, which a reset or a restore leaves."""
+
+    created: int
+    offset: int = 0
+    """Where the file's last transaction before a position begins; 0 if none is known."""
+    committed: float = 0
+    anonymous: bool = False
+
+
 @dataclass(frozen=True)
 class Position:
     """A place between transactions. `gtids` is None unless the source has gtid_mode=ON."""
@@ -153,12 +163,22 @@ class Position:
     file: str
     offset: int
     gtids: GtidSet | None = None
+    server: str = ""
+    """The UUID of the server whose binlog `file` and `offset` are known to refer to."""
+    landmark: Landmark | None = field(default=None, compare=False)
+    """Only a position that was read from the binlog has one, and its offset is exact."""
 
     def covers(self, other: "Position") -> bool:
         """Whether everything before `other` is also before this."""
-        if self.gtids is not None and other.gtids is not None:
-            return self.gtids >= other.gtids
-        return self._order >= other._order
+        if self.gtids is None or other.gtids is None:
+            return self._order >= other._order
+        # Offsets also count the transactions that have no GTID.
+        behind = self.server and self.server == other.server and self._order < other._order
+        return not behind and self.gtids >= other.gtids
+
+    def reaches(self, other: "Position") -> bool:
+        """Whether it is at or past `other` in the same server's binlog, whatever their GTIDs."""
+        return self.server == other.server and self._order >= other._order
 
     @property
     def _order(self) -> tuple[int, int]:
@@ -168,7 +188,8 @@ class Position:
 
     def to_json(self) -> dict[str, Any]:
         gtids = None if self.gtids is None else str(self.gtids)
-        return {"version": FORMAT, "file": self.file, "offset": self.offset, "gtids": gtids}
+        where = {"file": self.file, "offset": self.offset, "gtids": gtids}
+        return {"version": FORMAT, **where, "server": self.server, "landmark": self.landmark}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
@@ -179,7 +200,8 @@ class Position:
                 f"{FORMAT}. Run the release of dm-operator that wrote it, or a later one.",
             )
         gtids = None if data["gtids"] is None else GtidSet.parse(data["gtids"])
-        return cls(data["file"], data["offset"], gtids)
+        landmark = Landmark(*data["landmark"]) if data.get("landmark") else None
+        return cls(data["file"], data["offset"], gtids, data.get("server", ""), landmark)
 
     def __str__(self) -> str:
         if not self.file:

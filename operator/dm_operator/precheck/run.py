@@ -10,9 +10,10 @@ from dm_operator.api.routing import Router
 from dm_operator.api.task import Mode
 from dm_operator.ledger import schema
 from dm_operator.ledger.identity import blaming_start, check_resumable, check_start, start_position
-from dm_operator.ledger.records import Phase, Tables, edited
+from dm_operator.ledger.records import Phase, TableRecord, Tables, edited
 from dm_operator.ledger.tables import CHECKPOINTS, SUBTASKS, TARGET_TABLES, TASKS
 from dm_operator.mysql import inspect
+from dm_operator.mysql.binlog.problems import Rewound
 from dm_operator.mysql.binlog.stream import current_position
 from dm_operator.mysql.connection import Connection, Endpoint
 from dm_operator.mysql.names import TableName
@@ -21,7 +22,11 @@ from dm_operator.mysql.schema import parse_create_table
 from dm_operator.precheck import servers
 from dm_operator.precheck.scope import changed_sources, serial
 from dm_operator.problem import Problem
-from dm_operator.replication.tables import selection
+from dm_operator.replication.checks import check_source
+from dm_operator.replication.checks.scene import Scene
+from dm_operator.replication.tables import admission, foreign_keys, selection
+from dm_operator.replication.tables.mapping import TableMapping
+from dm_operator.replication.tables.tracked import helper_for
 from dm_operator.replication.tables.upgrade import upgraded_task_tables
 
 _ANSWER_SECONDS = 20
@@ -81,7 +86,7 @@ class _Check:
         self._task_exists = task_exists
         self._task = (config.namespace, config.name)
         self._facts = servers.check_target(target)
-        has_ledger = schema.exists(target)
+        has_ledger = schema.stored_format(target) > 0
         self._stored = TASKS.get(target, self._task) if has_ledger else None
         self._tables = upgraded_task_tables(target, *self._task) if has_ledger else {}
         self._has_ledger = has_ledger
@@ -110,6 +115,8 @@ class _Check:
     def source(self, name: str, source: Connection) -> None:
         facts = servers.check_source(source)
         router = Router(self._config, name)
+        scene = Scene(source, router, self._facts.uuid)
+        check_source(scene)
         known: Tables = self._tables.get(name, {})
         known = edited(known, selection.rerouted(known, router))
         if self._reloading:
@@ -117,22 +124,24 @@ class _Check:
                 t for t in selection.written(known) if selection.reloads(self._config.reload, t)
             }
             known = selection.reloaded(known, emptied)
-        routes = selection.selected(inspect.list_tables(source), router)
+        listed = (table for table in scene.tables if not helper_for(table, known))
+        routes = selection.selected(listed, router)
         if not routes:
             self.warnings.append(f"source {name}: spec.tables selects none of its tables yet")
         new = {n: target for n, target in routes.items() if n not in known or not known[n].tracked}
         started = self._stored is not None and SUBTASKS.get(self._target, (*self._task, name))
         copies = self._config.mode is not Mode.INCREMENTAL or started or self._reloading
 
-        self._check_routes(routes, same_server=facts.uuid == self._facts.uuid)
-        self._check_new(source, new, routes, known)
-        if copies:
-            servers.check_readable(source, new)
-            if self._stored:
-                self.backfill += [f"{name}: {table} to {target}" for table, target in new.items()]
+        self._check_routes(routes)
+        for table in new:
+            self._check_new(source, router, table, routes, known, copies=bool(copies))
+        if copies and self._stored:
+            self.backfill += [f"{name}: {table} to {target}" for table, target in new.items()]
         start_from = self._config.source(name).start_from
         if started and any(record.tracked for record in known.values()):
             same = facts.uuid == started.server_uuid
+            if started.rewound == facts.uuid:
+                raise Rewound(next(iter(self._checkpoints(name)), "its checkpoint"))
             self._check_positions(source, self._checkpoints(name), same_server=same)
         elif start_from and not copies:
             with blaming_start(start := start_position(start_from)):
@@ -176,14 +185,8 @@ class _Check:
         if positions:
             servers.check_available(source, positions[0])
 
-    def _check_routes(self, routes: Routes, *, same_server: bool) -> None:
+    def _check_routes(self, routes: Routes) -> None:
         targets = set(routes.values())
-        if same_server and (loops := sorted(targets & routes.keys())):
-            raise Problem(
-                "InvalidSpec",
-                f"the source and the target are one server, and {loops[0]} would be both read "
-                "and written. Route the tables to a schema that spec.tables does not select.",
-            )
         servers.check_writable(self._target, targets)
         for target in sorted(targets):
             claim = TARGET_TABLES.get(self._target, target) if self._has_ledger else None
@@ -194,27 +197,47 @@ class _Check:
         if self._facts.lower_case_names:
             _check_case(self._targets)
 
-    def _check_new(self, source: Connection, new: Routes, routes: Routes, known: Tables) -> None:
-        for name, target in new.items():
-            if (
-                name in known
-                and target in known[name].left
-                and inspect.has_rows(self._target, target)
-            ):
-                raise selection.stale_rows(name, target)
-            if text := inspect.definition(source, name):
-                table = parse_create_table(text)
-                selection.check_source_table(
-                    name, table, table.foreign_keys_in(name.schema), routes
-                )
+    def _check_new(
+        self,
+        source: Connection,
+        router: Router,
+        name: TableName,
+        routes: Routes,
+        known: Tables,
+        *,
+        copies: bool,
+    ) -> None:
+        """What the worker would find when it admits the table."""
+        target, text = routes[name], inspect.definition(source, name)
+        if name in known and target in known[name].left and inspect.has_rows(self._target, target):
+            raise selection.stale_rows(name, target)
+        if text is None:
+            return
+        table = parse_create_table(text)
+        keys = table.foreign_keys_in(name.schema)
+        selection.check_source_table(name, table, keys, routes)
+        selection.check_not_leftover(name, router)
+        existing = inspect.definition(self._target, target)
+        if existing is None:
+            admission.check_creatable(name, table, target)
+            return
+        if self._has_ledger:  # which the check needs; the worker makes it before any row
+            admission.check_no_triggers(self._target, target)
+        claimed = self._has_ledger and TARGET_TABLES.get(self._target, target)
+        if claimed or not copies or router.fans_in(name):
+            return  # the task may yet alter it, or it stands at an earlier position
+        record = TableRecord(phase=Phase.COPYING, target=target, definition=text)
+        on_target = parse_create_table(existing)
+        TableMapping.of(name, record, on_target).check()
+        its = on_target.foreign_keys_in(target.schema)
+        foreign_keys.check_cascades_kept(name, keys, target, its, router.route)
+        emptied = self._reloading and selection.reloads(self._config.reload, target)
+        if not emptied and inspect.has_rows(self._target, target):
+            admission.check_keyed(name, record, existing)
 
 
 def _check_case(targets: set[TableName]) -> None:
     spellings: dict[str, TableName] = {}
     for target in sorted(targets):
         if (other := spellings.setdefault(target.sql.lower(), target)) != target:
-            raise Problem(
-                "InvalidSpec",
-                f"the target ignores case, so {other} and {target} would be one table. Route "
-                "them to different names, or to the very same name to merge them.",
-            )
+            raise admission.same_but_for_case(other, target)

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dm_operator.ledger.schema import SCHEMA
 from dm_operator.mysql.binlog.stream import BinlogStream
 from dm_operator.mysql.connection import Connection
+from dm_operator.mysql.grants import Grants, missing_privileges
 from dm_operator.mysql.inspect import ServerFacts, server_facts, variables
 from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.position import Position
-from dm_operator.precheck.grants import Grants
 from dm_operator.problem import Problem
 
 _OLDEST = 80000
@@ -19,7 +19,7 @@ _WRITING = ("SELECT", "INSERT", "UPDATE", "DELETE", "CREATE", "ALTER", "DROP", "
 def check_source(source: Connection) -> ServerFacts:
     facts = server_facts(source)
     check_kind(facts, "source")
-    found = variables(source, *_BINLOG, "log_slave_updates", "log_replica_updates")
+    found = variables(source, *_BINLOG)
     for name, wanted in _BINLOG.items():
         if found[name] != wanted:
             raise Problem(
@@ -27,22 +27,8 @@ def check_source(source: Connection) -> ServerFacts:
                 f"{name} is {found[name]}, so the binlog does not hold every changed row. "
                 f"Set {name}={wanted} on the source.",
             )
-    _require(source, _grants(source).lacks(("REPLICATION SLAVE", "REPLICATION CLIENT")), "*.*")
-    relays = found.get("log_replica_updates", found.get("log_slave_updates")) == "ON"
-    replica_status = "SHOW REPLICA STATUS" if facts.number >= 80022 else "SHOW SLAVE STATUS"
-    if not relays and source.rows(replica_status):
-        raise Problem(
-            "SourceMisconfigured",
-            "it is a replica that leaves replicated changes out of its binlog. "
-            "Start it with log_replica_updates=ON.",
-        )
+    _require(source, Grants.of(source).lacks(("REPLICATION SLAVE", "REPLICATION CLIENT")), "*.*")
     return facts
-
-
-def check_readable(source: Connection, tables: Iterable[TableName]) -> None:
-    grants = _grants(source)
-    for name in tables:
-        _require(source, grants.lacks(("SELECT", "LOCK TABLES"), name), f"{quote(name.schema)}.*")
 
 
 def check_available(source: Connection, position: Position) -> None:
@@ -71,7 +57,7 @@ def check_target(target: Connection) -> ServerFacts:
 
 
 def check_writable(target: Connection, tables: Iterable[TableName]) -> None:
-    grants = _grants(target)
+    grants = Grants.of(target)
     for name in tables:
         _require(target, grants.lacks(_WRITING, name), f"{quote(name.schema)}.*")
 
@@ -87,16 +73,6 @@ def check_kind(facts: ServerFacts, role: str) -> None:
         )
 
 
-def _grants(connection: Connection) -> Grants:
-    return Grants(line for (line,) in connection.rows("SHOW GRANTS"))
-
-
 def _require(connection: Connection, lacking: list[str], scope: str) -> None:
     if lacking:
-        account, privileges = connection.value("SELECT CURRENT_USER()"), ", ".join(lacking)
-        user, _, host = account.rpartition("@")
-        raise Problem(
-            "MissingPrivileges",
-            f"the account {account} lacks {privileges} on the {connection.role}. "
-            f"Run there: GRANT {privileges} ON {scope} TO {quote(user)}@{quote(host)}.",
-        )
+        raise missing_privileges(connection, lacking, scope)

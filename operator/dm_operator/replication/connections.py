@@ -26,6 +26,16 @@ class AttemptEnded(Exception):
     """The attempt is over: it was told to stop, or another of its threads failed."""
 
 
+def another_server(connection: Connection) -> Problem:
+    return Problem(
+        f"{connection.role.capitalize()}NotOneServer",
+        f"the address {connection.endpoint} has led to two servers with different UUIDs. After a "
+        "failover that is harmless, and the task starts again on the new one. If it repeats, the "
+        f"address is a load balancer's: give the {connection.role} that of one server.",
+        transient=True,
+    )
+
+
 def open_source(endpoint: Endpoint) -> Connection:
     source = Connection(endpoint, "source", timeout=SILENCE_SECONDS)
     try:
@@ -46,6 +56,7 @@ class Connections:
         self._idle = idle
         self._lasting: set[Connection] = set()  # a stop does not cut them while they are idle
         self._used_once: list[Connection] = []
+        self._servers: dict[str, str] = {}
         self.failure: BaseException | None = None
         """The first error of any thread. Later ones follow from it."""
         self.cut_a_write = False
@@ -79,7 +90,7 @@ class Connections:
 
     def target(self) -> contextlib.AbstractContextManager[Connection]:
         self.check()
-        return self._tracked(Connection(self._job.target, "target"))
+        return self._tracked(self._identified(Connection(self._job.target, "target")))
 
     @contextlib.contextmanager
     def guarded(self) -> Iterator[None]:
@@ -98,7 +109,18 @@ class Connections:
             raise self._job.source
         with contextlib.suppress(IndexError):
             return self._used_once.pop()
-        return open_source(self._job.source)
+        return self._identified(open_source(self._job.source))
+
+    def _identified(self, connection: Connection) -> Connection:
+        """All of an attempt's connections must reach the server that its first one did."""
+        try:
+            with self._tracked(connection, then=lambda _: None):
+                if self._servers.setdefault(connection.role, connection.uuid) != connection.uuid:
+                    raise another_server(connection)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
 
     def _reused(self, uuid: str) -> Connection | None:
         self.check()

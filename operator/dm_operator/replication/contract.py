@@ -9,7 +9,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from dm_operator.api.concerns import Concerns
 from dm_operator.api.config import TaskConfig
+from dm_operator.api.source import Server
 from dm_operator.api.status import LoadProgress, Tally, Unit
 from dm_operator.mysql.connection import Endpoint
 from dm_operator.mysql.names import TableName
@@ -45,6 +47,7 @@ class Progress:
     reload_serial: int = 0  # the last one recorded at the target
     # Every table has all that the source had committed at this time of the monotonic clock.
     caught_up_at: float | None = None
+    concerns: Concerns = field(default_factory=Concerns)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +81,9 @@ class Host(Protocol):
         """Whether the worker's lease surely still holds. Asked before every commit."""
 
     def task_exists(self, namespace: str, name: str) -> bool: ...
+
+    def endpoint(self, namespace: str, server: Server) -> Endpoint:
+        """Another source with its Secrets read, to compare a merged table with its shards."""
 
     def recorded_serial(self) -> int | None:
         """The highest `Progress.reload_serial` of the task's sources; None if none has started."""

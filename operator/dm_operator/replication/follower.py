@@ -1,12 +1,12 @@
 """Applying the binlog to one lane's tables, whole transactions at a time."""
 
-import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from dm_operator.ledger.records import Lane
+from dm_operator.ledger.records import Doubt, Lane
+from dm_operator.ledger.schema import MARKS
 from dm_operator.ledger.session import Session
 from dm_operator.mysql.binlog import events
 from dm_operator.mysql.names import TableName
@@ -15,16 +15,19 @@ from dm_operator.problem import Problem
 from dm_operator.replication import lanes
 from dm_operator.replication.apply.applier import Applier
 from dm_operator.replication.apply.table import CopySpoiled
-from dm_operator.replication.apply.writer import TargetTableChanged
+from dm_operator.replication.apply.writer import DuplicateKey, TargetTableChanged
 from dm_operator.replication.ddl.execute import Executor
+from dm_operator.replication.ddl.plan import parts
 from dm_operator.replication.merge.shards import Parked
 from dm_operator.replication.stream.lag import LagProbe
+from dm_operator.replication.stream.trail import Trail
 from dm_operator.replication.stream.transactions import Event, TransactionStream
+from dm_operator.replication.stream.window import Window
 
-_CONFIRM_SECONDS = 1
 _IDLE_SECONDS = 0.05
 _OPENING_SECONDS = 0.003
 _GATHER_SECONDS = 0.001
+_UNREAD = Doubt("the source withheld changes that it had logged under another gtid_mode", True)
 
 
 @dataclass(slots=True)
@@ -54,6 +57,7 @@ class Follower:
         applier: Applier,
         ddl: Executor,
         lag: LagProbe,
+        trail: Trail,
         check: Callable[[], None],
     ) -> None:
         self._lane = ddl.lane
@@ -61,10 +65,11 @@ class Follower:
         self._applier = applier
         self._ddl = ddl
         self._lag = lag
+        self._trail = trail
+        self._window: Window | None = None
         self._check = check
         self._one_by_one = 0
         """How many transactions to commit singly, in search of one that fails."""
-        self._confirmed_at = time.monotonic()
         self._rewind()
 
     @property
@@ -92,6 +97,22 @@ class Follower:
     def reach(self, goal: Position) -> None:
         self.follow(lambda: self.position.covers(goal))
 
+    def pass_through(self, window: Window, high: Position) -> bool:
+        """Go to a snapshot's high mark. Return whether the window holds for the lane there."""
+        self._window = window
+        try:
+            self.follow(lambda: self._stream.accepted and self.position.reaches(high))
+        finally:
+            self._window = None
+        return window.valid and not self._ended
+
+    def copy_again(self, name: TableName, why: str) -> None:
+        """Queue a table, at the checkpoint. Only while nothing is being followed."""
+        self._lane.refresh()
+        self._ddl.copy(name, why)
+        self._lane.catalog.commit(self._ddl.session, self._lane.checkpoint(self._lane.stored))
+        self._lane.clear()
+
     def become(self, lane: int) -> None:
         """Carry on as the lane that this one has been merged into."""
         self._lane.number = lane
@@ -99,6 +120,8 @@ class Follower:
     def _rewind(self) -> None:
         """To the checkpoint."""
         self._applier.reset()
+        if self._window:
+            self._window.void()
         stored = self._lane.stored
         assert stored.position
         self._stream.seek(stored.position)
@@ -113,6 +136,7 @@ class Follower:
             events.Begin: self._begin,
             events.Rows: self._rows,
             events.Query: self._query,
+            events.Unread: self._unread,
             events.Commit: self._commit,
         }
         at, read, check = self._at, self._stream.read, self._check
@@ -127,11 +151,20 @@ class Follower:
         """Repeat a failed batch one transaction at a time, to stop right before the fault."""
         self._applier.reset()
         uncommitted = self._at.read - self._at.committed
-        if self._one_by_one or not uncommitted:
-            where = f"The checkpoint stays before it, at {self._lane.stored.position}."
-            raise Problem(problem.reason, f"{problem.message} {where}") from None
-        self._one_by_one = uncommitted + 1
+        if not self._one_by_one and uncommitted:
+            self._one_by_one = uncommitted + 1
+        elif isinstance(problem, DuplicateKey) and self._is_ours(problem.table):
+            self.copy_again(problem.table, "a row that it should not have was in the way")
+        else:
+            problem.message += f" The checkpoint stays before it, at {self._lane.stored.position}."
+            raise problem from None
         self._rewind()
+        self._refresh()
+
+    def _is_ours(self, name: TableName) -> bool:
+        """Whether the task itself may have left wrong rows in the table."""
+        health = self._lane.catalog.troubles.get(self._lane.tables.records[name].target)
+        return bool(health and health.doubt and health.doubt.ours)
 
     def _wait(self) -> Event | None:
         at = self._at
@@ -153,28 +186,37 @@ class Follower:
     def _rest(self) -> None:
         if self._applier.overdue:
             self._settle()
-        if (now := time.monotonic()) - self._confirmed_at > _CONFIRM_SECONDS:
-            # With nothing to write, a dead target would go unnoticed.
-            self._confirmed_at = now
-            self._ddl.session.check_epoch()
         self._probe()
 
     def _probe(self) -> None:
         """With nothing left to commit."""
-        if self._stream.accepted and self._lag.due():
-            self._lag.sample()
+        if self._lag.due():
+            if self._lane.catalog.revisit_due:
+                self._lane.catalog.revisit(self._ddl.session)
+            if not self._stream.accepted:
+                return
+            self._lag.sample(self.position)
             self._lag.applied(self.position)
 
     def _begin(self, begin: events.Begin) -> None:
         self._at.begin = begin
+        self._trail.begin(begin)
+        if self._applier.rebinds != self._lane.catalog.rebinds:
+            raise TargetTableChanged
         if not (self._applier.changed or self._applier.committer.busy):
             self._lag.fresh(begin.timestamp, proof=False)
 
     def _rows(self, rows: events.Rows) -> None:
         self._at.inside = True
+        if self._window:
+            self._window.add_rows(self._at.begin.gtid, rows)
         table = self._applier.table(rows.table.name, self._copy)
         if table is None:
+            if rows.table.name.table == MARKS:
+                self._trail.read(rows)
             return
+        if self._trail.travelled:
+            table.path |= self._trail.follow(rows.table.name, table.mapping.target)
         if self._one_by_one and not self._applier.changed:
             self._settle()
         self._at.wrote = True
@@ -182,6 +224,14 @@ class Follower:
             self._applier.add(table, rows)
         except CopySpoiled as why:
             self._copy(rows.table.name, str(why))
+
+    def _unread(self, unread: events.Unread) -> None:
+        self._at.inside, tables = True, self._lane.tables
+        if self._window:
+            self._window.void()
+        for record in filter(None, map(tables.tracked, tables.groups.descendants(unread.table))):
+            self._lane.doubt(record.target, _UNREAD)
+            self._applier.changed = self._at.retracked = True
 
     def _copy(self, name: TableName, why: str = "it has rows from before the task knew it") -> None:
         self._applier.committer.drain()
@@ -192,8 +242,13 @@ class Follower:
     def _query(self, query: events.Query) -> None:
         at = self._at
         statement = self._ddl.observer.source.read(query.sql, query.schema, query.context)
-        if not self._ddl.concerns(statement, after_rows=at.wrote):
+        statement = replace(statement, failed=bool(query.error_code), databases=query.databases)
+        if self._window:
+            self._window.add_statement(parts.reach(statement.parsed))
+        if not self._ddl.concerns(statement):
             at.inside = True
+            if self._ddl.pass_over(statement, after_rows=at.wrote):
+                self._applier.changed = at.retracked = True
             return
         if at.inside:
             raise Problem(
@@ -203,9 +258,13 @@ class Follower:
             )
         self._settle()
         at.inside = True
+        path = set[str]()
+        for name in parts.names(statement.parsed):
+            if target := self._lane.tables.router.route(name):
+                path |= self._trail.follow(name, target, query.sql)
         while True:
             try:
-                self._ddl.apply(statement, str(at.begin.gtid or self.position))
+                self._ddl.apply(statement, str(at.begin.gtid or self.position), path)
                 break
             except Parked as parked:
                 # The shard stays behind in a lane of its own, which will read this statement again.
@@ -221,9 +280,13 @@ class Follower:
 
     def _commit(self, _: events.Commit) -> None:
         at, applier = self._at, self._applier
+        if at.wrote:
+            self._lag.written = at.begin.gtid
         at.inside = at.wrote = False
         at.read += 1
         at.timestamp = at.begin.timestamp
+        if self._window:
+            self._window.commit(at.begin.gtid, self.position)
         if at.retracked or (self._one_by_one and applier.changed):
             self._settle()
         elif applier.full:
@@ -246,7 +309,8 @@ class Follower:
             if timestamp:
                 self._lag.fresh(timestamp, proof=True)
 
-        self._lag.sample()
+        if self._stream.accepted:
+            self._lag.sample(position)
         self._applier.send(position, timestamp, committed)
 
     def _settle(self) -> None:

@@ -9,8 +9,20 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import cmp_to_key
 
 from dm_operator.ledger.catalog import Catalog, Edit
-from dm_operator.ledger.records import MAIN, Lane, Phase, TableRecord, Tables
-from dm_operator.mysql.names import TableName
+from dm_operator.ledger.records import (
+    MAIN,
+    WHOLE,
+    Copy,
+    Health,
+    Lane,
+    Phase,
+    Range,
+    TableRecord,
+    Tables,
+)
+from dm_operator.mysql.names import Shard, TableName
+from dm_operator.mysql.schema import parse_create_table
+from dm_operator.replication.tables.ranges import chunk_key
 from dm_operator.replication.tables.tracked import TrackedTables
 
 
@@ -18,6 +30,13 @@ def loading(tables: Tables) -> set[int | None]:
     """The lanes that have a table to copy; None stands for the queue."""
     unfinished = (Phase.WAITING, Phase.COPYING)
     return {record.lane for record in tables.values() if record.phase in unfinished}
+
+
+def in_doubt(catalog: Catalog) -> set[int | None]:
+    """The lanes that have a table which is still to be compared or mended."""
+    pending = {target for target, health in catalog.troubles.items() if not health.stalled}
+    tables = catalog.tables.values() if pending else ()
+    return {record.lane for record in tables if record.tracked and record.target in pending}
 
 
 def earliest_first(ids: Iterable[int], lanes: Mapping[int, Lane]) -> list[int]:
@@ -30,12 +49,35 @@ def earliest_first(ids: Iterable[int], lanes: Mapping[int, Lane]) -> list[int]:
     return sorted(sorted(ids), key=cmp_to_key(compare))
 
 
-def formed(catalog: Catalog, lane: int, group: Collection[TableName] = ()) -> Edit:
-    """The queued tables as a lane, with those of the main lane that are in their `group`."""
-    queued = catalog.of_lane(None, Phase.WAITING)
+def formed(catalog: Catalog, lane: int, work: Tables, group: Collection[TableName] = ()) -> Edit:
+    """Queued and mending tables as a lane, with those of the main lane in their `group`."""
     tied = {name: r for name, r in catalog.of_lane(MAIN, Phase.LIVE).items() if name in group}
-    tables = {name: record.but(lane=lane) for name, record in (queued | tied).items()}
-    return Edit(tables=tables, lanes={lane: catalog.lanes[MAIN] if tied else Lane()})
+    tables = {name: record.but(lane=lane) for name, record in {**tied, **work}.items()}
+    if lane in catalog.lanes:
+        return Edit(tables=tables)
+    has_rows = any(record.tracked for record in tables.values())
+    return Edit(tables=tables, lanes={lane: catalog.lanes[MAIN] if has_rows else Lane()})
+
+
+def mends(catalog: Catalog, source: str, lane: int) -> dict[TableName, TableRecord]:
+    """The lane's tables that have a mend to begin, as they are once it has."""
+    found = {}
+    for target, health in catalog.troubles.items():
+        for shard, changes, todo in _ranges(health):
+            record = catalog.tables.get(shard.table) if shard.source == source else None
+            if not (record and health.mend and record.mended < health.mend.serial):
+                continue
+            if (record.phase, record.lane, record.target) == (Phase.LIVE, lane, target):
+                key = tuple(c.name for c in chunk_key(parse_create_table(record.definition)))
+                todo = todo if key and changes == record.changes else WHOLE
+                copy = Copy(key=key, todo=todo, mending=health.mend.how)
+                mending = record.but(phase=Phase.COPYING, copying=copy, mended=health.mend.serial)
+                found[shard.table] = mending
+    return found
+
+
+def _ranges(health: Health) -> list[tuple[Shard, int, tuple[Range, ...]]]:
+    return [(r.shard, r.changes, r.todo) for r in health.mend.ranges] if health.mend else []
 
 
 def parked(tables: TrackedTables, number: int, lane: Lane) -> Edit:

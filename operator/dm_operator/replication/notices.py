@@ -2,11 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
 
-from dm_operator.mysql.names import TableName, quote
-from dm_operator.mysql.schema import TableSchema
-from dm_operator.mysql.tokens import END, scan
+from dm_operator.mysql.names import TableName
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,28 +36,6 @@ def once_each(send: Notify) -> Notify:
 def helper_table(name: TableName) -> Notice:
     return Notice(
         reason="OnlineSchemaChange",
-        message=f"{name} is named like a helper table of gh-ost or pt-online-schema-change, so "
-        "its rows are not copied. If it is a table in its own right, rename it.",
+        message=f"{name} belongs to an online schema change, so its rows are not copied. The "
+        "change reaches the target when the tool puts its new table in place.",
     )
-
-
-def computed_in_utc(name: TableName, schema: TableSchema) -> list[Notice]:
-    """For the stored generated columns that may depend on the writing session's time zone."""
-    zoned = {quote(column.name).lower() for column in schema.columns if column.type == "timestamp"}
-    found = []
-    for column in schema.columns:
-        tokens = pairwise([*scan(column.generated or ""), END])
-        if any(token.text.lower() in zoned and then.key != "IS" for token, then in tokens):
-            zoned.add(quote(column.name).lower())
-            found += [column.name] * (column.stored and column.type != "timestamp")
-    return [
-        Notice(
-            reason="ComputedInUTC",
-            message=f"{name}.{quote(column)} is generated from a TIMESTAMP, and the target "
-            "computes it in UTC. If the source's writers use another time zone, its values may "
-            "differ on the target, and verify will not notice. Compare them yourself, or make the "
-            "column VIRTUAL on the target.",
-            warning=True,
-        )
-        for column in found
-    ]

@@ -1,14 +1,17 @@
 """Turning what an attempt has committed into the progress that status shows."""
 
 import contextlib
+import math
 import threading
 import time
 from collections.abc import Iterator
 
+from dm_operator.api.concerns import Cause, Concerns
 from dm_operator.api.status import LoadProgress, Unit
 from dm_operator.ledger.catalog import Catalog
-from dm_operator.ledger.records import MAIN, Phase
+from dm_operator.ledger.records import MAIN, Phase, TableRecord
 from dm_operator.replication.contract import Host, Progress
+from dm_operator.replication.doubts import concerns_of
 
 _INTERVAL_SECONDS = 0.75  # longer than the lag probe's, whose news then saves a report
 
@@ -32,6 +35,11 @@ class ProgressTracker:
         self._unproved = set(Unit)
         self._applied = 0
         self._caught_up_at: float | None = None
+        self.reached_at = -math.inf
+        """The main lane has all that the source had at this monotonic time."""
+        self.upstream: Cause | None = None
+        self.blocked: Cause | None = None
+        self.unmatched: tuple[str, ...] | None = None
         self._first_sample: tuple[float, int] | None = None
         self._news = threading.Event()
 
@@ -50,8 +58,10 @@ class ProgressTracker:
     def caught_up(self, asked: float) -> None:
         """The main lane has applied all that the source had at this monotonic time."""
         self.fresh(asked + self._skew)
-        with self._catalog.lock:
-            if len(self._catalog.lanes) == 1 and not self._loading():
+        self.reached_at, catalog = asked, self._catalog
+        with catalog.lock:
+            doubtful = catalog.troubles or self.upstream or len(catalog.lanes) > 1
+            if not (doubtful or any(map(_unfinished, catalog.tables.values()))):
                 self._caught_up_at = asked
         self.prove(Unit.SYNC)
         self._news.set()
@@ -84,10 +94,7 @@ class ProgressTracker:
 
     def _loading(self) -> bool:
         main = self._catalog.lanes.get(MAIN)
-        unfinished = (Phase.WAITING, Phase.COPYING)
-        return not (main and main.position) or any(
-            record.phase in unfinished for record in self._catalog.tables.values()
-        )
+        return not (main and main.position) or any(r.loading for r in self._catalog.tables.values())
 
     def _progress(self) -> Progress:
         main = self._catalog.lanes.get(MAIN)
@@ -105,6 +112,18 @@ class ProgressTracker:
             applied_rows=self._applied,
             reload_serial=self._reload_serial,
             caught_up_at=self._caught_up_at,
+            concerns=self._concerns(),
+        )
+
+    def _concerns(self) -> Concerns:
+        concerns, gone = concerns_of(self._catalog.troubles), (Phase.ABSENT, Phase.RELEASED)
+        return concerns.model_copy(
+            update={
+                "behind": self.upstream or concerns.behind,
+                "blocked": self.blocked,
+                "selects_nothing": all(r.phase in gone for r in self._catalog.tables.values()),
+                "unmatched": self.unmatched,
+            }
         )
 
     def _lag(self) -> float | None:
@@ -115,9 +134,10 @@ class ProgressTracker:
         return float(max(0, int(self.now() - min([self._fresh, *filter(None, parked)]))))
 
     def _load(self) -> LoadProgress:
-        copies = [record.copying for record in self._catalog.tables.values() if record.copying]
-        rows = sum(copy.rows for copy in copies)
-        total = sum(
+        records, earlier = self._catalog.tables.values(), self._catalog.subtask.loaded_rows
+        copies = [record.copying for record in records if record.copying and record.loading]
+        rows = earlier + sum(copy.rows for copy in copies)
+        total = earlier + sum(
             max(copy.rows + 1, copy.estimate) if copy.todo else copy.rows for copy in copies
         )
         since, rows_then = self._first_sample = self._first_sample or (time.monotonic(), rows)
@@ -128,3 +148,7 @@ class ProgressTracker:
             percent=int(1000 * rows / total) / 10 if total else 0,
             eta_seconds=round((total - rows) / rate) if rate > 0 else None,
         )
+
+
+def _unfinished(record: TableRecord) -> bool:
+    return record.phase in (Phase.WAITING, Phase.COPYING) or not record.confirmed

@@ -13,33 +13,42 @@ from dm_operator.ledger import fence, schema
 from dm_operator.ledger.catalog import Catalog, Edit
 from dm_operator.ledger.records import MAIN, Selection, SubtaskKey, TaskRecord
 from dm_operator.ledger.session import Session
+from dm_operator.mysql.binlog.problems import Rewound
 from dm_operator.mysql.inspect import ServerFacts, server_facts
+from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
 from dm_operator.replication import lanes
 from dm_operator.replication.apply.applier import Applier
 from dm_operator.replication.apply.committer import Committer
+from dm_operator.replication.checks import check_source
+from dm_operator.replication.checks.scene import Scene
 from dm_operator.replication.connections import AttemptEnded, Connections
 from dm_operator.replication.contract import Host, Job
 from dm_operator.replication.copy.loader import Loader
 from dm_operator.replication.ddl.execute import Executor
 from dm_operator.replication.ddl.observe import Observer
 from dm_operator.replication.ddl.scratch import Answers, ScratchTable
+from dm_operator.replication.definitions import Definitions
+from dm_operator.replication.doubts import Compromised
 from dm_operator.replication.follower import Follow, Follower
 from dm_operator.replication.idle_connections import IdleConnections
 from dm_operator.replication.merge.parking import Parking
 from dm_operator.replication.merge.shards import Shards
 from dm_operator.replication.merge.state import Merges
 from dm_operator.replication.notices import once_each
+from dm_operator.replication.patrol import Patrol
 from dm_operator.replication.progress import ProgressTracker
 from dm_operator.replication.schedule import Schedule
 from dm_operator.replication.start.adopt import adopt
 from dm_operator.replication.start.tables import settle_tables
 from dm_operator.replication.stream.lag import LagProbe
 from dm_operator.replication.stream.source_session import SourceSession
+from dm_operator.replication.stream.trail import Trail
 from dm_operator.replication.stream.transactions import TransactionStream
 from dm_operator.replication.tables.open_lane import OpenLane
 from dm_operator.replication.tables.targets import Targets
 from dm_operator.replication.tables.upgrade import upgrades
+from dm_operator.replication.verify.auditor import Auditor, recheck
 
 
 class Replicator:
@@ -91,34 +100,68 @@ def _run(job: Job, host: Host, connections: Connections) -> None:
             progress.prove(*Unit)
             progress.publish()
             return
-        targets = Targets(
-            catalog=catalog,
-            router=Router(config, job.source_name),
-            shard_mode=config.shard_mode,
-            task_exists=host.task_exists,
-            notify=once_each(host.notice),
-        )
-        with connections.first_source() as source:
-            facts = server_facts(source)
-            now = float(source.value("SELECT UNIX_TIMESTAMP(NOW(6))"))
-            progress = ProgressTracker(host, catalog, source_time=now, reload_serial=serial)
-            settle_tables(
-                session, source, facts, task.but(config=config), targets, connections.source
-            )
-        merges = Merges(config, host)
-        shards = Shards(merges)
-        loader = Loader(
-            settings=config.load,
-            catalog=catalog,
-            connections=connections,
-            progress=progress,
-            targets=targets,
-            shards=shards,
-            follow=_followers(config, facts, connections, progress, targets, shards),
-        )
-        parking = Parking(session, catalog, targets, merges)
-        with progress.publishing():
-            Schedule(session, loader, parking, syncs=config.mode is not Mode.FULL).run()
+        try:
+            _work(job, host, connections, session, catalog, task)
+        except (AttemptEnded, Problem) as error:
+            _remember(connections.failure or error, session, catalog)
+            raise
+
+
+def _work(
+    job: Job,
+    host: Host,
+    connections: Connections,
+    session: Session,
+    catalog: Catalog,
+    task: TaskRecord,
+) -> None:
+    config = job.config
+    targets = Targets(
+        catalog=catalog,
+        router=Router(config, job.source_name),
+        shard_mode=config.shard_mode,
+        task_exists=host.task_exists,
+        notify=once_each(host.notice),
+        connect=connections.target,
+    )
+    with connections.first_source() as source:
+        facts = server_facts(source)
+        now = float(source.value("SELECT UNIX_TIMESTAMP(NOW(6))"))
+        progress = ProgressTracker(host, catalog, source_time=now, reload_serial=task.reload_serial)
+        check_source(Scene(source, targets.router, session.target.uuid))
+        settle_tables(session, source, facts, task.but(config=config), targets, connections.source)
+    recheck(session, catalog, following=config.mode is not Mode.FULL)
+    merges = Merges(config, host)
+    shards = Shards(merges)
+    loader = Loader(
+        config=config,
+        catalog=catalog,
+        connections=connections,
+        progress=progress,
+        targets=targets,
+        shards=shards,
+        follow=_followers(config, facts, connections, progress, targets, shards),
+    )
+    definitions = Definitions(session, loader)
+    with (
+        progress.publishing(),
+        Auditor(job, host, catalog, connections).running(),
+        Patrol(session, loader, definitions).running(),
+    ):
+        Schedule(session, loader, Parking(session, catalog, targets, merges), definitions).run()
+
+
+def _remember(error: BaseException, session: Session, catalog: Catalog) -> None:
+    """What a stop has shown must outlast it, since the next attempt may not see it again."""
+    if isinstance(error, Compromised):
+        edit = Edit(doubts=error.doubts(catalog.tables))
+    elif isinstance(error, Rewound):
+        edit = Edit(subtask={"rewound": catalog.subtask.server_uuid})
+    else:
+        return
+    with contextlib.suppress(Problem):
+        session.rollback()
+        catalog.commit(session, edit)
 
 
 def _followers(
@@ -132,11 +175,15 @@ def _followers(
     answers: Answers = deque(maxlen=16)
     catalog, check = targets.catalog, connections.check
 
+    def expects_missing(target: TableName) -> bool:
+        names = (name for name, record in catalog.tables.items() if record.target == target)
+        return any(map(targets.router.skips_rows, names))
+
     @contextlib.contextmanager
     def follow(session: Session, number: int) -> Iterator[Follower]:
         lane = OpenLane(catalog, targets.router, number)
         committer = Committer(
-            session, catalog, check=check, applied=progress.applied, notify=targets.notify
+            session, catalog, check=check, applied=progress.applied, expects_missing=expects_missing
         )
         with connections.asking_source(facts.uuid) as source, contextlib.closing(committer):
             logged = SourceSession(source, facts)
@@ -146,7 +193,7 @@ def _followers(
             with contextlib.closing(stream):
                 yield Follower(
                     stream,
-                    Applier(lane, committer, source, config.sync.batch_size),
+                    Applier(lane, committer, targets, source, config.sync.batch_size),
                     Executor(
                         lane=lane,
                         session=session,
@@ -155,6 +202,7 @@ def _followers(
                         shards=shards,
                     ),
                     LagProbe(progress, source, lambda: lane.number == MAIN),
+                    Trail(facts.uuid, session.target.uuid, targets.router),
                     check,
                 )
 
@@ -170,5 +218,5 @@ def _has_finished(task: TaskRecord, catalog: Catalog) -> bool:
         and subtask.reload_serial == task.reload_serial
         and catalog.lanes.keys() == {MAIN}
         and catalog.lanes[MAIN].position is not None
-        and not lanes.loading(catalog.tables)
+        and not (lanes.loading(catalog.tables) or lanes.in_doubt(catalog))
     )

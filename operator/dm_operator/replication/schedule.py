@@ -8,40 +8,54 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 from dm_operator.api.status import Unit
+from dm_operator.api.task import Mode
 from dm_operator.ledger.catalog import Edit
 from dm_operator.ledger.fence import BACKFILL_SLOT
-from dm_operator.ledger.records import MAIN, Phase
+from dm_operator.ledger.records import MAIN, Phase, TableRecord
 from dm_operator.ledger.session import Session
+from dm_operator.mysql.names import TableName
+from dm_operator.problem import Problem
 from dm_operator.replication import lanes
-from dm_operator.replication.copy.loader import Loader
+from dm_operator.replication.copy.loader import Load, Loader
+from dm_operator.replication.definitions import Definitions
+from dm_operator.replication.doubts import Compromised
 from dm_operator.replication.follower import Follower
 from dm_operator.replication.merge.parking import Parking
+from dm_operator.replication.obstacles import Obstacles, Subject
 
 # A backfill is handed to the main thread once it covers the gap in this long, or stops gaining.
 _NEAR_SECONDS = 0.5
 # A shard that was parked for longer catches up beside the main lane, rather than hold it up.
 FAR_SECONDS = 10.0
+_LOOK_SECONDS = 0.02
 
 
 class Schedule:
-    def __init__(self, session: Session, loader: Loader, parking: Parking, *, syncs: bool) -> None:
+    def __init__(
+        self, session: Session, loader: Loader, parking: Parking, definitions: Definitions
+    ) -> None:
         self._session = session
         self._loader = loader
         self._catalog = loader.catalog
         self._connections = loader.connections
-        self._syncs = syncs
+        self._syncs = loader.config.mode is not Mode.FULL
         self._parking = parking
+        self._definitions = definitions
+        self._obstacles = Obstacles(loader.progress)
         self._side = ThreadPoolExecutor(1, thread_name_prefix="backfill")
         self._backfill: tuple[set[int], Future[None]] | None = None
         self._chased: set[int] = set()
         self._following = contextlib.ExitStack()
         self._follower: Follower | None = None
+        self._first_load = contextlib.ExitStack()
+        self._load: Load | None = None
+        self._looked = 0.0
 
     def run(self) -> None:
         """Return when a Full task has finished. Anything else ends only by raising."""
         try:
             self._parking.start()
-            with self._following:
+            with self._following, self._first_load:
                 while not self._step():
                     self._connections.check()
         except BaseException as error:
@@ -51,20 +65,36 @@ class Schedule:
             self._side.shutdown()
 
     def _step(self) -> bool:
-        catalog = self._catalog
         self._parking.wake()
         self._reap()
         self._drop_empty_lanes()
-        if catalog.lanes[MAIN].position is None or MAIN in lanes.loading(catalog.tables):
+        if self._catalog.lanes[MAIN].position is None or MAIN in self._loading():
             self._load_main()
             return False
+        self._first_load.close()
+        self._load = None
+        self._obstacles.keep(self._stands)
         if self._backfill is None:
             self._start_backfill()
         if self._syncs:
             self._join_lanes()
-            self._follow_main()
+            if self._definitions.due():
+                self._definitions.confirm(self._follow(MAIN))
+            else:
+                self._follow_main()
             return False
         return self._finish()
+
+    def _loading(self) -> set[int | None]:
+        """A Full task's tables stay as their load leaves them, so it lasts through any doubt."""
+        found = lanes.loading(self._catalog.tables)
+        return found if self._syncs else found | lanes.in_doubt(self._catalog)
+
+    def _stands(self, obstacle: Subject) -> bool:
+        if isinstance(obstacle, int):
+            return obstacle in self._catalog.lanes
+        record = self._catalog.tables.get(obstacle)
+        return record is not None and record.phase is Phase.WAITING
 
     def _reap(self) -> None:
         if self._backfill and self._backfill[1].done():
@@ -84,23 +114,36 @@ class Schedule:
         return {lane for lane in self._idle_lanes() if not self._catalog.lanes[lane].waits}
 
     def _load_main(self) -> None:
-        """The first load, which has nothing to keep syncing meanwhile."""
-        catalog = self._catalog
-        if catalog.lanes[MAIN].position is None:
-            catalog.commit(self._session, lanes.formed(catalog, MAIN))
-        self._loader.load(self._session, MAIN)
-        self._loader.mark_loaded(self._session, MAIN)
+        """A round of the first load, which has nothing else to keep syncing."""
+        if self._catalog.lanes[MAIN].position is None:
+            self._loader.begin(self._session, MAIN)
+        if work := self._queue() | self._mends(MAIN):
+            self._catalog.commit(self._session, lanes.formed(self._catalog, MAIN, work))
+        if MAIN in self._loading():
+            self._loader.progress.prove(Unit.SYNC)
+            self._load = self._load or self._first_load.enter_context(
+                self._loader.loading(self._session)
+            )
+            self._load.step(self._follow(MAIN))
+
+    def _queue(self) -> dict[TableName, TableRecord]:
+        """All of it, or none while every table in it waits to be tried again."""
+        queued = self._catalog.of_lane(None, Phase.WAITING)
+        return {} if all(map(self._obstacles.holds_up, queued)) else queued
+
+    def _mends(self, lane: int) -> dict[TableName, TableRecord]:
+        return lanes.mends(self._catalog, self._session.key.source, lane)
 
     def _start_backfill(self) -> None:
         catalog = self._catalog
-        loading = lanes.loading(catalog.tables)
-        lane = min(self._runnable() & loading, default=None)
-        if lane is None and None in loading:
-            group = self._loader.group_of_queue() if self._syncs else set()
+        unfinished = (n for n in self._runnable() & self._loading() if n is not None)
+        lane = min((n for n in unfinished if not self._obstacles.holds_up(n)), default=None)
+        if lane is None and (work := self._queue() | self._mends(MAIN)):
+            group = self._loader.group_of(work) if self._syncs else set()
             if self._ready_lanes() & {r.lane for n, r in catalog.tables.items() if n in group}:
                 return  # they must first rejoin the main lane, to be taken along
             lane = catalog.new_lane()
-            catalog.commit(self._session, lanes.formed(catalog, lane, group))
+            catalog.commit(self._session, lanes.formed(catalog, lane, work, group))
         if lane is not None:
             self._aside({lane}, partial(self._load_aside, lane))
             return
@@ -125,30 +168,52 @@ class Schedule:
         self._backfill = taken, self._side.submit(run)
 
     def _load_aside(self, lane: int, session: Session) -> None:
-        self._loader.load(session, lane)
-        if self._syncs:
-            self._chase(session, lane)
-        self._loader.mark_loaded(session, lane)
+        catalog = self._catalog
+        try:
+            if all(record.phase is Phase.WAITING for record in catalog.of_lane(lane).values()):
+                self._loader.begin(session, lane)
+            with self._loader.follow(session, lane) as follower:
+                with self._loader.loading(session, self._obstacles.meet) as load:
+                    while lane in self._loading() and not catalog.lanes[lane].waits:
+                        self._round_aside(load, follower, session)
+                if self._syncs:
+                    self._chase(follower)
+        except Problem as problem:
+            if problem.transient or self._connections.failure:
+                raise
+            session.rollback()
+            if isinstance(problem, Compromised):
+                catalog.commit(session, Edit(doubts=problem.doubts(catalog.tables)))
+            self._obstacles.meet(lane, problem)
+
+    def _round_aside(self, load: Load, follower: Follower, session: Session) -> None:
+        catalog, lane = self._catalog, follower.lane
+        if work := self._mends(lane):
+            catalog.commit(session, lanes.formed(catalog, lane, work))
+        before = catalog.of_lane(lane)
+        load.step(follower)
+        if catalog.of_lane(lane) != before:
+            self._obstacles.keep(lambda subject: subject != lane and self._stands(subject))
 
     def _catch_up(self, woken: set[int], session: Session) -> None:
         first, *others = lanes.earliest_first(woken, self._catalog.lanes)
         with self._loader.follow(session, first) as follower:
             self._take_in(follower, session, others)
-        self._chase(session, first)
+            self._chase(follower)
 
-    def _chase(self, session: Session, lane: int) -> None:
+    def _chase(self, follower: Follower) -> None:
         """Close in on the main lane, which will stand still for the last stretch."""
         took = math.inf
         while goal := self._catalog.lanes[MAIN].position:
             began, before = time.monotonic(), took
-            self._loader.advance(session, lane, goal)
+            follower.reach(goal)
             took = time.monotonic() - began
             if not _NEAR_SECONDS < took < before * 0.9:
                 return
 
     def _ready_lanes(self) -> set[int]:
         with self._catalog.lock:
-            return self._runnable() - lanes.loading(self._catalog.tables)
+            return self._runnable() - self._loading()
 
     def _join_lanes(self) -> None:
         catalog = self._catalog
@@ -177,15 +242,24 @@ class Schedule:
     def _follow_main(self) -> None:
         catalog, parking = self._catalog, self._parking
         shape, backfill = catalog.shape, self._backfill
-        if self._ready_lanes() or (backfill is None and None in lanes.loading(catalog.tables)):
+        if self._ready_lanes() or (backfill is None and self._queue()):
             return
         self._follow(MAIN).follow(
             lambda: (
                 catalog.shape != shape
                 or (backfill is not None and backfill[1].done())
                 or parking.due()
+                or self._has_chores()
             )
         )
+
+    def _has_chores(self) -> bool:
+        """Cheap enough to ask after every transaction."""
+        if (now := time.monotonic()) - self._looked < _LOOK_SECONDS:
+            return False
+        self._looked = now
+        aside = self._backfill is None and (self._obstacles.due() or self._mends(MAIN))
+        return bool(aside) or self._definitions.due()
 
     def _follow(self, lane: int) -> Follower:
         if self._follower is None or self._follower.lane != lane:
@@ -194,12 +268,13 @@ class Schedule:
         return self._follower
 
     def _finish(self) -> bool:
-        """A Full task's tables each stay as their snapshot left them."""
         catalog = self._catalog
         self._loader.progress.prove(Unit.SYNC)
         for lane in self._ready_lanes():
             catalog.commit(self._session, lanes.merged(catalog, lane, into=MAIN))
         if len(catalog.lanes) == 1 and not catalog.of_lane(None, Phase.WAITING):
             return True
+        if catalog.revisit_due:
+            catalog.revisit(self._session)
         self._connections.sleep(0.05)
         return False

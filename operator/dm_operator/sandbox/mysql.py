@@ -20,7 +20,7 @@ Role = Literal["source", "target"]
 Options = Mapping[str, str | int | None]
 
 PRIVILEGES: Mapping[Role, str] = {
-    "source": "SELECT, RELOAD, LOCK TABLES, REPLICATION SLAVE, REPLICATION CLIENT",
+    "source": "SELECT, REPLICATION SLAVE, REPLICATION CLIENT",
     "target": "SELECT, INSERT, UPDATE, DELETE, CREATE, ALTER, DROP, INDEX, REFERENCES",
 }
 

@@ -10,6 +10,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
+from dm_operator.api.concerns import Concerns
 from dm_operator.api.memo import Memo
 from dm_operator.api.model import read_stored
 from dm_operator.api.status import (
@@ -119,9 +120,9 @@ class Progress(EtcdRecord):
     """`progress/<source>`: how far the target has got, under `config_revision`.
 
     It is apart from the report, so that it never disturbs the config transaction. It is written
-    on change, at most about once a second, but at once when `loaded` or `caught_up` flips. It
-    stays when an attempt ends, with the lag unknown; a dead worker cannot clear its lag, which
-    `TaskState.progress_of` does instead.
+    on change, at most about once a second, but at once when `loaded`, `caught_up` or the
+    concerns change. It stays when an attempt ends, with the lag unknown; a dead worker cannot
+    clear its lag, which `TaskState.progress_of` does instead.
     """
 
     config_revision: int
@@ -133,10 +134,12 @@ class Progress(EtcdRecord):
     lag_seconds: float | None = None
     missing_rows: int = 0
     reload_serial: int = 0  # recorded at the target; a target that lacks it was wiped or swapped
+    concerns: Concerns = Concerns()
 
     @property
     def caught_up(self) -> bool:
-        return self.lag_seconds is not None and self.lag_seconds <= CAUGHT_UP_SECONDS
+        near = self.lag_seconds is not None and self.lag_seconds <= CAUGHT_UP_SECONDS
+        return near and not (self.concerns.behind or self.concerns.diverged_tables)
 
 
 class Question(EtcdRecord):

@@ -21,6 +21,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, cast
 
+from dm_operator.api.source import Server
 from dm_operator.mysql.connection import Endpoint
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
@@ -174,6 +175,10 @@ class _Host:
 
     def task_exists(self, namespace: str, name: str) -> bool:
         return bool(self._link.ask(pipe.TaskExists(namespace=namespace, name=name)))
+
+    def endpoint(self, namespace: str, server: Server) -> Endpoint:
+        query = pipe.SourceEndpoint(namespace=namespace, server=server)
+        return cast(Endpoint, self._link.ask(query))
 
     def recorded_serial(self) -> int | None:
         return cast(int | None, self._link.ask(pipe.RecordedSerial()))

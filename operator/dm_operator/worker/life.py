@@ -58,6 +58,7 @@ class Life:
     setback: Problem | None = None  # a transient end to the latest retry of a failed subtask
     failures: int = 0
     retry_at: float = 0.0
+    restart: bool = False  # someone has asked for a fresh attempt
     quiet: bool = False  # surely no earlier writer can commit; never so for an inherited subtask
     fence_tried: int = 0  # the `expect` for which a fence last failed
     predecessor_until: float = 0.0  # this worker's former incarnation may write until then
@@ -67,6 +68,7 @@ class Life:
         return replace(
             life,
             attempting=True,
+            restart=False,
             finished=False,
             config_revision=order.config_revision,
             answers=order.answers,
@@ -121,13 +123,21 @@ class Step(Enum):
 def next_step(order: Order, life: Life, now: float) -> Step:
     same_config = order.config_revision == life.config_revision
     if life.attempting:
-        return Step.WAIT if order.run and order.config and same_config else Step.STOP
+        goes_on = order.run and order.config and same_config and not life.restart
+        return Step.WAIT if goes_on else Step.STOP
     if not order.run:
         return Step.FENCE if _needs_fence(order, life) else Step.WAIT
     if order.config is None or (life.finished and same_config):
         return Step.WAIT
-    due = now >= life.retry_at or not same_config or order.answers != life.answers
+    due = now >= life.retry_at or life.restart or not same_config or order.answers != life.answers
     return Step.START if due else Step.WAIT
+
+
+def has_retried(order: Order, life: Life) -> bool:
+    """Whether the attempt that a retry asked for has shown how it goes, or cannot start."""
+    if not (order.run and order.config) or life.finished:
+        return True
+    return not life.restart and (not life.attempting or life.working_since is not None)
 
 
 def next_alarm(life: Life, now: float) -> float | None:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from dm_operator.api.config import TaskConfig
+from dm_operator.api.source import Server
 from dm_operator.mysql.connection import Endpoint
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
@@ -43,6 +44,12 @@ class Deadline:
 class TaskExists:
     namespace: str
     name: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceEndpoint:
+    namespace: str
+    server: Server
 
 
 @dataclass(frozen=True)
@@ -82,7 +89,7 @@ class Done:
 
 
 Request = Job | Fence | Verify
-Query = TaskExists | RecordedSerial | ReadMerge | SwapMerge
+Query = TaskExists | SourceEndpoint | RecordedSerial | ReadMerge | SwapMerge
 Down = Request | Stop | Deadline | Answer
 Up = Progress | Verified | Notice | Query | Log | Done
 

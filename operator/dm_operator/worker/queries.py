@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from dm_operator.api.model import TASKS
 from dm_operator.kube.client import Kube, path
+from dm_operator.kube.secrets import resolve
 from dm_operator.problem import Problem
 from dm_operator.store import keys, records
 from dm_operator.store.client import Compare, Etcd, Put, at_revision
@@ -22,6 +23,8 @@ class Queries:
     async def answer(self, query: pipe.Query) -> object:
         if isinstance(query, pipe.TaskExists):
             return await self._kube.get(path(TASKS, query.namespace, query.name)) is not None
+        if isinstance(query, pipe.SourceEndpoint):
+            return await resolve(self._kube, query.namespace, query.server)
         if isinstance(query, pipe.RecordedSerial):
             return await self._recorded_serial()
         key = keys.merge(self._uid, query.table)

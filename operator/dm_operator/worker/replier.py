@@ -5,9 +5,10 @@ that only a merged table has, so one subtask runs it for the task, in a process 
 """
 
 import asyncio
+import contextlib
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.status import AnswerState, ExpectedStage, QuestionKind
@@ -24,6 +25,7 @@ from dm_operator.worker.process import Child
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 2.0
+_POLL_SECONDS = 0.05
 _TRIES = 3  # at a verification that fails in a way that is not known to heal
 
 
@@ -40,7 +42,11 @@ class Replier:
         source: str,
         owning: Sequence[Compare],
         child: Child,
+        retry: Callable[[], None],
+        has_retried: Callable[[], bool],
     ) -> None:
+        self._retry = retry
+        self._has_retried = has_retried
         self._etcd = etcd
         self._mirror = mirror
         self._kube = kube
@@ -59,6 +65,8 @@ class Replier:
         now, known = time.monotonic(), self._first_seen
         asked = [(nonce, question.revision) for nonce, question in state.questions.items()]
         self._state, self._first_seen = state, {key: known.get(key, now) for key in asked}
+        if any(key not in known for key in self._unanswered_retries()):
+            self._retry()
         if asked or known:
             self._changed.set()
 
@@ -75,7 +83,11 @@ class Replier:
     async def run(self) -> None:
         try:
             while True:
-                await self._changed.wait()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(
+                        _POLL_SECONDS if self._unanswered_retries() else None
+                    ):
+                        await self._changed.wait()
                 self._changed.clear()
                 await self._steer()
                 try:
@@ -86,6 +98,14 @@ class Replier:
                     self._changed.set()
         finally:
             await self._stop()
+
+    def _unanswered_retries(self) -> list[tuple[str, int]]:
+        state = self._state
+        return [
+            (nonce, question.revision)
+            for nonce, question in state.questions.items()
+            if question.value.kind is QuestionKind.RETRY and not state.reply(nonce, self._source)
+        ]
 
     async def _steer(self) -> None:
         """Run the verification that is due, and no other. A pause ends it at once."""
@@ -152,6 +172,9 @@ class Replier:
             and at > seen
             and config_revision == revision_of(self._state.config)
         }
+        if (retries := self._unanswered_retries()) and self._has_retried():
+            current = done.model_copy(update={"config_revision": revision_of(self._state.config)})
+            replies |= dict.fromkeys(retries, current)
         if self._verifying:
             nonce, revision, config_revision = self._verifying[0]
             state, message = self._ending

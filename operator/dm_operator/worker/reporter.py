@@ -53,6 +53,12 @@ class Reporter:
     def wake(self) -> None:
         self._changed.set()
 
+    @property
+    def up_to_date(self) -> bool:
+        """Whether etcd has the stage and the concerns as they are now."""
+        report, progress = self._truth()
+        return report == self._stored and not (progress and _flips(self._progress, progress))
+
     def observe(self, stored: records.Report | None) -> None:
         """Take what etcd holds, which after a lost reply may not be what was last written."""
         if stored != self._stored:
@@ -114,7 +120,7 @@ def _passing(new: records.Report, stored: records.Report | None) -> bool:
 
 
 def _flips(old: records.Progress | None, new: records.Progress) -> bool:
-    if old is None or old.reload_serial != new.reload_serial:
+    if old is None or (old.reload_serial, old.concerns) != (new.reload_serial, new.concerns):
         return True
     return (old.loaded, old.caught_up) != (new.loaded, new.caught_up)
 

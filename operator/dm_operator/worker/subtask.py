@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from dm_operator.api.concerns import Concerns
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.status import Unit
 from dm_operator.api.task import Mode
@@ -23,7 +24,16 @@ from dm_operator.store.state import TaskState
 from dm_operator.worker import pipe
 from dm_operator.worker.child import internal_error
 from dm_operator.worker.endpoints import Endpoints, SharedReads
-from dm_operator.worker.life import Life, Step, Verdict, next_alarm, next_step, order_for, verdict
+from dm_operator.worker.life import (
+    Life,
+    Step,
+    Verdict,
+    has_retried,
+    next_alarm,
+    next_step,
+    order_for,
+    verdict,
+)
 from dm_operator.worker.membership import Membership
 from dm_operator.worker.process import Child, Launcher
 from dm_operator.worker.queries import Queries
@@ -110,6 +120,8 @@ class Subtask:
                 listener=self._hear,
                 answer=self._queries.answer,
             ),
+            retry=self._retry,
+            has_retried=lambda: has_retried(self._order, self._life) and self._reporter.up_to_date,
         )
         self.observe(state)
 
@@ -127,6 +139,12 @@ class Subtask:
             order.fault or old.fault
         ):
             self._become(self._life if order.run else self._life.forgiven())
+
+    def _retry(self) -> None:
+        concerns = self._heard[0].concerns if self._heard else Concerns()
+        stalls = concerns.blocked or concerns.selects_nothing or concerns.divergence
+        if self._life.problem or (stalls and self._life.attempting and not concerns.mending):
+            self._become(replace(self._life, restart=True))
 
     def lease_changed(self) -> None:
         self._child.send_deadline()
@@ -349,6 +367,7 @@ class Subtask:
             lag_seconds=None if progress.lag_seconds is None else round(progress.lag_seconds),
             missing_rows=progress.missing_rows,
             reload_serial=progress.reload_serial,
+            concerns=progress.concerns,
         )
 
     def _log(self, level: int, text: str, *, logger: str = __name__) -> None:

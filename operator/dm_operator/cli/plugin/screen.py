@@ -96,6 +96,8 @@ def _facts(task: Task) -> RenderableType:
     if update := status.update:
         whom = f", waiting for {', '.join(update.waiting_for)}" if update.waiting_for else ""
         grid.add_row("Update:", _text(f"{update.step}{whom}"))
+    if status.unmatched_rules:
+        grid.add_row("Unmatched:", _text(", ".join(status.unmatched_rules), "yellow"))
     if last := status.verification:
         when = f" ({last.finished_at}, generation {last.generation})"
         grid.add_row("Verified:", Text.assemble(verdict(last), when))

@@ -36,6 +36,9 @@ def announce_status(
     known = {message for merge in task.status.merges for message in merge.conflicts}
     for message in (m for merge in status.merges for m in merge.conflicts if m not in known):
         announce(task.ref, conflict, message, warning=True)
+    if new := [rule for rule in status.unmatched_rules if rule not in task.status.unmatched_rules]:
+        message = f"these rules match no table: {listed(new)}. Look for a typo in their patterns."
+        announce(task.ref, "UnmatchedRule", message, warning=True)
     was = task.status.condition(ConditionType.READY)
     news = not was or (was.reason, was.observed_generation) != (ready.reason, task.generation)
     notable = ready.trouble or ready.kind is ConditionType.READY

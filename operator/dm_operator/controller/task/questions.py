@@ -41,7 +41,9 @@ async def answer_all(
     last = task.status.verification
     for nonce, question in asked.items():
         reply = replies.get(nonce, _PENDING)
-        if not seen.stored and reply.state is not AnswerState.REFUSED:
+        if question.kind is QuestionKind.RETRY and not seen.stored:
+            reply = Reply(state=AnswerState.DONE)  # its checks have started again
+        elif not seen.stored and reply.state is not AnswerState.REFUSED:
             # The edit may add a table or a source, of which this reply knows nothing.
             reply = Reply(state=AnswerState.PENDING, message="the latest spec is not applied yet.")
         answers[nonce] = _answer(task, nonce, question.kind, reply, now)

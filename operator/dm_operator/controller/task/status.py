@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from dm_operator.api.concerns import Concerns
 from dm_operator.api.status import (
     ConditionType,
     ExpectedStage,
@@ -16,7 +17,7 @@ from dm_operator.api.status import (
 )
 from dm_operator.api.task import Mode
 from dm_operator.controller.conditions import MESSAGE_LIMIT, ConditionValue, Readiness, conditions
-from dm_operator.controller.task import decide
+from dm_operator.controller.task import concerns, decide
 from dm_operator.controller.task.decide import DesiredState
 from dm_operator.engines.interface import LatchState, Snapshot, Subtask
 from dm_operator.problem import Problem, listed
@@ -75,6 +76,25 @@ class Observation:
         return ConditionValue(kind, True, kind.value, " ".join(found[:2]) + more)
 
     @cached_property
+    def tables(self) -> Concerns:
+        return concerns.of_tables(self.subtasks)
+
+    @cached_property
+    def diverged(self) -> ConditionValue:
+        kind, message = ConditionType.DIVERGED, self.tables.divergence
+        return ConditionValue(
+            kind, bool(message), kind.value if message else "NoDifference", message
+        )
+
+    @cached_property
+    def unmatched(self) -> tuple[str, ...]:
+        config = self.state.config
+        found = concerns.unmatched(config, self.subtasks) if config and self.spread else None
+        if found is None and self.before.config_digest == self.state.digest:
+            return self.before.unmatched_rules
+        return found or ()
+
+    @cached_property
     def readiness(self) -> Readiness:
         return _goal_readiness(self) or _conflict_readiness(self) or _subtask_readiness(self)
 
@@ -105,7 +125,7 @@ def task_status(seen: Observation, now: float) -> TaskStatus:
     entries = source_entries(subtasks)
     lags = [entry.lag_seconds for entry in entries if entry.lag_seconds is not None]
     progress = _loaded(seen), _caught_up(seen), _finished(seen)
-    values = [*seen.readiness.values(), *progress, seen.conflict]
+    values = [*seen.readiness.values(), *progress, seen.conflict, seen.diverged]
     return TaskStatus(
         observed_generation=seen.goal.generation,
         applied_generation=_applied_generation(seen),
@@ -115,6 +135,9 @@ def task_status(seen: Observation, now: float) -> TaskStatus:
         update=update,
         ready_sources=f"{len(subtasks) - len(seen.unsettled)}/{len(subtasks)}",
         lag_seconds=max(lags) if lags and len(lags) == len(entries) else None,
+        suspect_tables=seen.tables.suspect_tables or None,
+        diverged_tables=seen.tables.diverged_tables or None,
+        unmatched_rules=seen.unmatched,
         sources=entries,
         merges=seen.state.merges[:_MOST_MERGES],
         conditions=conditions(values, seen.before, generation=seen.goal.generation, now=now),
@@ -127,6 +150,9 @@ def status_without_subtasks(
     """For when the subtasks can't be seen, or no longer matter."""
     kinds = (ConditionType.LOADED, ConditionType.CAUGHT_UP, ConditionType.FINISHED)
     values = readiness.values() + [ConditionValue(kind, False, readiness.reason) for kind in kinds]
+    if known := before.condition(ConditionType.DIVERGED):  # only a comparison clears it
+        holds = known.status == "True"
+        values.append(ConditionValue(ConditionType.DIVERGED, holds, known.reason, known.message))
     return TaskStatus(
         observed_generation=generation,
         applied_generation=before.applied_generation,
@@ -201,6 +227,8 @@ def _conflict_readiness(seen: Observation) -> Readiness | None:
 def _subtask_readiness(seen: Observation) -> Readiness:
     unsettled = seen.unsettled
     if not unsettled:
+        if problem := concerns.problem(seen.subtasks, seen.unmatched):
+            return Readiness.of(problem)
         phase = _running_phase(seen)
         message = f"every source has applied generation {seen.goal.generation} of the spec."
         return Readiness(ConditionType.READY, phase.value, message)
@@ -297,6 +325,11 @@ def _caught_up(seen: Observation) -> ConditionValue:
         return ConditionValue(kind, False, "NotFollowing", "a Full task does not read the binlog.")
     if seen.conflict.holds:
         return ConditionValue(kind, False, seen.conflict.reason, "a conflict holds up some shards.")
+    if seen.diverged.holds:
+        return ConditionValue(kind, False, seen.diverged.reason, "some tables differ.")
+    for name, its in concerns.of_running(seen.subtasks).items():
+        if cause := its.behind:
+            return ConditionValue(kind, False, cause.reason, f"source {name}: {cause.message}")
     names = [
         name
         for name, s in seen.subtasks.items()
@@ -327,6 +360,8 @@ def source_entries(subtasks: Mapping[str, Subtask]) -> tuple[SubtaskStatus, ...]
 def _entry(name: str, subtask: Subtask) -> SubtaskStatus:
     at = subtask.position
     lag = at.lag_seconds if at and subtask.stage is Stage.RUNNING else None
+    cause = at and at.live and (at.concerns.blocked or at.concerns.behind)
+    message = subtask.problem.message if subtask.problem else cause.message if cause else None
     return SubtaskStatus(
         name=name,
         worker=subtask.worker,
@@ -339,5 +374,5 @@ def _entry(name: str, subtask: Subtask) -> SubtaskStatus:
         lag_seconds=None if lag is None else max(0, int(lag)),
         missing_rows=at.missing_rows if at else None,
         load=at.load if at else None,
-        message=subtask.problem.message[: MESSAGE_LIMIT // 2] if subtask.problem else None,
+        message=message and message[: MESSAGE_LIMIT // 2],
     )

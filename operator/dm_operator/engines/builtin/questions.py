@@ -28,7 +28,7 @@ def writes(state: TaskState, questions: Mapping[str, Question]) -> list[Put | De
 def reply(state: TaskState, nonce: str, kind: QuestionKind) -> Reply:
     if state.config is None:
         return Reply(state=AnswerState.PENDING)
-    if kind is QuestionKind.CAUGHT_UP:
+    if kind is not QuestionKind.VERIFY:
         behind = tuple(s for s in state.config.value.source_names if not state.reply(nonce, s))
         return Reply(state=AnswerState.PENDING if behind else AnswerState.DONE, waiting_for=behind)
     said = state.reply(nonce, state.verifier or "")

@@ -71,4 +71,6 @@ def _position(state: TaskState, name: str, *, stopped: bool) -> SubtaskProgress 
         lag_seconds=progress.lag_seconds if live else None,
         load=progress.load if this_config else None,
         missing_rows=progress.missing_rows,
+        concerns=progress.concerns,
+        live=live,
     )

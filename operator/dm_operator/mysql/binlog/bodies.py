@@ -82,7 +82,9 @@ def query(data: bytes, extra: int) -> tuple[bytes, bytes, bytes, int]:
     return data[start:schema], data[schema : sql - 1], data[sql:], error_code
 
 
-def query_context(variables: bytes, seconds: int) -> QueryContext:
+def query_context(variables: bytes, seconds: int) -> tuple[QueryContext, tuple[str, ...] | None]:
+    """Also the databases that the statement used."""
+    databases = None
     found: dict[str, Any] = {"timestamp": float(seconds)}
     at = 0
     while at < len(variables):
@@ -98,15 +100,17 @@ def query_context(variables: bytes, seconds: int) -> QueryContext:
                 found["time_zone"] = text.decode()
         elif code == _DATABASES:
             count, at = variables[at], at + 1
-            for _ in range(0 if count == _TOO_MANY_DATABASES else count):
-                at = variables.index(0, at) + 1
+            if count != _TOO_MANY_DATABASES:
+                used = variables[at:].split(b"\0")[:count]
+                databases = tuple(name.decode() for name in used)
+                at += sum(map(len, used)) + count
         elif code == _MICROSECONDS:
             found["timestamp"] += int.from_bytes(take(variables, at, 3), "little") / 1e6
             at += 3
         else:
             # Newer variables come last, so that older readers can stop here.
             break
-    return QueryContext(**found)
+    return QueryContext(**found), databases
 
 
 def table_map(body: bytes) -> TableMap:

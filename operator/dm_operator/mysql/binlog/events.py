@@ -80,6 +80,8 @@ class Query:
     sql: bytes
     context: QueryContext
     error_code: int = 0
+    databases: tuple[str, ...] | None = None
+    """All that it read or wrote, through triggers and views too. None if they were not logged."""
 
 
 @dataclass(slots=True)
@@ -105,6 +107,13 @@ class XaPrepare:
 class XaOutcome:
     xid: str
     committed: bool
+
+
+@dataclass(slots=True)
+class Unread:
+    """Rows of this table have changed, and the source will not say how."""
+
+    table: TableName
 
 
 Event = Begin | Rows | Query | Commit | XaStart | XaPrepare | XaOutcome

@@ -21,7 +21,7 @@ from dm_operator.mysql.binlog.events import (
 )
 from dm_operator.mysql.binlog.payload import Payload
 from dm_operator.mysql.packets import packed_integer, take
-from dm_operator.mysql.position import Gtid, GtidSet, Position
+from dm_operator.mysql.position import Gtid, GtidSet, Landmark, Position
 
 _FORMAT_DESCRIPTION, _PAYLOAD = 15, 40
 _IN_USE, _IGNORABLE = 0x01, 0x80
@@ -44,10 +44,22 @@ Events = Iterable[Event]
 
 
 class Parser:
-    """Exhaust what `feed` returns before feeding again. It raises only `Problem`."""
+    """Exhaust what `feed` returns before feeding again. It raises only `Problem`.
 
-    def __init__(self, start: Position) -> None:
+    A dump `by_offset` begins at the start's landmark, which is checked and not handed out.
+    """
+
+    def __init__(self, start: Position, server: str = "", *, by_offset: bool = False) -> None:
+        self._start, self._server = start, server
         self._file, self._offset, self._gtids = start.file, start.offset, start.gtids
+        self._next_file = start.file, start.offset
+        # In a dump by GTID, the offset says nothing until the source has skipped what we have.
+        self._exact = by_offset or start.gtids is None
+        self._expected = start.landmark if by_offset else None
+        self._created = 0
+        self._last: tuple[int, float, bool] = (0, 0, False)
+        self._began = 0
+        self._muted = self._repeating = False
         # Transactions completed since `_gtids` was last brought up to date.
         self._runs: list[tuple[str, int, int]] = []
         # Where the latest event ends, and its size.
@@ -55,7 +67,7 @@ class Parser:
         self._last_heartbeat = 0
         self._checksums = False
         # Whether a format description, with which every dump opens, has been read.
-        self.described = False
+        self._described = False
 
         self._open: Begin | None = None
         self._expected_end = 0
@@ -73,7 +85,7 @@ class Parser:
             **dict.fromkeys(_NO_CHANGE, self._skip),
             2: self._query,
             4: self._rotate,
-            _FORMAT_DESCRIPTION: self._skip,
+            _FORMAT_DESCRIPTION: self._open_file,
             16: self._xid,
             18: partial(self._query, extra=13),
             19: self._table_map,
@@ -91,8 +103,18 @@ class Parser:
     @property
     def position(self) -> Position:
         """After the last transaction whose end has been handed out."""
+        if not self._described or self._expected or self._repeating:
+            return self._start
         self._settle()
-        return Position(self._file, self._offset, self._gtids)
+        if not self._exact:
+            return Position(self._file, self._offset, self._gtids)
+        landmark = Landmark(self._created, *self._last)
+        return Position(self._file, self._offset, self._gtids, self._server, landmark)
+
+    @property
+    def accepted(self) -> bool:
+        """Whether the dump has begun, and is known to be of the binlog that the start is in."""
+        return self._described and not self._expected
 
     def feed(self, data: bytes, more: bool = False) -> Events:
         """Take one event, or with `more` a piece of one that the next call continues."""
@@ -113,7 +135,7 @@ class Parser:
             if size != len(data):
                 raise ValueError(f"it has {len(data)} bytes, and should have {size}")
             if code == _FORMAT_DESCRIPTION:
-                self._checksums, self.described = _has_checksums(data), True
+                self._checksums = _has_checksums(data)
             elif self._checksums:
                 if crc32(data) != _RESIDUE:
                     raise ValueError("its checksum is wrong")
@@ -160,13 +182,26 @@ class Parser:
         if self._open:
             raise ValueError("the file ends inside a transaction")
         (offset,) = struct.unpack_from("<Q", data, HEADER)
-        self._file, self._offset, self._end = data[HEADER + 8 :].decode(), offset, offset
+        self._next_file, self._end = (data[HEADER + 8 :].decode(), offset), offset
         return ()
+
+    def _open_file(self, data: bytes) -> Events:
+        self._file, self._offset = self._next_file
+        self._created, self._last = int.from_bytes(data[:4], "little"), (0, 0, False)
+        if expected := self._expected:
+            if self._described or expected.created != self._created:
+                raise problems.Rewound(self._start)
+            self._expected = expected if expected.offset else None
+        self._described = True
+        return self._skip(data)
 
     def _heartbeat(self, data: bytes) -> Events:
         # While the source skips GTIDs that we have, it may beat in the middle of a transaction.
         # The same offset twice means that it is waiting at the end of the file.
         idle, self._last_heartbeat = self._end == self._last_heartbeat, self._end
+        if self._expected:
+            raise problems.Rewound(self._start)
+        self._exact |= idle
         return self._skip(data) if idle and self._gtids is not None else ()
 
     def _incident(self, data: bytes) -> Events:
@@ -178,14 +213,20 @@ class Parser:
         if self._open:
             raise ValueError("a transaction begins inside another")
         begin, size = read(data)
-        if begin.gtid is None and self._gtids is not None:
-            raise problems.anonymous(self._where)
-        self._open, self._explicit = begin, False
-        self._expected_end = self._end - self._size + size
-        if self._gtids is not None:
-            # The source may have passed over transactions that we have.
-            self._offset = self._end - self._size
-        return (begin,)
+        self._open, self._explicit, self._exact = begin, False, True
+        # The source may have passed over transactions that we have.
+        self._offset = self._began = self._end - self._size
+        self._expected_end = self._began + size
+        if expected := self._expected:
+            if (self._began, begin.timestamp) != (expected.offset, expected.committed):
+                raise problems.Rewound(self._start)
+            self._expected, self._repeating = None, True
+        elif begin.gtid is None:
+            self._gtids = None  # from here on, only the offset says what we have
+        # After a failover, the new source may have logged some of ours in another order.
+        had = self._start.gtids
+        self._muted = self._repeating or bool(had and begin.gtid and begin.gtid in had)
+        return () if self._muted else (begin,)
 
     def _finish(self, ending: Event) -> Events:
         if not self._open:
@@ -197,8 +238,9 @@ class Parser:
             return ()
         if gtid and self._gtids is not None:
             self._record(gtid)
-        self._open, self._offset = None, self._end
-        return (ending,)
+        self._last = self._began, self._open.timestamp, gtid is None
+        self._open, self._offset, self._repeating = None, self._end, False
+        return () if self._muted else (ending,)
 
     def _record(self, gtid: Gtid) -> None:
         origin, number = gtid
@@ -212,7 +254,8 @@ class Parser:
 
     def _alone(self, event: Event) -> Iterator[Event]:
         """Lazily, so that the position moves only when the Commit is taken."""
-        yield event
+        if not self._muted:
+            yield event
         yield from self._finish(_COMMIT)
 
     def _xid(self, data: bytes) -> Events:
@@ -230,19 +273,22 @@ class Parser:
         variables, schema, sql, error_code = bodies.query(data, extra)
         if sql == b"BEGIN" or sql.startswith((b"XA START ", b"XA END ")):
             self._explicit = True
-            return (XaStart(bodies.xid_in(sql)),) if sql.startswith(b"XA START") else ()
+            starts = sql.startswith(b"XA START") and not self._muted
+            return (XaStart(bodies.xid_in(sql)),) if starts else ()
         if sql == b"COMMIT":
             return self._finish(_COMMIT)
         if sql.startswith((b"XA COMMIT ", b"XA ROLLBACK ")):
             return self._alone(XaOutcome(bodies.xid_in(sql), sql.startswith(b"XA COMMIT")))
-        context = bodies.query_context(variables, int.from_bytes(data[:4], "little"))
-        query = Query(schema.decode(), sql, context, error_code)
+        context, databases = bodies.query_context(variables, int.from_bytes(data[:4], "little"))
+        query = Query(schema.decode(), sql, context, error_code, databases)
         # CREATE TABLE ... SELECT, with its rows to follow. A comment could end in the same words.
         if sql.endswith(b"START TRANSACTION") and (
             self._payload or self._expected_end - self._end > HEADER
         ):
             self._explicit = True
-        return (query,) if self._explicit and sql != b"ROLLBACK" else self._alone(query)
+        if self._explicit and sql != b"ROLLBACK":
+            return () if self._muted else (query,)
+        return self._alone(query)
 
     def _table_map(self, data: bytes) -> Events:
         body = data[HEADER:]
@@ -257,6 +303,8 @@ class Parser:
     def _rows(self, kind: RowsKind, has_extra: bool, json_diffs: bool, data: bytes) -> Events:
         if not self._open:
             raise ValueError(_OUTSIDE)
+        if self._muted:
+            return ()
         table_id, flags, extra = _rows_header(data)
         table = self._tables.get(table_id)
         if flags & _END_OF_STATEMENT:

@@ -49,15 +49,30 @@ def unknown_event(where: str, code: int) -> Problem:
 def gtid_mode(position: object, said: str) -> Problem:
     return Problem(
         "GTIDModeChanged",
-        f"the source's gtid_mode has changed since it logged the transactions after {position}. "
-        f"It said: {said.rstrip('.')}. Restore the earlier gtid_mode until the task has caught up, "
-        "or raise reload.serial to copy the tables again.",
+        f"the task has only GTIDs to find its place after {position}, and the source has had "
+        f"gtid_mode off since. It said: {said.rstrip('.')}. Turning it on again would skip what "
+        "was written meanwhile, so raise reload.serial with no reload.tables instead.",
     )
 
 
-def anonymous(where: str) -> Problem:
-    return Problem(
-        "AnonymousTransaction",
-        f"the task follows GTIDs, but the source logs transactions without them {where}. "
-        "Set gtid_mode=ON on the source, and raise reload.serial to copy the tables again.",
-    )
+class Rewound(Problem):
+    """The binlog that a position was read from has been replaced by another."""
+
+    def __init__(self, position: object) -> None:
+        super().__init__(
+            "SourceChanged",
+            f"the source's binlog is no longer the one that the task read up to {position}. It "
+            "was reset, or the server was restored from a backup, so changes may be missing from "
+            "it. Raise reload.serial with no reload.tables to copy every table again.",
+        )
+
+
+class Withheld(Problem):
+    """A server sends no anonymous transaction with gtid_mode ON, and no other with it OFF."""
+
+    def __init__(self, position: object, said: str) -> None:
+        super().__init__(
+            "GTIDModeChanged",
+            f"the source will not send the transaction after {position}. It said: "
+            f"{said.rstrip('.')}. Set gtid_mode to ON_PERMISSIVE until the task has caught up.",
+        )

@@ -6,7 +6,8 @@ import ssl
 import struct
 import time
 from collections.abc import Iterator
-from typing import NoReturn
+from dataclasses import replace
+from typing import Any, NoReturn
 
 from pymysql.constants import COMMAND
 from pymysql.err import raise_mysql_exception
@@ -16,25 +17,38 @@ from dm_operator.mysql.binlog import problems
 from dm_operator.mysql.binlog.events import Event
 from dm_operator.mysql.binlog.parser import Parser
 from dm_operator.mysql.connection import Connection, SqlError
-from dm_operator.mysql.position import FIRST_EVENT, GtidSet, Position
+from dm_operator.mysql.position import FIRST_EVENT, GtidSet, Landmark, Position
 from dm_operator.problem import Problem
 
 MISSED_HEARTBEATS = 20
 _CANNOT_DUMP = 1236
 
 
-def current_position(conn: Connection) -> Position:
-    version = tuple(int(part) for part in conn.raw.get_server_info().split(".")[:2])
-    by_gtid = conn.value("SELECT @@gtid_mode = 'ON'")
-    rows = conn.rows("SHOW BINARY LOG STATUS" if version >= (8, 2) else "SHOW MASTER STATUS")
+def binlog_status(conn: Connection) -> tuple[Any, ...]:
+    """The file, the offset, the databases that are logged and those that are not, and the GTIDs."""
+    rows = conn.rows("SHOW BINARY LOG STATUS" if conn.version >= (8, 2) else "SHOW MASTER STATUS")
     if not rows:
         raise Problem(
             "BinlogDisabled",
             f"the {conn.role} at {conn.endpoint} has binary logging turned off. "
             "Restart it with log_bin on.",
         )
-    file, offset, _, _, gtids = rows[0]
-    return Position(file, int(offset), GtidSet.parse(gtids) if by_gtid else None)
+    return rows[0]
+
+
+def current_position(conn: Connection) -> Position:
+    """Its offset may be past transactions that are still committing, which its GTIDs lack."""
+    [(by_gtid, uuid)] = conn.rows("SELECT @@gtid_mode = 'ON', @@server_uuid")
+    file, offset, _, _, gtids = binlog_status(conn)
+    return Position(file, int(offset), GtidSet.parse(gtids) if by_gtid else None, uuid)
+
+
+def exact_position(conn: Connection) -> Position:
+    """Where the binlog is now, with a landmark. It uses the connection up."""
+    stream = BinlogStream(conn, current_position(conn), heartbeat_seconds=0.01, patience=2000)
+    while stream.position.landmark is None:
+        stream.read(0.005)
+    return stream.position
 
 
 class BinlogStream:
@@ -44,14 +58,24 @@ class BinlogStream:
     """
 
     def __init__(
-        self, conn: Connection, start: Position, *, heartbeat_seconds: float = 1.0
+        self,
+        conn: Connection,
+        start: Position,
+        *,
+        heartbeat_seconds: float = 1.0,
+        patience: int = MISSED_HEARTBEATS,
     ) -> None:
         self._conn, self._start = conn, start
-        self._patience = heartbeat_seconds * MISSED_HEARTBEATS
+        self._patience = heartbeat_seconds * patience
         self._silence = 0.0
-        self._parser = Parser(start)
+        self._by_offset = by_offset = _has_file(conn, start) or start.gtids is None
+        if by_offset and start.landmark and start.landmark.offset:
+            mode = conn.value("SELECT @@gtid_mode")
+            if mode == ("ON" if start.landmark.anonymous else "OFF"):  # so it would not be sent
+                start = replace(start, landmark=Landmark(start.landmark.created))
+        self._parser = Parser(start, conn.uuid, by_offset=by_offset)
         self._failure: Problem | None = None
-        request = _dump_request(start)
+        request = _dump_request(start, by_offset=by_offset)
         # The checksum variable says that we know of checksums, and that the first event has none.
         settings = [
             f"@{name}_binlog_checksum = 'NONE', "
@@ -75,7 +99,7 @@ class BinlogStream:
     @property
     def accepted(self) -> bool:
         """Whether `read` has seen the source begin to dump."""
-        return self._parser.described
+        return self._parser.accepted
 
     def read(self, timeout: float) -> Event | None:
         """The next event, or None if none arrives in `timeout` seconds."""
@@ -154,10 +178,9 @@ class BinlogStream:
         """The server has one error number for every reason not to dump."""
         if "same server_uuid" in said:
             return Problem("SourceError", f"the source said: {said}. Reconnecting.", transient=True)
-        if "GTID_MODE" in said:
-            return problems.gtid_mode(self.position, said)
-        if "anonymous" in said:
-            return problems.anonymous(f"after {self.position}")
+        if "GTID_MODE" in said or "anonymous" in said:
+            withheld = self._by_offset and self.accepted
+            return (problems.Withheld if withheld else problems.gtid_mode)(self.position, said)
         # It says the same of a file that is damaged and of a start that is no event's offset.
         unreadable = "bogus" in said or "truncated" in said
         if "crc" in said or "checksum" in said or (unreadable and self.position != self._start):
@@ -165,14 +188,32 @@ class BinlogStream:
         return problems.purged(self.position, said)
 
 
-def _dump_request(start: Position) -> tuple[int, bytes]:
+def _has_file(conn: Connection, start: Position) -> bool:
+    """Whether to go on in the very file that the start was read from.
+
+    Unlike a dump by GTID, that misses no anonymous transaction, and shows a replaced binlog.
+    """
+    if start.landmark is None or start.server != conn.uuid:
+        return False
+    sizes = {file: size for file, size, *_ in conn.rows("SHOW BINARY LOGS")}
+    if sizes.get(start.file, 0) >= start.offset:
+        return start.offset < 1 << 32
+    # A purged file took all that we have along with it.
+    purged = GtidSet.parse(conn.value("SELECT @@gtid_purged"))
+    if start.file in sizes or (start.gtids and not purged >= start.gtids):
+        raise problems.Rewound(start)
+    return False
+
+
+def _dump_request(start: Position, *, by_offset: bool) -> tuple[int, bytes]:
     # The source drops an earlier stream with the same id, and real replicas tend to have low ones.
     server_id = 1 << 31 | secrets.randbits(31)
-    if start.gtids is not None:
+    if start.gtids is not None and not by_offset:
         gtids = start.gtids.encode()
         header = struct.pack("<HIIQI", 0, server_id, 0, FIRST_EVENT, len(gtids))
         return COMMAND.COM_BINLOG_DUMP_GTID, header + gtids
     if not start.file or start.offset >> 32:
         raise problems.purged(start, "a dump needs a file's name, and an offset below 4 GB")
-    header = struct.pack("<IHI", start.offset, 0, server_id)
+    offset = (start.landmark and start.landmark.offset) or start.offset
+    header = struct.pack("<IHI", offset, 0, server_id)
     return COMMAND.COM_BINLOG_DUMP, header + start.file.encode()

@@ -1,6 +1,5 @@
 """The names that MySQL gives to constraints, such as `orders_chk_1`. They follow their table's."""
 
-import itertools
 import re
 from collections.abc import Iterable
 
@@ -18,8 +17,10 @@ def checks_renamed(definition: str, old: TableName, new: TableName) -> str:
 
 def checks_copied(definition: str, new: TableName) -> str:
     """The definition as CREATE TABLE ... LIKE repeats it, with new names for all its checks."""
-    names = (quote(f"{CHECK.format(new.table)}{n}") for n in itertools.count(1))
-    return _CHECK_NAME.sub(lambda _: next(names), definition)
+    # They are numbered in the order of their old names, which a scratch copy may not show.
+    old = sorted(_CHECK_NAME.findall(definition), key=lambda name: name[1:-1].lower())
+    names = {name: quote(f"{CHECK.format(new.table)}{n}") for n, name in enumerate(old, 1)}
+    return _CHECK_NAME.sub(lambda found: names[found[0]], definition)
 
 
 def foreign_key_renamed(name: str, old: TableName, new: TableName) -> str:

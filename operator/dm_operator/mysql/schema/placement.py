@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from dm_operator.mysql.tokens import Cursor, Token
 
-_PLACEMENT = ("DATA DIRECTORY", "INDEX DIRECTORY", "TABLESPACE", "ENCRYPTION", "AUTOEXTEND_SIZE")
+_PLACEMENT = ("DATA DIRECTORY", "INDEX DIRECTORY", "TABLESPACE", "AUTOEXTEND_SIZE")
 
 
 def without_placement(options: Iterable[Token]) -> list[Token]:

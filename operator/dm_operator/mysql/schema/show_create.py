@@ -52,6 +52,8 @@ def _table(cursor: Cursor) -> TableSchema:
     items = cursor.items()
     options = _options(Cursor(without_placement(cursor.until("PARTITION BY"))))
     options.pop("AUTO_INCREMENT", None)
+    if options.get("ENCRYPTION", "").upper() == "'N'":  # shown only where the database has 'Y'
+        del options["ENCRYPTION"]
     charset, collation = _encoding(options.pop("CHARSET", "utf8mb4"), options.pop("COLLATE", None))
     comment = options.pop("COMMENT", "''")
     columns, indexes, foreign_keys, checks = [], [], [], []

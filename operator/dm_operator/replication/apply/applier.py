@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from dm_operator.ledger.marks import place
 from dm_operator.ledger.records import Lane
 from dm_operator.mysql.binlog.events import Rows
 from dm_operator.mysql.connection import Connection
@@ -12,18 +13,26 @@ from dm_operator.replication.apply.batch import Batch
 from dm_operator.replication.apply.committer import Committer
 from dm_operator.replication.apply.table import TableApplier
 from dm_operator.replication.tables.open_lane import OpenLane
-from dm_operator.replication.tables.targets import read_mapping
+from dm_operator.replication.tables.targets import Targets
 
 BATCH_BYTES = 8 << 20
 # How often the checkpoint moves when only other tables are written.
 CHECKPOINT_SECONDS = 10
+_COMPARING_SECONDS = 1
 _BATCH_SECONDS = 0.05
 
 
 class Applier:
     def __init__(
-        self, lane: OpenLane, committer: Committer, source: Connection, batch_size: int
+        self,
+        lane: OpenLane,
+        committer: Committer,
+        targets: Targets,
+        source: Connection,
+        batch_size: int,
     ) -> None:
+        self._targets = targets
+        self._servers = source.uuid, committer.idle_session().target.uuid
         self._lane = lane
         self.committer = committer
         self._source = source
@@ -36,6 +45,7 @@ class Applier:
         self._lane.clear()
         self.refresh()
         self._batch = Batch()
+        self._written: set[TableApplier] = set()
         self.changed = False
         """Whether there is more to commit than a position."""
         self._sent_at = time.monotonic()
@@ -43,6 +53,7 @@ class Applier:
     def refresh(self) -> None:
         """The tables' records or definitions may have changed."""
         self._lane.refresh()
+        self.rebinds = self._lane.catalog.rebinds
         self._tables: dict[TableName, TableApplier | None] = {}
 
     def table(self, name: TableName, unknown: Callable[[TableName], None]) -> TableApplier | None:
@@ -52,19 +63,19 @@ class Applier:
         except KeyError:
             tables, found = self._lane.tables, None
         if record := tables.tracked(name):
-            mapping = read_mapping(self.committer.idle_target(), name, record)
+            mapping = self._targets.mapping(self.committer.idle_session(), name, record)
             found = TableApplier(mapping, tables, self._source)
-        elif tables.vacant(name):
+        elif tables.vacant(name) or tables.unproven_ghost(name):
             unknown(name)
         self._tables[name] = found
         return found
 
     def add(self, table: TableApplier, rows: Rows) -> None:
         self.changed = True
+        self._written.add(table)
         table.add(rows, self._batch)
         if self._batch.size > BATCH_BYTES:
-            batch, self._batch = self._batch, Batch()
-            self.committer.send(batch, None, lambda: None)
+            self.committer.send(self._take_batch(), None, lambda: None)
 
     @property
     def full(self) -> bool:
@@ -72,7 +83,9 @@ class Applier:
 
     @property
     def overdue(self) -> bool:
-        patience = _BATCH_SECONDS if self.changed else CHECKPOINT_SECONDS
+        # A comparison waits for the checkpoint.
+        idle = _COMPARING_SECONDS if self._lane.catalog.troubles else CHECKPOINT_SECONDS
+        patience = _BATCH_SECONDS if self.changed else idle
         return time.monotonic() - self._sent_at > patience
 
     def send(self, position: Position, timestamp: float | None, then: Callable[[], None]) -> None:
@@ -81,9 +94,17 @@ class Applier:
             # Only then does the stored lane matter, which the batch being written will move.
             self.committer.drain()
         stored, self._sent_at = self._lane.stored, time.monotonic()
-        if not self.changed and stored.position and stored.position.covers(position):
+        if not self.changed and stored.position == position:
             return
         journal = None if self.changed else stored.journal
         edit = self._lane.checkpoint(Lane(position=position, timestamp=timestamp, journal=journal))
-        batch, self._batch, self.changed = self._batch, Batch(), False
-        self.committer.send(batch, edit, then)
+        self.changed = False
+        self.committer.send(self._take_batch(), edit, then)
+
+    def _take_batch(self) -> Batch:
+        (source, target), batch = self._servers, self._batch
+        for table in self._written:
+            path = batch.paths.setdefault(place(target, table.mapping.target), set())
+            path |= {place(source, table.mapping.source), *table.path}
+        self._batch, self._written = Batch(), set()
+        return batch

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from dm_operator.ledger.records import Doubt
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.values.literals import Row
 from dm_operator.replication.apply.dml import PartialRow, TableDml
@@ -23,6 +24,8 @@ Pair = tuple[Any, Any]
 class Net:
     gone: dict[Any, Row] = field(default_factory=dict)
     rows: dict[Any, Row] = field(default_factory=dict)
+    fleeting: list[Row] = field(default_factory=list)
+    """Rows that came and went, whose AUTO_INCREMENT values are used up all the same."""
 
 
 Nets = dict[TableDml, Net]
@@ -45,13 +48,16 @@ class Batch:
         self.operations: list[Nets | Change] = []
         self.changes = 0
         self.size = 0
+        self.paths: dict[str, set[str]] = {}
+        """For its mark."""
+        self.doubts: dict[TableName, Doubt] = {}
         self._folding: dict[TableName, Nets] = {}
 
     def fold(self, dml: TableDml, pairs: Iterable[Pair]) -> None:
         """For whole rows of a keyed table whose order against other tables does not matter."""
         nets = self._folding.get(dml.target)
         net = nets.setdefault(dml, Net()) if nets else self._start(dml)
-        key_of = dml.key_of
+        key_of, counter = dml.key_of, dml.counter
         for before, after in pairs:
             if before is not None:
                 key = key_of(before)
@@ -59,6 +65,8 @@ class Batch:
                     if key in net.gone:
                         net = self._start(dml)
                     net.gone[key] = before
+                elif counter is not None and (after is None or after[counter] != before[counter]):
+                    net.fleeting.append(before)
             if after is not None:
                 key = key_of(after)
                 if key in net.rows:

@@ -6,13 +6,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
 from dm_operator.ledger.catalog import Catalog, Edit
+from dm_operator.ledger.records import Doubt
 from dm_operator.ledger.session import Session
-from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.names import TableName
 from dm_operator.replication.apply.batch import Batch
 from dm_operator.replication.apply.statements import Operation, render
 from dm_operator.replication.apply.writer import Writer
-from dm_operator.replication.notices import Notice, Notify
+
+_MISSING = Doubt("an update or a delete found no row on the target")
 
 
 class Committer:
@@ -25,11 +26,11 @@ class Committer:
         *,
         check: Callable[[], None],
         applied: Callable[[int], None],
-        notify: Notify,
+        expects_missing: Callable[[TableName], bool],
     ) -> None:
         self._catalog = catalog
         self._applied = applied
-        self._notify = notify
+        self._expects_missing = expects_missing
         self._session = session
         self._writer = Writer(session, check)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="writer")
@@ -47,25 +48,25 @@ class Committer:
         """Without a checkpoint, the transaction stays open for the next batch."""
         operations = render(batch)
         self.drain()
-        self._sending = self._thread.submit(
-            self._write, operations, batch.changes, checkpoint, then
-        )
+        batch.operations.clear()
+        self._sending = self._thread.submit(self._write, operations, batch, checkpoint, then)
 
     def drain(self) -> None:
         sending, self._sending = self._sending, None
         if sending:
             sending.result()
 
-    def idle_target(self) -> Connection:
-        """The session's connection, once nothing is being written on it."""
+    def idle_session(self) -> Session:
+        """Once nothing is being written on it."""
         self.drain()
-        return self._session.target
+        return self._session
 
     def abandon(self) -> None:
         """Roll back what is not committed."""
         if self._sending:
             self._sending.exception()
         self._sending, self._missing, self._changes = None, Counter(), 0
+        self._writer.doubts.clear()
         self._session.rollback()
 
     def close(self) -> None:
@@ -74,31 +75,28 @@ class Committer:
     def _write(
         self,
         operations: list[Operation],
-        changes: int,
+        batch: Batch,
         checkpoint: Edit | None,
         then: Callable[[], None],
     ) -> None:
         def write() -> Counter[TableName]:
-            missing = self._missing + self._writer.apply(operations)
+            missing = self._missing + self._writer.apply(operations, batch.paths)
+            self._writer.doubts |= batch.doubts
             if checkpoint:
-                edit = replace(checkpoint, missing_rows=missing.total())
+                doubts = {table: _MISSING for table in missing if not self._expects_missing(table)}
+                doubts |= {**self._writer.doubts, **checkpoint.doubts}
+                edit = replace(checkpoint, missing_rows=missing.total(), doubts=doubts)
                 self._catalog.commit(self._session, edit)
             return missing
 
         # A deadlock undoes the whole transaction, and only a lone batch is at hand to repeat.
         self._missing = write() if self._session.open else self._session.retrying(write)
-        self._changes += changes
+        self._changes += batch.changes
         if checkpoint:
             self._committed()
         then()
 
     def _committed(self) -> None:
         self._applied(self._changes)
-        for table in self._missing:
-            message = (
-                f"a change found no row in {table}, so that table has been written by others or "
-                "was incomplete. missingRows in status counts such changes. Reload the table to "
-                "make it whole."
-            )
-            self._notify(Notice(reason="MissingRows", message=message, warning=True))
+        self._writer.doubts.clear()
         self._missing, self._changes = Counter(), 0

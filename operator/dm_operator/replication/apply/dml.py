@@ -14,10 +14,15 @@ PartialRow = Sequence[bytes | None]
 
 
 class TableDml:
-    """Raises `Problem` unless the target table can take every row without loss."""
+    """Raises `Problem` unless the target table can take every row without loss.
 
-    def __init__(self, mapping: TableMapping) -> None:
+    With `whole_row`, a row is found by all its values, since its key may be another row's.
+    """
+
+    def __init__(self, mapping: TableMapping, *, whole_row: bool = False) -> None:
         mapping.check()
+        self.mapping = mapping
+        self._whole_row = whole_row
         self.name = mapping.source
         self.target = mapping.target
         self.columns = mapping.source_schema.writable
@@ -33,6 +38,10 @@ class TableDml:
         # A scan would wait for other shards' rows, and the optimizer scans small tables.
         self._keyed = self._table + b" FORCE INDEX (PRIMARY)" * primary
         self.target_has_more = len(target_schema.writable) > len(self._written)
+        self.counter = next((i for i, c in self._written.items() if c.auto_increment), None)
+        self.computes = any(column.generated for column in target_schema.columns) or any(
+            part.expression for index in target_schema.indexes for part in index.parts
+        )
         self.upserts = bool(self.key) and _collides_only_by_key(target_schema)
 
     def outgrown_by(self, target_schema: TableSchema) -> bool:
@@ -94,6 +103,18 @@ class TableDml:
             return b"DELETE %b FROM %b WHERE %b" % (self._table, self._keyed, self._where(before))
         return b"DELETE FROM %b WHERE %b LIMIT 1" % (self._table, self._where(before))
 
+    def delete_within(self, where: bytes) -> bytes:
+        return b"DELETE FROM %b WHERE %b" % (self._table, where)
+
+    def miscomputed(self, rows: Sequence[PartialRow]) -> bytes:
+        """Finds one of these rows for which the target has computed another value."""
+        tests = []
+        for row in rows:
+            given = [(c, value) for i, c in self.mapping.computed.items() if (value := row[i])]
+            same = b" AND ".join(exact_match(*pair) for pair in given) or b"TRUE"
+            tests.append(b"(%b AND (%b) IS NOT TRUE)" % (self._where(row), same))
+        return b"SELECT 1 FROM %b WHERE %b LIMIT 1" % (self._table, b" OR ".join(tests))
+
     def _where(self, row: PartialRow) -> bytes:
         tests = []
         for i in self.key or self._written:
@@ -103,6 +124,8 @@ class TableDml:
             tests.append(
                 b"%b=%b" % (self._names[i], value) if self.key else exact_match(column, value)
             )
+        if self.key and self._whole_row:
+            tests += [exact_match(c, value) for i, c in self._written.items() if (value := row[i])]
         return b" AND ".join(tests)
 
     def _partial(self, cause: str) -> Problem:

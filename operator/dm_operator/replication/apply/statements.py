@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Self
 
 from dm_operator.mysql.names import TableName
-from dm_operator.mysql.values.literals import Row
-from dm_operator.replication.apply.batch import Batch, Change, Nets
+from dm_operator.mysql.values.literals import NULL, Row
+from dm_operator.replication.apply.batch import Batch, Change, Net, Nets
 from dm_operator.replication.apply.dml import TableDml
 
 STATEMENT_BYTES = 1 << 20
@@ -23,11 +24,13 @@ class Values:
     dml: TableDml
     lists: list[bytes]
     lenient: bool
+    computed: list[Row]
+    """The rows, if the target computes values that have to be compared with theirs."""
 
     @classmethod
     def of(cls, dml: TableDml, rows: Collection[Row]) -> Self:
         lists = [b"(%b)" % b"),(".join(some) for some in _bounded(dml.values(rows))]
-        return cls(dml, lists, dml.needs_leniency(rows))
+        return cls(dml, lists, dml.needs_leniency(rows), [*rows] if dml.mapping.computed else [])
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +57,8 @@ class Fold:
     others: list[Replacement]
     rewriting: list[TableDml]
     """Those that may write a row anew, and so rely on the target table being as it was bound."""
+    fleeting: list[Values]
+    """Rows to insert and take back, which raises the table's AUTO_INCREMENT counter."""
 
 
 Operation = Fold | Change
@@ -79,7 +84,21 @@ def _fold(nets: Nets) -> Fold:
             rows = {key: row for key, row in rows.items() if key not in changed}
         others.append(Replacement.of(dml, list(gone.values()), rows.values()))
     rewriting = [dml for dml, net in nets.items() if net.gone and net.rows]
-    return Fold(dml.target, updates, others, rewriting)
+    fleeting = [Values.of(dml, top) for dml, net in nets.items() if (top := _highest(dml, net))]
+    return Fold(dml.target, updates, others, rewriting, fleeting)
+
+
+def _highest(dml: TableDml, net: Net) -> list[Row]:
+    """The fleeting row with the highest number, unless a row that stays has a higher one."""
+    at = dml.counter
+    if at is None or not net.fleeting:
+        return []
+
+    def number(row: Row) -> Decimal:
+        return Decimal(0 if row[at] == NULL else row[at].decode())
+
+    highest = max(net.fleeting, key=number)
+    return [] if any(number(row) >= number(highest) for row in net.rows.values()) else [highest]
 
 
 def _bounded(values: list[bytes]) -> Iterator[list[bytes]]:

@@ -1,12 +1,14 @@
 """One table's rows events, on their way into a batch."""
 
 from dm_operator.api.task import EventKind
-from dm_operator.mysql.binlog.decoder import RowDecoder
+from dm_operator.ledger.records import WHOLE, Bound, Doubt
+from dm_operator.mysql.binlog.decoder import Image, RowDecoder
 from dm_operator.mysql.binlog.events import Rows, RowsKind, TableMap
 from dm_operator.mysql.connection import Connection
 from dm_operator.replication.apply.batch import Batch, Change, Pair
 from dm_operator.replication.apply.dml import TableDml
 from dm_operator.replication.tables import ranges
+from dm_operator.replication.tables.cascades import Cascades, at_risk
 from dm_operator.replication.tables.mapping import TableMapping
 from dm_operator.replication.tables.tracked import TrackedTables
 
@@ -17,6 +19,7 @@ _EVENTS = {
 }
 # What Python adds to each row's bytes, roughly.
 _VALUE_OVERHEAD = 60
+_CASCADED = Doubt("a foreign key cascaded while it was being copied", ours=True)
 
 
 class CopySpoiled(Exception):
@@ -28,37 +31,38 @@ class TableApplier:
 
     def __init__(self, mapping: TableMapping, tables: TrackedTables, source: Connection) -> None:
         name, record = mapping.source, tables.records[mapping.source]
+        self.mapping = mapping
+        self.path: set[str] = set()
+        """Where its rows have been, for the marks."""
         self._source = source
-        self._schema = mapping.source_schema
         self._decoder: tuple[TableMap, RowDecoder] | None = None
-        dml = self._dml = TableDml(mapping)
         self._ignored = {k for k, event in _EVENTS.items() if tables.router.ignores(name, event)}
+        # The target may have another's row under the key of one that a filter left out.
+        whole_row = RowsKind.INSERT in self._ignored and RowsKind.UPDATE not in self._ignored
+        dml = self._dml = TableDml(mapping, whole_row=whole_row)
         self._restores = bool(dml.key) and RowsKind.INSERT not in self._ignored
         self._row_bytes = _VALUE_OVERHEAD * (len(dml.columns) + 2)
-
-        group, triggers = tables.groups.of(name), tables.groups.cascading_columns(name)
-        self._triggers = [i for i, c in enumerate(dml.columns) if c.name.lower() in triggers]
-        self._cascades = bool(triggers)
-        # A parent row that is not copied yet cannot cascade to children that are.
-        self._group_incomplete = self._cascades and any(
-            its and its.copying and its.copying.todo for its in map(tables.tracked, group)
-        )
+        self._cascades = Cascades(name, mapping.source_schema, tables.groups)
+        self._at_risk = {
+            RowsKind.UPDATE: at_risk(name, tables, update=True),
+            RowsKind.DELETE: at_risk(name, tables, update=False),
+        }
         # Deleting and inserting a row would reset the columns that only the target has.
-        self._folds = self._restores and not group and not dml.target_has_more
-        self._copy = record.copying if record.copying and record.copying.todo else None
+        self._folds = self._restores and not tables.groups.of(name) and not dml.target_has_more
+        copy = record.copying
+        self._copy = copy if copy and copy.todo and record.loading else None
 
     def add(self, rows: Rows, batch: Batch) -> None:
-        if rows.kind in self._ignored:
+        risked = self._at_risk.get(rows.kind)
+        if rows.kind in self._ignored or (self._copy and self._copy.todo == WHOLE and not risked):
             return
         if self._decoder is None or self._decoder[0] is not rows.table:
-            self._decoder = rows.table, RowDecoder(rows.table, self._schema)
+            self._decoder = rows.table, RowDecoder(rows.table, self.mapping.source_schema)
         pairs: list[Pair] = self._decoder[1].decode(rows)
-        if self._group_incomplete and any(self._cascading(rows, *pair) for pair in pairs):
-            raise CopySpoiled("a foreign key cascaded while its load was interrupted")
+        if risked and any(self._cascades.set_off(rows, *pair) for pair in pairs):
+            batch.doubts |= dict.fromkeys(risked, _CASCADED)
         if self._copy:
-            if rows.partial:
-                raise CopySpoiled("a partial row image came while its load was interrupted")
-            pairs = self._copied_part(pairs)
+            pairs = self._copied_part(rows, pairs)
         batch.changes += len(pairs)
         batch.size += len(rows.body) + len(pairs) * self._row_bytes
         if self._folds and not rows.partial:
@@ -72,25 +76,34 @@ class TableApplier:
             if before is None and not rows.partial:
                 batch.append_insert(self._dml, after)
             else:
-                cascade = self._cascading(rows, before, after)
+                cascade = self._cascades.set_off(rows, before, after)
                 batch.append(Change(self._dml, before, after, cascade, restore))
 
-    def _cascading(self, rows: Rows, before: list[bytes] | None, after: list[bytes] | None) -> bool:
-        if not (self._cascades and rows.foreign_key_checks) or before is None:
-            return False
-        # Without triggers among the columns, the parent's column is a generated one.
-        changed = (after is None or after[i] not in (None, before[i]) for i in self._triggers)
-        return any(changed) or not self._triggers
-
-    def _copied_part(self, pairs: list[Pair]) -> list[Pair]:
-        """The snapshot will bring the other rows, with these changes already in them."""
+    def _copied_part(self, rows: Rows, pairs: list[Pair]) -> list[Pair]:
+        """The copy will bring the other rows, with these changes already in them."""
         assert self._copy
-        if self._copy.todo == ((None, None),):
+        if self._copy.todo == WHOLE:
             return []
-        columns = self._dml.columns
-        at = [[column.name for column in columns].index(name) for name in self._copy.key]
-        keys = {row: tuple(row[i] for i in at) for pair in pairs for row in pair if row}
-        key = [columns[i] for i in at]
-        copied = ranges.copied(self._source, key, self._copy.todo, list(set(keys.values())))
-        kept = [tuple(row if keys.get(row) in copied else None for row in pair) for pair in pairs]
-        return [(before, after) for before, after in kept if before or after]
+        names = [column.name for column in self._dml.columns]
+        at = [names.index(name) for name in self._copy.key]
+        keys = [(_key(old, old, at), _key(new, old, at)) for old, new in pairs]
+        values = list({key for pair in keys for key in pair if key})
+        columns = [self._dml.columns[i] for i in at]
+        copied = ranges.copied(self._source, columns, self._copy.todo, values)
+        kept = []
+        for (before, after), (old, new) in zip(pairs, keys, strict=True):
+            if old and new in copied and old not in copied and rows.partial:
+                raise CopySpoiled("a partial row image moved a row during its load")
+            if old in copied or new in copied:
+                kept.append((before if old in copied else None, after if new in copied else None))
+        return kept
+
+
+def _key(image: Image | None, before: Image | None, places: list[int]) -> Bound | None:
+    """A partial image of an update leaves out what stayed the same."""
+    if image is None:
+        return None
+    values = tuple(filter(None, (image[i] or (before and before[i]) or None for i in places)))
+    if len(values) < len(places):
+        raise CopySpoiled("a partial row image lacked its key during its load")
+    return values

@@ -2,20 +2,35 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from dm_operator.api.task import OnDuplicate
+from dm_operator.ledger import marks
+from dm_operator.ledger.records import Doubt
 from dm_operator.ledger.session import LENIENT_MODE, STRICT_MODE, Session
 from dm_operator.mysql.connection import SqlError
 from dm_operator.mysql.inspect import definition
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.schema import parse_create_table
+from dm_operator.mysql.values.literals import Row
 from dm_operator.problem import Problem
 from dm_operator.replication.apply.batch import Change
-from dm_operator.replication.apply.dml import TableDml
+from dm_operator.replication.apply.dml import PartialRow, TableDml
 from dm_operator.replication.apply.statements import Fold, Operation, Replacement, Values
+from dm_operator.replication.doubts import Compromised
 
 _DUPLICATE = (1062, 1586, 1761, 1762)
+# What a lenient source cuts to fit, or takes for NULL.
+_DOES_NOT_FIT = (1048, 1264, 1265, 1292, 1365, 1366, 1406, 1411, 3156, 3751, 3752, 3907)
+_ROWS_A_CHECK = 500
+
+
+class DuplicateKey(Compromised):
+    def __init__(self, dml: TableDml, message: str) -> None:
+        cause = f"a row of {dml.name} met another with its key"
+        super().__init__("DuplicateKey", message, cause, [dml.target])
+        self.table = dml.name
 
 
 class TargetTableChanged(Exception):
@@ -28,11 +43,15 @@ class Writer:
     def __init__(self, session: Session, check: Callable[[], None]) -> None:
         self._session = session
         self._check = check
+        self.doubts: dict[TableName, Doubt] = {}
+        """For the caller to commit with the rows, and to clear."""
         self._max_packet = int(session.target.value("SELECT @@max_allowed_packet"))
 
-    def apply(self, operations: list[Operation]) -> Counter[TableName]:
+    def apply(self, operations: list[Operation], paths: marks.Paths) -> Counter[TableName]:
         """Return how many changes found no row, by target table."""
         missing: Counter[TableName] = Counter()
+        if operations:
+            marks.write(self._session, paths)
         for operation in operations:
             if isinstance(operation, Change):
                 missing[operation.dml.target] += self._change(operation)
@@ -40,11 +59,31 @@ class Writer:
                 missing[operation.target] += self._fold(operation)
         return +missing
 
-    def insert(self, values: Values, on_duplicate: OnDuplicate | None = None) -> None:
-        """`on_duplicate` is given by the load alone."""
+    def load(self, values: Values, on_duplicate: OnDuplicate) -> bool:
+        """Return whether the target had any of their keys."""
+        dml, collided = values.dml, False
         verb = b"REPLACE" if on_duplicate is OnDuplicate.REPLACE else b"INSERT"
-        tail = values.dml.keep_existing() if on_duplicate is OnDuplicate.IGNORE else b""
-        self._send(verb, values, tail, loading=on_duplicate is not None)
+        tail = dml.keep_existing() if on_duplicate is OnDuplicate.IGNORE else b""
+        for some in (replace(values, lists=[each]) for each in values.lists):
+            try:
+                self._send(b"INSERT", some, b"", loading=True)
+            except DuplicateKey:
+                if on_duplicate is OnDuplicate.ERROR:
+                    raise
+                self._send(verb, some, tail)
+                collided = True
+        return collided
+
+    def restore(self, dml: TableDml, rows: list[Row]) -> None:
+        """Give these rows their values, and leave all else in the table as it is."""
+        if dml.upserts:
+            self._send(b"INSERT", Values.of(dml, rows), dml.overwrite_existing())
+        else:
+            for row in rows:
+                self._change(Change(dml, row, row, restore=True))
+
+    def clear(self, dml: TableDml, where: bytes) -> None:
+        self._run(dml, dml.delete_within(where))
 
     def _send(self, verb: bytes, values: Values, tail: bytes, *, loading: bool = False) -> int:
         dml = values.dml
@@ -55,6 +94,13 @@ class Writer:
                 for some in values.lists
             )
 
+    def _check_computed(self, dml: TableDml, rows: Sequence[PartialRow]) -> None:
+        for start in range(0, len(rows), _ROWS_A_CHECK):
+            if dml.target in self.doubts:
+                return
+            if self._run(dml, dml.miscomputed(rows[start : start + _ROWS_A_CHECK])):
+                self.doubts[dml.target] = dml.mapping.miscomputed()
+
     def _fold(self, fold: Fold) -> int:
         missing = sum(map(self._delete, fold.others))
         undone = [updates for updates in fold.updates if not self._upsert(updates)]
@@ -62,7 +108,13 @@ class Writer:
         if fold.rewriting:
             self._check_table(fold.rewriting)
         for each in (*undone, *fold.others):
-            self.insert(each.values)
+            self._send(b"INSERT", each.values, b"")
+        for each in (*fold.updates, *fold.others):
+            self._check_computed(each.values.dml, each.values.computed)
+        for values in fold.fleeting:
+            self._run(values.dml, b"SAVEPOINT fleeting")
+            self._send(b"REPLACE", values, b"")
+            self._run(values.dml, b"ROLLBACK TO SAVEPOINT fleeting")
         return missing
 
     def _upsert(self, updates: Replacement) -> bool:
@@ -71,10 +123,8 @@ class Writer:
         self._run(dml, b"SAVEPOINT upsert")
         try:
             affected = self._send(b"INSERT", updates.values, dml.overwrite_existing())
-        except Problem as problem:
+        except DuplicateKey:
             # Values may have been swapped under a unique key that is newer than the dml.
-            if problem.reason != "DuplicateKey":
-                raise
             affected = 0
         # A changed row counts two. One may mean missing or unchanged, and only a delete can tell.
         if affected == 2 * updates.gone:
@@ -92,6 +142,15 @@ class Writer:
             raise TargetTableChanged
 
     def _change(self, change: Change) -> int:
+        missing, dml, after = self._write_change(change), change.dml, change.after
+        if after and dml.mapping.computed:
+            if None in after:
+                self.doubts[dml.target] = dml.mapping.miscomputed()
+            else:
+                self._check_computed(dml, [after])
+        return missing
+
+    def _write_change(self, change: Change) -> int:
         dml, before, after = change.dml, change.before, change.after
         lenient = dml.needs_leniency([after] if after else [])
         with self._lenient(lenient), self._cascading(change.cascade):
@@ -132,7 +191,14 @@ class Writer:
             )
         self._session.begin()
         try:
-            return self._session.target.execute(sql)
+            try:
+                return self._session.target.execute(sql)
+            except SqlError as error:
+                # Every written value fits its column, so this is one that the target computes.
+                if not (dml.computes and error.code in _DOES_NOT_FIT):
+                    raise
+            with self._lenient(True):
+                return self._session.target.execute(sql)
         except SqlError as error:
             if error.transient:
                 raise
@@ -144,9 +210,10 @@ def _refused(dml: TableDml, error: SqlError, loading: bool) -> Problem:
     if error.code not in _DUPLICATE:
         fix = "Correct the target table, or raise reload.serial to copy it again."
         return Problem("ApplyFailed", f"{cause} {fix}")
-    choice = ", set load.onDuplicate" if loading else ""
-    return Problem(
-        "DuplicateKey",
-        f"{cause} Another shard or writer has that key. Remove the other row from the "
-        f"target{choice}, or raise reload.serial to copy the table anew.",
+    choice = ", or set load.onDuplicate to Replace" if loading else ""
+    return DuplicateKey(
+        dml,
+        f"{cause} If another shard has that key, give one of the two rows a new key on its "
+        f"source, then raise reload.serial and name {dml.target} in reload.tables. If no source "
+        f"has the row that is in the way, delete it from the target{choice}.",
     )

@@ -1,58 +1,50 @@
-"""Copying tables from a snapshot in parallel. A chunk commits with the record that it is done."""
+"""One table's uncopied ranges, dealt out in chunks and read from a snapshot."""
 
 import threading
-from collections import deque
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
+from operator import itemgetter
 
-from dm_operator.api.status import Unit
-from dm_operator.api.task import OnDuplicate
-from dm_operator.ledger.catalog import Catalog, Edit
-from dm_operator.ledger.fence import FIRST_LOAD_SLOT
 from dm_operator.ledger.records import Bound, Range, TableRecord
-from dm_operator.ledger.session import DEADLOCK, Session
-from dm_operator.mysql.connection import Connection, SqlError
+from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.inspect import definition, table_size
-from dm_operator.mysql.names import TableName
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.mysql.values.literals import Row
 from dm_operator.mysql.values.select import RowReader
 from dm_operator.replication.apply.dml import TableDml
-from dm_operator.replication.apply.statements import STATEMENT_BYTES, Values
-from dm_operator.replication.apply.writer import Writer
-from dm_operator.replication.connections import Connections
-from dm_operator.replication.copy.snapshot import Snapshot, SnapshotOutdated
-from dm_operator.replication.progress import ProgressTracker
+from dm_operator.replication.apply.statements import STATEMENT_BYTES
+from dm_operator.replication.copy.snapshot import Overlay
 from dm_operator.replication.tables import ranges
-from dm_operator.replication.tables.targets import read_mapping
+from dm_operator.replication.tables.mapping import TableMapping
 
 CHUNK_ROWS = 10_000
-_CHUNK_BYTES = 16 << 20
+CHUNK_BYTES = 4 << 20
 _ROWS_A_STATEMENT = 2500
-# A table in one piece may take hours, so this many statements pass for proof of health.
-_PROOF_STATEMENTS = 8
-# Unknown database, column or table, and "definition has changed".
-_RESHAPED = (1049, 1054, 1146, 1412)
 
 
-class _Table:
-    """Deals out a table's uncopied ranges in chunks."""
+class Reshaped(Exception):
+    """The source's table is no longer as its record has it. `shown` is how it is now."""
 
-    def __init__(self, name: TableName, record: TableRecord, shown: str) -> None:
-        assert record.copying
-        schema = parse_create_table(record.definition)
-        self.name = name
-        self.record = record
+    def __init__(self, shown: str | None) -> None:
         self.shown = shown
-        self.reader = RowReader(schema)
+
+
+class Chunks:
+    """For one round. The record must stand at the position that `overlay` leads to."""
+
+    def __init__(self, mapping: TableMapping, record: TableRecord, overlay: Overlay) -> None:
+        assert record.copying
+        schema = mapping.source_schema
+        self.name, self.record, self.dml = mapping.source, record, TableDml(mapping)
         self.key = [column for key in record.copying.key if (column := schema.column(key))]
-        self._bounds = RowReader(replace(schema, columns=tuple(self.key)))
         self.spans = list(record.copying.todo)
         """What is not committed, in order, cut where chunks were dealt."""
         self.free = list(self.spans)
         self.lock = threading.Lock()
-        self._chunk_rows: int | None = None
+        self._overlay = overlay
+        self._reader = RowReader(schema)
+        self._bounds = RowReader(replace(schema, columns=tuple(self.key)))
+        self._row_bytes = 0
 
     def deal(self, source: Connection) -> Range | None:
         with self.lock:
@@ -67,130 +59,66 @@ class _Table:
             self.free[0] = (cut, high)
             return low, cut
 
-    def select(self, reader: RowReader, where: bytes) -> bytes:
+    def read(self, source: Connection, span: Range) -> Iterator[list[Row]]:
+        """The range's rows, a statement's worth at a time. Raises `Reshaped` after the last.
+
+        A chunk of the usual size is read whole first, so that a slow target holds no table.
+        """
+        held: list[list[Row]] = []
+        count = size = 0
+        for rows, rows_size in _statements(self._rows(source, span)):
+            held.append(rows)
+            count, size = count + len(rows), size + rows_size
+            while size > 2 * CHUNK_BYTES and held:
+                yield held.pop(0)
+        self._row_bytes = size // count if count else self._row_bytes
+        # Instant DDL does not disturb a snapshot. We still hold the table.
+        shown = definition(source, self.name)
+        # This frees it, or DDL would wait for us, and everyone for the DDL.
+        source.execute("ROLLBACK TO SAVEPOINT start")
+        if shown is None or columns_of(shown) != columns_of(self.record.definition):
+            raise Reshaped(shown)
+        yield from held
+
+    def _rows(self, source: Connection, span: Range) -> Iterator[Row]:
+        sql = self._select(self._reader, ranges.within(self.key, span))
+        if not self._overlay:
+            yield from self._reader.read(source, sql)
+            return
+        places = [self.dml.columns.index(column) for column in self.key]
+        touched = {key if len(key) > 1 else key[0] for key in self._overlay}
+        key_of = itemgetter(*places)
+        yield from (row for row in self._reader.read(source, sql) if key_of(row) not in touched)
+        final = {key: row for key, row in self._overlay.items() if row}
+        elsewhere = ranges.copied(source, self.key, [span], list(final))
+        yield from (row for key, row in final.items() if key not in elsewhere)
+
+    def _select(self, reader: RowReader, where: bytes) -> bytes:
         return f"SELECT {reader.select_list} FROM {self.name.sql} WHERE ".encode() + where
 
     def _cut(self, source: Connection, span: Range) -> Bound | None:
-        if self._chunk_rows is None:
-            row_bytes = max(1, table_size(source, self.name).row_bytes)
-            self._chunk_rows = max(1, min(CHUNK_ROWS, _CHUNK_BYTES // row_bytes))
+        self._row_bytes = self._row_bytes or max(1, table_size(source, self.name).row_bytes)
+        rows = max(1, min(CHUNK_ROWS, CHUNK_BYTES // self._row_bytes))
 
         def select(where: bytes) -> list[Row]:
-            return list(self._bounds.read(source, self.select(self._bounds, where)))
+            return list(self._bounds.read(source, self._select(self._bounds, where)))
 
-        return ranges.cut(select, self.name, self.key, span, self._chunk_rows)
-
-
-@dataclass(kw_only=True)
-class Copier:
-    """The copy from one snapshot. Each reader has a thread, and a session like `session`."""
-
-    session: Session
-    catalog: Catalog
-    connections: Connections
-    progress: ProgressTracker
-    on_duplicate: OnDuplicate
-
-    def copy(self, snapshot: Snapshot, records: Mapping[TableName, TableRecord]) -> None:
-        """The records must stand at the snapshot's position."""
-        self._tables = [_Table(n, record, snapshot.definitions[n]) for n, record in records.items()]
-        self._unproved = set(snapshot.readers)
-        self._outdated = False
-        with ThreadPoolExecutor(len(snapshot.readers), thread_name_prefix="load") as threads:
-            runs = [
-                threads.submit(self._run, slot, source)
-                for slot, source in enumerate(snapshot.readers, FIRST_LOAD_SLOT)
-            ]
-        for run in runs:
-            run.result()
-
-    def _run(self, slot: int, source: Connection) -> None:
-        try:
-            with self.connections.target() as target:
-                self._copy_tables(source, self.session.another(target, slot))
-        except SnapshotOutdated:
-            self._outdated = True
-            raise
-        except BaseException as error:
-            self.connections.fail(error)
-            raise
-        self._prove(source)
-
-    def _copy_tables(self, source: Connection, session: Session) -> None:
-        writer = Writer(session, self.connections.check)
-        source.execute("SAVEPOINT start")
-        for table in self._tables:
-            if not table.free:
-                continue
-            dml = TableDml(read_mapping(session.target, table.name, table.record))
-            try:
-                while not self._outdated and (span := table.deal(source)):
-                    self._copy_chunk(source, session, writer, table, dml, span)
-                    self._prove(source)
-                    # This frees the table, or DDL would wait for us and everyone for the DDL.
-                    source.execute("ROLLBACK TO SAVEPOINT start")
-            except SqlError as error:
-                if error.reason == "SourceError" and error.code in _RESHAPED:
-                    raise SnapshotOutdated from error
-                raise
-
-    def _copy_chunk(
-        self,
-        source: Connection,
-        session: Session,
-        writer: Writer,
-        table: _Table,
-        dml: TableDml,
-        span: Range,
-    ) -> None:
-        def copy() -> None:
-            count = 0
-            rows = table.reader.read(
-                source, table.select(table.reader, ranges.within(table.key, span))
-            )
-            try:
-                for number, some in enumerate(_statements(rows), 1):
-                    writer.insert(Values.of(dml, some), self.on_duplicate)
-                    count += len(some)
-                    if number == _PROOF_STATEMENTS:
-                        self._prove(source)
-            except SqlError as error:
-                if error.code == DEADLOCK:
-                    # Leaving a result unread would end the session, and the snapshot with it.
-                    deque(rows, maxlen=0)
-                raise
-            # Instant DDL does not disturb a snapshot. We still hold the table.
-            if definition(source, table.name) != table.shown:
-                raise SnapshotOutdated
-            self._commit(session, table, span, count)
-
-        session.retrying(copy)
-
-    def _commit(self, session: Session, table: _Table, span: Range, rows: int) -> None:
-        catalog = self.catalog
-        with table.lock:
-            record = catalog.tables[table.name]
-            assert record.copying
-            todo = ranges.without(table.spans, span)
-            copying = record.copying.but(todo=todo, rows=record.copying.rows + rows)
-            catalog.commit(session, Edit(tables={table.name: record.but(copying=copying)}))
-            table.spans.remove(span)
-        self.progress.applied(rows)
-
-    def _prove(self, source: Connection) -> None:
-        self._unproved.discard(source)
-        if not self._unproved:
-            self.progress.prove(Unit.LOAD)
+        return ranges.cut(select, self.name, self.key, span, rows)
 
 
-def _statements(rows: Iterator[Row]) -> Iterator[list[Row]]:
+def columns_of(text: str) -> list[tuple[str, str]]:
+    """What every server prints alike, and what rows are read by."""
+    return [(column.name, column.type) for column in parse_create_table(text).writable]
+
+
+def _statements(rows: Iterator[Row]) -> Iterator[tuple[list[Row], int]]:
     some: list[Row] = []
     size = 0
     for row in rows:
         some.append(row)
         size += sum(map(len, row))
         if size > STATEMENT_BYTES // 2 or len(some) == _ROWS_A_STATEMENT:
-            yield some
+            yield some, size
             some, size = [], 0
     if some:
-        yield some
+        yield some, size

@@ -1,45 +1,53 @@
-"""Loading a lane's tables, so that they end up exact at the lane's position.
+"""The range copy, which serves the load, backfills, reloads and mends alike.
 
-A snapshot dies with its worker, and the next one is later. So each round first brings the rows
-that are already copied up to the new snapshot through the binlog, and then copies the rest.
+It goes in short rounds. Each takes snapshots without a lock, applies the binlog up to them to the
+rows that are already copied, and copies more. So every row on the target is as it was at the
+lane's position, whenever a round ends and however it ends.
 """
 
 import contextlib
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 
-from dm_operator.api.status import Unit
-from dm_operator.api.task import Load
+from dm_operator.api.config import TaskConfig
+from dm_operator.api.task import Mode, OnDuplicate
 from dm_operator.ledger.catalog import Catalog, Edit
-from dm_operator.ledger.records import MAIN, Copy, Lane, Phase, TableRecord
+from dm_operator.ledger.records import MAIN, Doubt, Lane, Phase, TableRecord
 from dm_operator.ledger.session import Session
-from dm_operator.mysql.binlog.stream import current_position
-from dm_operator.mysql.inspect import definition, has_rows, list_tables, table_size
+from dm_operator.mysql.binlog.stream import current_position, exact_position
+from dm_operator.mysql.inspect import database_collations, list_tables
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.position import Position
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.problem import Problem
 from dm_operator.replication.connections import Connections
-from dm_operator.replication.copy.chunks import Copier
-from dm_operator.replication.copy.snapshot import (
-    Snapshot,
-    SnapshotOutdated,
-    tables_among,
-    take_snapshot,
-)
-from dm_operator.replication.follower import Follow
-from dm_operator.replication.merge.shards import Parked, Shards
+from dm_operator.replication.copy.admit import Admission, definitions
+from dm_operator.replication.copy.chunks import Chunks
+from dm_operator.replication.copy.copier import Copier, Duplicates
+from dm_operator.replication.copy.snapshot import Overlay, Unreadable, overlay, read_lock
+from dm_operator.replication.follower import Follow, Follower
+from dm_operator.replication.merge.shards import Shards
 from dm_operator.replication.progress import ProgressTracker
+from dm_operator.replication.stream.window import LowMark, Window
 from dm_operator.replication.tables import selection
 from dm_operator.replication.tables.groups import Groups
-from dm_operator.replication.tables.ranges import chunk_key
 from dm_operator.replication.tables.targets import Targets
+from dm_operator.replication.tables.tracked import TrackedTables
 
-_LONGEST_PAUSE_SECONDS = 10
+# After so many rounds in which a table could not be read exactly, something else is tried.
+PATIENCE = 20
+_PAUSE_SECONDS = 0.02
+_TABLES_A_ROUND = 200  # to make ready, which takes a query or two each
+_COLLIDED = Doubt("its copy met rows with the same keys, and load.onDuplicate chose among them")
+_INEXACT = Doubt("it was copied while it changed in ways that the binlog does not show", ours=True)
+
+Refused = Callable[[TableName, Problem], None]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Loader:
-    settings: Load
+    config: TaskConfig
     catalog: Catalog
     connections: Connections
     progress: ProgressTracker
@@ -47,149 +55,237 @@ class Loader:
     shards: Shards
     follow: Follow
 
-    def load(self, session: Session, lane: int) -> None:
-        """Return with no table of the lane left to copy; they are still marked as copying."""
-        pause = 0.1
-        while self.catalog.lanes[lane].position is None or self._unfinished(lane):
-            try:
-                self._round(session, lane)
-            except SnapshotOutdated:
-                # Each round locks the source for a moment.
-                self.connections.sleep(pause)
-                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-        self.progress.prove(Unit.LOAD)
-        # A rename while we read may have given us another table's rows. The binlog will show it.
+    def begin(self, session: Session, lane: int) -> None:
+        """Give a lane that has no rows on the target a position to start from."""
+        catalog, router = self.catalog, self.targets.router
         with self.connections.source() as source:
-            end = current_position(source)
-        self.advance(session, lane, end)
-
-    def mark_loaded(self, session: Session, lane: int) -> None:
-        copied = self.catalog.of_lane(lane, Phase.COPYING)
-        live = {name: record.but(phase=Phase.LIVE, copying=None) for name, record in copied.items()}
-        self.catalog.commit(session, Edit(tables=live))
-
-    def advance(self, session: Session, lane: int, goal: Position) -> None:
-        position = self.catalog.lanes[lane].position
-        if position and not position.covers(goal):
-            with self.follow(session, lane) as follower:
-                follower.reach(goal)
-
-    def group_of_queue(self) -> set[TableName]:
-        """The tables that foreign keys tie to the queued ones, whose own keys the source knows."""
-        queued = self.catalog.of_lane(None, Phase.WAITING)
-        keys = {name: record.foreign_keys for name, record in self.catalog.tables.items()}
-        with self.connections.source() as source:
-            for name in tables_among(source, queued):
-                if text := definition(source, name):
-                    keys[name] = parse_create_table(text).foreign_keys_in(name.schema)
-        groups, found = Groups(keys), set[TableName]()
-        for name in queued:
-            found |= set() if name in found else groups.of(name)
-        return found
-
-    def _unfinished(self, lane: int) -> dict[TableName, TableRecord]:
-        records = self.catalog.of_lane(lane, Phase.WAITING, Phase.COPYING)
-        return {name: r for name, r in records.items() if r.copying is None or r.copying.todo}
-
-    def _round(self, session: Session, lane: int) -> None:
-        catalog = self.catalog
-        readers = self.settings.threads if self._unfinished(lane) else 0
-        # Lock the finished tables too, so that none of their commits straddles the position.
-        with take_snapshot(self.connections, catalog.of_lane(lane).keys(), readers) as snapshot:
-            if catalog.lanes[lane].position is None:
-                self._begin(session, lane, snapshot)
-            else:
-                self._empty_early(session, lane)
-                self.advance(session, lane, snapshot.position)
-            self._admit(session, lane, snapshot)
-            records = self._unfinished(lane)
-            for name, record in records.items():
-                _check_logged(name, record, snapshot)
-            if records:
-                if lane == MAIN:
-                    self.progress.prove(Unit.SYNC)
-                Copier(
-                    session=session,
-                    catalog=catalog,
-                    connections=self.connections,
-                    progress=self.progress,
-                    on_duplicate=self.settings.on_duplicate,
-                ).copy(snapshot, records)
-
-    def _empty_early(self, session: Session, lane: int) -> None:
-        """Until they go, stale rows could hold back a parent's change by their foreign keys."""
-        for record in self.catalog.of_lane(lane, Phase.WAITING).values():
-            with self.targets.claimed(session, record.target) as table:
-                doomed = table.claim.must_empty or (record.refill and table.policy.exclusive)
-                if doomed and has_rows(session.target, table.name):
-                    table.truncate()
-
-    def _begin(self, session: Session, lane: int, snapshot: Snapshot) -> None:
-        catalog, position, router = self.catalog, snapshot.position, self.targets.router
+            position = exact_position(source)
         main = catalog.lanes[MAIN].position
         if main and main.gtids is None:
             position = replace(position, gtids=None)
-        edit = Edit(lanes={lane: Lane(position=position, timestamp=snapshot.timestamp)})
+        edit = Edit(lanes={lane: Lane(position=position, timestamp=self.progress.now())})
         if lane == MAIN:
             # A table made since the listing has its first rows before this position.
-            with self.connections.source() as source:
-                listed = list_tables(source)
-            late = selection.newcomers(listed, router, catalog.tables, self.targets.notify)
-            collations = {s: c for s, c in snapshot.collations.items() if router.route_schema(s)}
+            with self.connections.first_source() as source:
+                late = selection.newcomers(list_tables(source), router, catalog.tables)
+                defaults = database_collations(source)
+            collations = {s: c for s, c in defaults.items() if router.route_schema(s)}
             edit = replace(edit, tables=late, subtask={"collations": collations})
         catalog.commit(session, edit)
 
-    def _admit(self, session: Session, lane: int, snapshot: Snapshot) -> None:
-        """Give the waiting tables their definitions and their target tables."""
-        catalog = self.catalog
-        together = catalog.of_lane(lane).keys()
-        with self.connections.source() as source:
-            for name, waiting in sorted(catalog.of_lane(lane, Phase.WAITING).items()):
-                self.connections.check()
-                text = snapshot.definitions.get(name)
-                if text is None:
-                    catalog.commit(session, self._vanished(session, lane, name, waiting))
-                    continue
-                schema = parse_create_table(text)
-                key = tuple(column.name for column in chunk_key(schema))
-                record = waiting.but(
-                    phase=Phase.COPYING,
-                    definition=text,
-                    foreign_keys=schema.foreign_keys_in(name.schema),
-                    copying=Copy(key=key, estimate=table_size(source, name).rows),
-                )
-                selection.check_source_table(name, schema, record.foreign_keys, together)
-                try:
-                    with self.targets.claimed(session, record.target) as table:
-                        self.targets.admit(table, name, record)
-                        self.shards.join(table, name, text)
-                    left = tuple(target for target in record.left if target != record.target)
-                    edit = Edit(tables={name: record.but(refill=False, reloaded=False, left=left)})
-                except Parked as parked:
-                    own = catalog.new_lane()
-                    held_back = {name: waiting.but(lane=own)}
-                    edit = Edit(tables=held_back, lanes={own: Lane(waits=parked.wait)})
-                catalog.commit(session, edit)
-
-    def _vanished(self, session: Session, lane: int, name: TableName, record: TableRecord) -> Edit:
-        """It was dropped while it waited. A target table that was to be refilled goes too."""
-        with self.targets.claimed(session, record.target) as table:
-            if not table.policy.exclusive:
-                with contextlib.suppress(Parked):
-                    self.shards.leave(table, name)
-            elif record.refill or table.claim.must_empty:
-                table.drop()
-        return Edit(tables={name: record.gone(lane)})
-
-
-def _check_logged(name: TableName, record: TableRecord, snapshot: Snapshot) -> None:
-    def columns(definition: str) -> list[tuple[str, str]]:
-        return [(column.name, column.type) for column in parse_create_table(definition).writable]
-
-    shown = snapshot.definitions.get(name)
-    if shown is None or columns(shown) != columns(record.definition):
-        raise Problem(
-            "SchemaMismatch",
-            f"{name} was dropped or altered during its load by a statement that is not in the "
-            "binlog. Keep sql_log_bin on, and raise reload.serial to copy the table again.",
+    @contextlib.contextmanager
+    def loading(self, session: Session, refused: Refused | None = None) -> Iterator["Load"]:
+        """With `refused`, a table that cannot be admitted is reported and queued again."""
+        copier = Copier(
+            session=session,
+            catalog=self.catalog,
+            connections=self.connections,
+            progress=self.progress,
+            threads=self.config.load.threads,
         )
+        with self.connections.source() as source, contextlib.closing(copier):
+            yield Load(self, Admission(session, source, self.targets, self.shards), copier, refused)
+
+    def group_of(self, names: Collection[TableName]) -> set[TableName]:
+        """The tables that foreign keys tie to these. Only the source knows a queued table's."""
+        keys = {name: record.foreign_keys for name, record in self.catalog.tables.items()}
+        with self.connections.source() as source:
+            queued = [name for name in names if not self.catalog.tables[name].tracked]
+            for name, text in definitions(source, queued).items():
+                keys[name] = parse_create_table(text).foreign_keys_in(name.schema)
+        groups, found = Groups(keys), set[TableName]()
+        for name in names:
+            found |= set() if name in found else groups.of(name)
+        return found
+
+
+class Load:
+    """The rounds of one lane, with the sessions that they share."""
+
+    def __init__(
+        self, loader: Loader, admission: Admission, copier: Copier, refused: Refused | None
+    ) -> None:
+        self._refused = refused
+        self._loader = loader
+        self._catalog = loader.catalog
+        self._admission = admission
+        self._session, self._source = admission.session, admission.source
+        self._copier = copier
+        self._unreadable: Counter[TableName] = Counter()
+        self._reshaped: dict[TableName, tuple[TableRecord, str | None]] = {}
+        self._caught_up = False
+
+    def step(self, follower: Follower) -> None:
+        """Take the lane a little further, whatever its tables need."""
+        lane = follower.lane
+        if waiting := self._catalog.of_lane(lane, Phase.WAITING):
+            self._admission.empty_early(lane)
+        if not self._caught_up:  # or else the snapshots would be open for the whole backlog
+            follower.reach(current_position(self._source))
+            self._caught_up = True
+        copying = self._catalog.of_lane(lane, Phase.COPYING)
+        done = {name for name, record in copying.items() if not _todo(record)}
+        if waiting:
+            self._admit(follower, waiting)
+        elif len(done) < len(copying):
+            self._copy(follower, copying)
+        else:
+            self._pass(follower, (), lambda: None)
+            if not done:
+                self._loader.connections.sleep(_PAUSE_SECONDS)
+        # A rename while we read may have given us another table's rows. The binlog has shown it.
+        copying = self._catalog.of_lane(lane, Phase.COPYING)
+        if done := {name for name in done if name in copying and not _todo(copying[name])}:
+            self._admission.release(done)
+
+    def _pass(
+        self, follower: Follower, watched: Collection[TableName], look: Callable[[], None]
+    ) -> Window | None:
+        """Have `look` read the source between two marks, and bring the lane to the second."""
+        low = self._low_mark(follower)
+        look()
+        return self._window(follower, low, current_position(self._source), watched)
+
+    def _low_mark(self, follower: Follower) -> LowMark:
+        self._began = self._loader.progress.now()
+        return LowMark.read(self._source, by_gtid=follower.position.gtids is not None)
+
+    def _window(
+        self, follower: Follower, low: LowMark, high: Position, watched: Collection[TableName]
+    ) -> Window | None:
+        window = Window(follower.position, low, watched)
+        valid = follower.pass_through(window, high)
+        stored = self._catalog.lanes[follower.lane]
+        if follower.lane != MAIN and follower.position.reaches(high):  # its lag goes by this
+            fresh = stored.but(timestamp=max(self._began, stored.timestamp or 0))
+            self._catalog.commit(self._session, Edit(lanes={follower.lane: fresh}))
+        if not valid:
+            self._loader.connections.sleep(_PAUSE_SECONDS)
+        return window if valid else None
+
+    def _admit(self, follower: Follower, names: Collection[TableName]) -> None:
+        shown: dict[TableName, str] = {}
+        window = self._pass(follower, (), lambda: shown.update(definitions(self._source, names)))
+        waiting = self._catalog.of_lane(follower.lane, Phase.WAITING)
+        for name in sorted(names) if window else ():
+            self._loader.connections.check()
+            if window and name in waiting and not window.altered(name):
+                try:
+                    self._admission.admit(follower.lane, name, shown.get(name))
+                except Problem as problem:
+                    if problem.transient or self._refused is None:
+                        raise
+                    self._session.rollback()
+                    self._refused(name, problem)
+                    queued = waiting[name].but(lane=None)
+                    self._catalog.commit(self._session, Edit(tables={name: queued}))
+
+    def _copy(self, follower: Follower, records: dict[TableName, TableRecord]) -> None:
+        groups, names = (
+            Groups.among(self._catalog.tables),
+            [n for n in records if _todo(records[n])],
+        )
+        watched = {each for name in names for each in (name, *groups.ancestors(name))}
+        self._copier.connect()
+        with self._lock(records) as locked:
+            low = self._low_mark(follower)
+            self._copier.take_snapshots()
+            high = current_position(self._source)
+        window = self._window(follower, low, high, watched)
+        if window and (tables := self._readable(follower.lane, names, window, locked, low.sure)):
+            reshaped = self._copier.copy(tables)
+            self._check_logged(reshaped)
+        elif window:
+            self._loader.connections.sleep(_PAUSE_SECONDS)
+        self._copier.drop_snapshots()
+
+    @contextlib.contextmanager
+    def _lock(self, records: dict[TableName, TableRecord]) -> Iterator[TableName | None]:
+        """Without a key, nothing tells whether a snapshot has a change. A quiet moment does."""
+        for name, rounds in self._unreadable.items():
+            copy = records[name].copying if name in records else None
+            if copy and not copy.key and rounds % PATIENCE == 0:
+                with (
+                    self._loader.connections.source() as locker,
+                    read_lock(locker, name, insist=rounds >= 10 * PATIENCE) as locked,
+                ):
+                    yield name if locked else None
+                return
+        yield None
+
+    def _readable(
+        self,
+        lane: int,
+        names: list[TableName],
+        window: Window,
+        locked: TableName | None,
+        sure: bool,
+    ) -> dict[Chunks, Duplicates]:
+        """Parents come first, so that the target can repeat their cascades.
+
+        Then come the tables without a key, whose one long scan holds up the fewest others.
+        """
+        targets = self._loader.targets
+        tables = TrackedTables(records=self._catalog.tables, lane=lane, router=targets.router)
+        records = {n: r for n in names if (r := tables.tracked(n)) and _todo(r)}
+        ancestors = {name: tables.groups.ancestors(name) - {name} for name in records}
+        skipped = set(self._catalog.of_lane(lane, Phase.WAITING))
+        found: dict[Chunks, Duplicates] = {}
+        order = sorted(records, key=lambda n: (len(ancestors[n]), _keyed(records[n]), n))
+        for name in order[:_TABLES_A_ROUND]:
+            record = records[name]
+            mapping = targets.mapping(self._session, name, record)
+            try:
+                if ancestors[name] & skipped:
+                    raise Unreadable(for_ddl=True)
+                exact = name == locked and not window.altered(name)
+                rows = {} if exact else overlay(name, mapping.source_schema, window, tables)
+                self._unreadable.pop(name, None)
+            except Unreadable as why:
+                self._unreadable.update([] if why.for_ddl else [name])
+                if why.for_ddl or self._unreadable[name] < PATIENCE or not _keyed(record):
+                    skipped.add(name)
+                    continue
+                rows, exact = Overlay(), False
+                self._doubt(record)
+            if not (sure or exact):
+                self._doubt(record)
+            found[Chunks(mapping, record, rows)] = self._duplicates(record)
+        return found
+
+    def _doubt(self, record: TableRecord) -> None:
+        self._catalog.commit(self._session, Edit(doubts={record.target: _INEXACT}))
+
+    def _duplicates(self, record: TableRecord) -> Duplicates:
+        config, health = self._loader.config, self._catalog.troubles.get(record.target)
+        claim = self._loader.targets.claim(self._session, record.target)
+        if health and health.doubt and health.doubt.ours and not (claim.merged or claim.their_rows):
+            return Duplicates(OnDuplicate.REPLACE)  # what is in the way is our own mistake
+        choice = config.load.on_duplicate
+        asked_for = choice is OnDuplicate.IGNORE and not claim.merged
+        # A Full task makes no later change that could hit another shard's row.
+        return Duplicates(choice, None if asked_for or config.mode is Mode.FULL else _COLLIDED)
+
+    def _check_logged(self, reshaped: dict[TableName, str | None]) -> None:
+        """The binlog has had a round to explain what was seen in the last."""
+        before = self._reshaped
+        self._reshaped = {n: (self._catalog.tables[n], shown) for n, shown in reshaped.items()}
+        for name, (record, shown) in self._reshaped.items():
+            if shown != "" and before.get(name) == (record, shown):
+                raise unlogged(name)
+
+
+def unlogged(name: TableName) -> Problem:
+    return Problem(
+        "SchemaMismatch",
+        f"{name} was dropped or altered by a statement that is not in the binlog. Keep "
+        "sql_log_bin on, and raise reload.serial to copy the table again.",
+    )
+
+
+def _todo(record: TableRecord) -> bool:
+    return bool(record.copying and record.copying.todo)
+
+
+def _keyed(record: TableRecord) -> bool:
+    return bool(record.copying and record.copying.key)

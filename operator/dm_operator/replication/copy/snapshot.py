@@ -1,98 +1,92 @@
-"""Sessions that all see the source as it was at one binlog position."""
+"""Snapshots of the source, and what makes their rows exact at a lane's position."""
 
 import contextlib
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from dm_operator.mysql.binlog.stream import current_position
+from dm_operator.ledger.records import Bound, TableRecord
+from dm_operator.mysql.binlog.decoder import RowDecoder
+from dm_operator.mysql.binlog.events import Rows
 from dm_operator.mysql.connection import Connection, SqlError
-from dm_operator.mysql.inspect import database_collations, definition, list_tables
-from dm_operator.mysql.names import TableName
-from dm_operator.mysql.position import Position
+from dm_operator.mysql.grants import missing_privileges
+from dm_operator.mysql.names import TableName, quote
+from dm_operator.mysql.schema import TableSchema, parse_create_table
+from dm_operator.mysql.values.literals import Row
 from dm_operator.problem import Problem
-from dm_operator.replication.connections import Connections
+from dm_operator.replication.stream.window import Window
+from dm_operator.replication.tables.cascades import Cascades
+from dm_operator.replication.tables.tracked import TrackedTables
 
-_LOCK_SECONDS = 1
-_LOCK_TRIES = 3
-_GLOBAL_LOCK = "FLUSH TABLES WITH READ LOCK"
 # A timeout, a deadlock, or a table dropped just now.
 _CONTENDED = (1205, 1213, 1049, 1146)
-_DENIED = (1044, 1045, 1227)
+_DENIED = (1044, 1045, 1142, 1227)
 
 
-class SnapshotOutdated(Exception):
-    """DDL has changed a table since the snapshot, so the copy needs a new one."""
+class Unreadable(Exception):
+    """The snapshot's rows of a table cannot be made exact. `for_ddl` passes with that DDL."""
+
+    def __init__(self, *, for_ddl: bool = False) -> None:
+        self.for_ddl = for_ddl
 
 
-@dataclass(frozen=True, kw_only=True)
-class Snapshot:
-    """`definitions` lacks the tables that did not exist."""
+Overlay = dict[Bound, Row | None]
+"""By key, what the window has made of each row that it touched. None is no row."""
 
-    position: Position
-    timestamp: float
-    definitions: dict[TableName, str]
-    collations: dict[str, str]
-    readers: list[Connection]
+
+def overlay(name: TableName, schema: TableSchema, window: Window, tables: TrackedTables) -> Overlay:
+    """For rows of `schema.writable`. Raises `Unreadable`."""
+    record, ancestors = tables.records[name], tables.groups.ancestors(name)
+    assert record.copying
+    if any(map(window.altered, (name, *ancestors))):
+        raise Unreadable(for_ddl=True)
+    for parent in ancestors:
+        if (its := tables.tracked(parent)) and _cascaded(parent, its, window, tables):
+            raise Unreadable
+    changes, found = window.changes(name), Overlay()
+    if changes is None or (changes and not record.copying.key) or any(r.partial for r in changes):
+        raise Unreadable
+    names = [column.name for column in schema.writable]
+    places = [names.index(column) for column in record.copying.key]
+    for _, before, after in _decoded(changes, schema):
+        if before:
+            found[tuple(before[i] for i in places)] = None
+        if after:
+            found[tuple(after[i] for i in places)] = after
+    return found
+
+
+def _cascaded(name: TableName, record: TableRecord, window: Window, tables: TrackedTables) -> bool:
+    changes, schema = window.changes(name), parse_create_table(record.definition)
+    cascades = Cascades(name, schema, tables.groups)
+    return changes is None or any(cascades.set_off(*each) for each in _decoded(changes, schema))
+
+
+def _decoded(changes: Sequence[Rows], schema: TableSchema) -> Iterator[tuple[Rows, Any, Any]]:
+    decoders = {table: RowDecoder(table, schema) for table in {rows.table for rows in changes}}
+    for rows in changes:
+        for before, after in decoders[rows.table].decode(rows):
+            yield rows, before, after
 
 
 @contextlib.contextmanager
-def take_snapshot(
-    connections: Connections, names: Collection[TableName], readers: int
-) -> Iterator[Snapshot]:
-    """Writers of these tables wait for as long as it takes to read their definitions."""
-    with contextlib.ExitStack() as stack:
-        sessions = [stack.enter_context(connections.source()) for _ in range(readers)]
-        with connections.source() as locker:
-            # If this worker freezes, the server ends the session and with it the lock.
-            locker.execute(f"SET lock_wait_timeout = {_LOCK_SECONDS}, wait_timeout = 5")
-            existing = tables_among(locker, names)
-            _lock(locker, sorted(existing))
-            for connection in sessions:
-                connection.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
-            snapshot = Snapshot(
-                position=current_position(locker),
-                timestamp=float(locker.value("SELECT UNIX_TIMESTAMP(NOW(6))")),
-                definitions={n: text for n in existing if (text := definition(locker, n))},
-                collations=database_collations(locker),
-                readers=sessions,
-            )
-            # It also proves that the session, and so the lock, lasted.
-            locker.execute("UNLOCK TABLES")
-            if tables_among(locker, set(names) - existing):
-                raise SnapshotOutdated
-        yield snapshot
+def read_lock(source: Connection, name: TableName, *, insist: bool) -> Iterator[bool]:
+    """Gives whether the table is locked. Its writers wait for a second at the most."""
+    # If this worker freezes, the server ends the session and with it the lock.
+    source.execute("SET lock_wait_timeout = 1, wait_timeout = 1")
+    try:
+        source.execute(f"LOCK TABLES {name.sql} READ")
+    except SqlError as error:
+        if error.code in _DENIED and insist:
+            raise _lock_needed(source, name) from None
+        if error.code not in (*_CONTENDED, *_DENIED):
+            raise
+        yield False
+    else:
+        yield True
+        source.execute("UNLOCK TABLES")  # which also proves that the lock lasted
 
 
-def tables_among(source: Connection, names: Collection[TableName]) -> set[TableName]:
-    """RENAME TABLE also renames views, and the binlog does not tell them apart."""
-    views = list_tables(source, "VIEW") if names else ()
-    return {name for name in set(names).difference(views) if definition(source, name)}
-
-
-def _lock(locker: Connection, names: list[TableName]) -> None:
-    """LOCK TABLES is the gentler for one table. For several, it can deadlock with a writer, whom
-    the server then rolls back; so it is only for accounts that may not take the global lock.
-    """
-    if not names:
-        return
-    tables = "LOCK TABLES " + ", ".join(f"{name.sql} READ" for name in names)
-    statement = tables if len(names) == 1 else _GLOBAL_LOCK
-    may_flush = True
-    for _ in range(_LOCK_TRIES):
-        try:
-            locker.execute(statement)
-            return
-        except SqlError as error:
-            said = error.message
-            if statement == _GLOBAL_LOCK and error.code in _DENIED:
-                may_flush = False
-            elif error.code not in _CONTENDED:
-                raise
-            # Steady writers can starve LOCK TABLES.
-            statement = _GLOBAL_LOCK if may_flush else tables
-    raise Problem(
-        "SourceBusy",
-        f"the load needs a moment's read lock, and {said}. It will try again; look for long "
-        "statements or transactions on the source.",
-        transient=True,
-    )
+def _lock_needed(source: Connection, name: TableName) -> Problem:
+    problem = missing_privileges(source, ["LOCK TABLES"], f"{quote(name.schema)}.*")
+    why = f"{name} has no key and is written without pause, so its copy needs a moment's lock"
+    return Problem(problem.reason, f"{why}, and {problem}")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from dm_operator.ledger.records import TableRecord
+from dm_operator.ledger.records import Doubt, TableRecord
 from dm_operator.mysql.names import TableName
 from dm_operator.replication.notices import Notice
 from dm_operator.sharding.members import Proposal
@@ -24,6 +24,21 @@ class Recopy:
     table: TableName
     record: TableRecord
     why: str
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """The target table may no longer equal its sources, and is to be compared with them."""
+
+    target: TableName
+    doubt: Doubt
+
+
+@dataclass(frozen=True)
+class KeepRows:
+    """A filter leaves rows in the target table that none of its sources has."""
+
+    target: TableName
 
 
 @dataclass(frozen=True)
@@ -114,6 +129,8 @@ class Stop:
 Action = (
     Track
     | Recopy
+    | Suspect
+    | KeepRows
     | TrackDatabases
     | Run
     | CreateDatabase

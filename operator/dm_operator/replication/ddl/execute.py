@@ -1,14 +1,17 @@
 """Carrying out the plans for a lane's statements, under the locks of the tables that they reach."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
+from dm_operator.ledger import marks
 from dm_operator.ledger.journal import Journal
+from dm_operator.ledger.records import Doubt
 from dm_operator.ledger.session import Session
 from dm_operator.mysql.connection import SqlError
 from dm_operator.mysql.ddl import statements as sql
+from dm_operator.mysql.ddl.online import ghost_of
 from dm_operator.mysql.names import Shard, TableName
 from dm_operator.problem import Problem
 from dm_operator.replication.ddl import actions
@@ -21,12 +24,14 @@ from dm_operator.replication.merge.shards import Shards
 from dm_operator.replication.notices import Notice
 from dm_operator.replication.stream.statement import SourceStatement
 from dm_operator.replication.tables.open_lane import OpenLane
-from dm_operator.replication.tables.policy import policy_of
+from dm_operator.replication.tables.policy import MIRRORED, policy_of
 from dm_operator.replication.tables.targets import Targets, TargetTable, create_database
 from dm_operator.replication.tables.tracked import TrackedTables
 
 # A duplicate column, key or constraint, or a missing one: another shard was first.
 _ALREADY_DONE = (1054, 1060, 1061, 1068, 1091, 1176, 1826, 3821, 3822, 3940)
+# What an ALTER refuses, and the tools' INSERT IGNORE passes over.
+_ROWS_DO_NOT_FIT = (1048, 1062, 1138, 1263, 1264, 1265, 1292, 1366, 1406, 1526, 3140, 3819, 4025)
 
 Held = Mapping[TableName, TargetTable]
 
@@ -41,29 +46,48 @@ class Executor:
     targets: Targets
     shards: Shards
 
-    def concerns(self, statement: SourceStatement, *, after_rows: bool) -> bool:
-        """Whether to `apply` it. Raises `Problem` if it can be neither applied nor passed over."""
-        if parts.concerns(statement.parsed, self.lane.tables):
-            return True
-        if not parts.is_ddl(statement.parsed):
-            whole = Observed(source=statement, parsed=statement.parsed, after_rows=after_rows)
-            for action in plan(whole, self.lane.tables):
-                self._note(action)
-        return False
+    def concerns(self, statement: SourceStatement) -> bool:
+        """Whether to `apply` it, rather than `pass_over` it."""
+        return parts.concerns(statement.parsed, self.lane.tables)
 
-    def apply(self, statement: SourceStatement, change: str) -> None:
-        """`change` names the statement by its place in the binlog. Raises `Parked`."""
+    def pass_over(self, statement: SourceStatement, *, after_rows: bool) -> bool:
+        """Return whether the lane has anything to record of it. Raises `Problem` for a stop."""
+        if parts.is_ddl(statement.parsed):
+            return False
+        whole = Observed(source=statement, parsed=statement.parsed, after_rows=after_rows)
+        found = plan(whole, self.lane.tables)
+        for action in found:
+            self._note(action)
+        return not all(isinstance(action, Notice) for action in found)
+
+    def apply(self, statement: SourceStatement, change: str, path: Collection[str] = ()) -> None:
+        """`change` names the statement by its place in the binlog, and `path` is for its mark.
+
+        Raises `Parked`.
+        """
         self.lane.refresh()
         journal = Journal(self.lane.catalog, self.session, self.lane.number, change)
-        for parsed in parts.parts(statement.parsed, self.lane.tables):
-            for part in (*self._ghosts_alters(parsed), Observed(source=statement, parsed=parsed)):
-                names = [part.replaces] if part.replaces else parts.names(parsed)
-                try:
-                    self._apply(part, names, journal)
-                except SqlError as error:
-                    if error.transient:
-                        raise
-                    raise ddl_failed(part.source, next(iter(names), None), error.message) from None
+        self.session.comment = marks.comment(path)
+        try:
+            for parsed in parts.parts(statement.parsed, self.lane.tables):
+                whole = Observed(source=statement, parsed=parsed)
+                for part in (*self._ghosts_alters(parsed), whole):
+                    self._try(part, journal)
+        finally:
+            self.session.comment = ""
+
+    def _try(self, part: Observed, journal: Journal) -> None:
+        names = [part.replaces] if part.replaces else parts.names(part.parsed)
+        try:
+            self._apply(part, names, journal)
+        except SqlError as error:
+            if error.transient:
+                raise
+            if not (part.replaces and error.code in _ROWS_DO_NOT_FIT):
+                raise ddl_failed(part.source, next(iter(names), None), error.message) from None
+            self.copy(
+                part.replaces, "an online schema change left out or cut rows that did not fit"
+            )
 
     def copy(self, name: TableName, why: str) -> None:
         """Queue a table whose rows cannot be applied."""
@@ -91,8 +115,11 @@ class Executor:
                 target: locks.enter_context(self.targets.claimed(self.session, target))
                 for target in sorted(parts.targets(part.parsed, names, self.lane.tables))
             }
-            groups = self.lane.tables.groups
-            tables = self._tables({n for name in names for n in groups.descendants(name)}, held)
+            for table in held.values():
+                table.survey()
+            groups, real = self.lane.tables.groups, filter(None, map(ghost_of, names))
+            reached = {*real, *(n for name in names for n in groups.descendants(name))}
+            tables = self._tables(reached, held)
             part = self.observer.observe(part, tables, journal)
             for action in plan(part, tables):
                 self._act(action, part, held, journal)
@@ -100,7 +127,13 @@ class Executor:
     def _tables(self, reached: Iterable[TableName], held: Held | None = None) -> TrackedTables:
         """With the policies for the target tables of these source tables."""
         tables = self.lane.tables
-        policies = {name: table.policy for name, table in (held or {}).items()}
+        # Nothing is lost with a table that is not there.
+        policies = {
+            name: table.policy
+            if table.policy.disposable or not table.policy.exclusive or table.definition()
+            else MIRRORED
+            for name, table in (held or {}).items()
+        }
         for record in filter(None, map(tables.records.get, reached)):
             if record.tracked and record.target not in policies:
                 claim = self.targets.claim(self.session, record.target)
@@ -112,6 +145,8 @@ class Executor:
         match action:
             case actions.Track():
                 self.lane.track(action.table, action.record)
+            case actions.Suspect():
+                self.lane.doubt(action.target, action.doubt)
             case actions.TrackDatabases():
                 self.lane.track_databases(action.collations)
             case actions.Recopy(name, record, why):
@@ -144,6 +179,8 @@ class Executor:
             case actions.Drop(target):
                 if held[target].claim.origin:  # or else an earlier attempt has dropped it
                     held[target].drop()
+            case actions.KeepRows(target):
+                held[target].save(held[target].claim.but(keeps_rows=True))
             case actions.Rename():
                 self._rename(action, held, journal)
             case actions.Propose():
@@ -154,20 +191,32 @@ class Executor:
                 self._note(action)
 
     def _rename(self, action: actions.Rename, held: Held, journal: Journal) -> None:
-        before = {old: held[action.targets[old]] for old in action.tables}
-        ours = {old: its.claim.definition == its.definition() for old, its in before.items()}
-        if action.on_target:
-            journal.rename(action.on_target)
+        moves = action.on_target
+        moving = [held[old] for old in moves if held[old].claim.origin]  # or else moved already
+        for table in moving:
+            table.save(table.claim.but(altering=True))
+        claims = {moves[table.name]: table.claim for table in moving}
+        # A swap that runs again would swap the claims back, so each gets the most careful one.
+        careful = not moves.keys().isdisjoint(moves.values()) and not all(
+            table.policy.disposable for table in moving
+        )
+        if moves:
+            journal.rename(moves)
         for old, new in action.tables.items():
             table = held[action.targets[new]]
             if table.policy.exclusive:
-                definition = table.definition() if ours[old] else None
-                origin = Shard(self.session.key.source, new)
-                table.save(table.claim.but(origin=origin, released=False, definition=definition))
+                claim = claims.get(table.name, table.claim)
+                claim = claim.but(definition=None, their_rows=True) if careful else claim
+                table.save(claim.but(origin=Shard(self.session.key.source, new), released=False))
+                table.survey()
+            if health := self.lane.catalog.troubles.get(action.targets[old]):
+                self.lane.doubt(
+                    table.name, health.doubt or Doubt("it was renamed while it differed")
+                )
         for table in held.values():
-            moves = {a: b for a, b in action.tables.items() if action.targets[b] == table.name}
-            self.shards.rename(table, moves, journal)
-        for vacated in action.on_target.keys() - action.on_target.values():
+            shards = {a: b for a, b in action.tables.items() if action.targets[b] == table.name}
+            self.shards.rename(table, shards, journal)
+        for vacated in moves.keys() - moves.values():
             held[vacated].save(None)
 
 

@@ -1,12 +1,12 @@
 """Asking the servers what a plan needs to know of a statement. It changes none of their tables."""
 
+import re
 from dataclasses import dataclass, replace
 
 from dm_operator.ledger.journal import Journal
 from dm_operator.ledger.records import TableRecord
 from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.ddl import statements as sql
-from dm_operator.mysql.ddl.online import ghost_of
 from dm_operator.mysql.inspect import database_collations, definition
 from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.schema import Column, TableSchema, parse_create_table
@@ -15,6 +15,8 @@ from dm_operator.replication.ddl.plan.alter import definition_before
 from dm_operator.replication.ddl.scratch import ScratchTable
 from dm_operator.replication.stream.source_session import SourceSession
 from dm_operator.replication.tables.tracked import TrackedTables
+
+_DEFAULT_CHARSET = re.compile(r"CONVERT TO (?:CHAR\w* SET|CHARSET) DEFAULT( .+)?", re.I | re.S)
 
 
 @dataclass(frozen=True)
@@ -64,10 +66,10 @@ class Observer:
     def _create(
         self, statement: Observed, parsed: sql.CreateTable, tables: TrackedTables
     ) -> Observed:
-        name, real = parsed.table, tables.helper_for(parsed.table)
+        name, real = parsed.table, tables.namesake(parsed.table)
         if tables.vacant(name):
             statement = replace(statement, on_target=self._schema(tables.router.route(name)))
-        elif not (real and ghost_of(name) and tables.tracked(real)):
+        elif not (real and tables.tracked(real)):
             return statement
         if parsed.like:
             return statement
@@ -84,6 +86,8 @@ class Observer:
         before = definition_before(statement, parsed, tables)
         if before is None:
             return statement
+        parsed = self._with_charset_named(statement, parsed, tables)
+        statement = replace(statement, parsed=parsed)
         try:
             after = self.scratch.altered(statement.source, parsed, name, before)
         except SqlError as error:
@@ -104,6 +108,24 @@ class Observer:
                 if old and new.auto_increment > old.auto_increment
             ),
         )
+
+    def _with_charset_named(
+        self, statement: Observed, parsed: sql.AlterTable, tables: TrackedTables
+    ) -> sql.AlterTable:
+        """CHARACTER SET DEFAULT is that of the session's database, which the target's is not."""
+        source, clauses = statement.source, []
+        for clause in parsed.clauses:
+            if found := _DEFAULT_CHARSET.fullmatch(clause.sql):
+                collation = (
+                    tables.collations.get(source.database)
+                    or self.source.database_collation(source.database)
+                    or self.source.collation(source.context.server_collation)
+                )
+                tail = found[1] or f" COLLATE {collation}"
+                text = f"CONVERT TO CHARACTER SET {collation.partition('_')[0]}{tail}"
+                clause = replace(clause, sql=text)
+            clauses.append(clause)
+        return replace(parsed, clauses=tuple(clauses))
 
     def _unnumbered(self, statement: Observed, record: TableRecord, column: Column) -> bool:
         """Some dumps make every key AUTO_INCREMENT at the end, which numbers no row."""

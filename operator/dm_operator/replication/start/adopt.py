@@ -42,7 +42,7 @@ def adopt(session: Session, job: Job, host: Host) -> TaskRecord:
             fence.raise_epochs(target, [SubtaskKey(*task, s) for s in stored.config.source_names])
 
         session.begin()
-        _update_tables(target, config, reload)
+        _update_tables(target, config, stored, reload)
         TASKS.write(target, {task: record})
         fence.require_lease(host.owns)
         target.execute("COMMIT")
@@ -72,7 +72,9 @@ def _next_record(stored: TaskRecord | None, config: TaskConfig, last: int | None
     return stored.but(config=config)
 
 
-def _update_tables(target: Connection, config: TaskConfig, reload: Reload | None) -> None:
+def _update_tables(
+    target: Connection, config: TaskConfig, stored: TaskRecord | None, reload: Reload | None
+) -> None:
     task = (config.namespace, config.name)
     tables = upgraded_task_tables(target, *task)
     routed: dict[str, Tables] = {}
@@ -81,6 +83,12 @@ def _update_tables(target: Connection, config: TaskConfig, reload: Reload | None
         selection.check_parents_stay(records, router)
         routed[source] = edited(records, selection.rerouted(records, router))
     in_use = {table for records in routed.values() for table in selection.written(records)}
+    deserted = {
+        record.target
+        for source in tables.keys() & (stored.config.source_names if stored else ())
+        for name, record in tables[source].items()
+        if record.tracked and routed.get(source, {}).get(name) is not record
+    }
     emptied = {table for table in in_use if selection.reloads(reload, table)}
     if reload:
         for records in routed.values():
@@ -91,7 +99,8 @@ def _update_tables(target: Connection, config: TaskConfig, reload: Reload | None
     changed: dict[tuple[str, ...], TargetRecord | None] = {}
     for table, claim in claims(target, *task).items():
         must_empty = claim.must_empty or table in emptied
-        new = claim.but(released=table not in in_use, must_empty=must_empty)
+        keeps_rows = claim.keeps_rows or table in deserted
+        new = claim.but(released=table not in in_use, must_empty=must_empty, keeps_rows=keeps_rows)
         if new != claim:
             changed[table] = new
     TARGET_TABLES.write(target, changed)
@@ -103,6 +112,6 @@ def _reload_source(target: Connection, key: SubtaskKey, tables: Tables) -> None:
         CHECKPOINTS.delete(target, key)
         tables = {n: r if r.lane is None else r.queued(refill=r.refill) for n, r in tables.items()}
         subtask = SUBTASKS.get(target, key)
-        SUBTASKS.write(target, {key: subtask and subtask.but(missing_rows=0)})
+        SUBTASKS.write(target, {key: subtask and subtask.but(missing_rows=0, rewound="")})
     SOURCE_TABLES.delete(target, key)
     SOURCE_TABLES.write(target, {key + name: record for name, record in tables.items()})

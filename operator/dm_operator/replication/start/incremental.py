@@ -13,7 +13,7 @@ from dm_operator.ledger.identity import blaming_start, check_resumable, start_po
 from dm_operator.ledger.records import MAIN, Lane, Phase, TableRecord
 from dm_operator.ledger.session import Session
 from dm_operator.mysql.binlog.events import Query
-from dm_operator.mysql.binlog.stream import current_position
+from dm_operator.mysql.binlog.stream import current_position, exact_position
 from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.ddl.statements import (
     AlterTable,
@@ -23,7 +23,13 @@ from dm_operator.mysql.ddl.statements import (
     RenameTables,
     Statement,
 )
-from dm_operator.mysql.inspect import ServerFacts, database_collations, definition, list_tables
+from dm_operator.mysql.inspect import (
+    ServerFacts,
+    counter,
+    database_collations,
+    definition,
+    list_tables,
+)
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.problem import Problem
@@ -43,8 +49,12 @@ def start_incremental(
     connect: Connect,
 ) -> Edit:
     router, logged = targets.router, SourceSession(source, facts)
-    start = start_position(start_from) if start_from else current_position(source)
-    listed = selection.newcomers(list_tables(source), router, {}, targets.notify)
+    if start_from:
+        start = start_position(start_from)
+    else:
+        with connect() as other:
+            start = exact_position(other)
+    listed = selection.newcomers(list_tables(source), router, {})
     routes = {name: record.target for name, record in listed.items()}
     definitions = {name: definition(source, name) for name in routes}
     now = current_position(source)
@@ -71,6 +81,7 @@ def start_incremental(
     tables = {}
     for name, text in existing.items():
         schema, target = parse_create_table(text), routes[name]
+        selection.check_not_leftover(name, router)
         if name in changed:
             keys = as_on_source(name, schema.foreign_keys_in(target.schema), routes)
         else:
@@ -81,6 +92,7 @@ def start_incremental(
         )
         with targets.claimed(session, target) as table:
             targets.admit(table, name, tables[name])
+            table.raise_counter(counter(source, name))
     subtask = {"collations": database_collations(source)}
     return Edit(tables=tables, lanes={MAIN: Lane(position=start)}, subtask=subtask)
 

@@ -9,6 +9,7 @@ from dm_operator.ledger.catalog import Edit
 from dm_operator.ledger.identity import check_resumable, check_start
 from dm_operator.ledger.records import MAIN, Lane, Phase, Selection, TaskRecord, edited
 from dm_operator.ledger.session import Session
+from dm_operator.mysql.binlog.problems import Rewound
 from dm_operator.mysql.binlog.stream import current_position
 from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.inspect import ServerFacts, list_tables
@@ -28,6 +29,10 @@ def settle_tables(
 ) -> None:
     catalog, config = targets.catalog, task.config
     uuid, me = facts.uuid, session.key.source
+    if MAIN not in catalog.lanes and any(record.tracked for record in catalog.tables.values()):
+        raise selection.checkpoints_missing(task.reload_serial)
+    if catalog.subtask.rewound == uuid and MAIN in catalog.lanes:
+        raise Rewound(catalog.lanes[MAIN].position)
     if config.mode is not Mode.FULL or any(record.copying for record in catalog.tables.values()):
         check_resumable(
             (lane.position for lane in catalog.lanes.values() if lane.position),
@@ -58,7 +63,7 @@ def settle_tables(
             fresh = {name for name in listed if old.route(name) is None}
         else:
             fresh = set(listed)
-        new = selection.newcomers(listed, targets.router, catalog.tables, targets.notify)
+        new = selection.newcomers(listed, targets.router, catalog.tables)
         tables |= {name: record for name, record in new.items() if name in fresh}
     lanes = {} if MAIN in catalog.lanes else {MAIN: Lane()}
     tables |= {

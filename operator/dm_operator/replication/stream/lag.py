@@ -3,10 +3,14 @@
 import time
 from collections.abc import Callable
 
-from dm_operator.api.status import Unit
+from dm_operator.api.concerns import Cause
+from dm_operator.api.status import CAUGHT_UP_SECONDS, Unit
+from dm_operator.mysql.binlog.problems import Rewound
 from dm_operator.mysql.binlog.stream import current_position
 from dm_operator.mysql.connection import Connection
-from dm_operator.mysql.position import Position
+from dm_operator.mysql.position import Gtid, Position
+from dm_operator.mysql.replicas import channels
+from dm_operator.replication.connections import another_server
 from dm_operator.replication.progress import ProgressTracker
 
 SAMPLE_SECONDS = 0.5
@@ -14,7 +18,7 @@ _LOOK_SECONDS = 0.02
 
 
 class LagProbe:
-    """Only the main lane says how far the target is. Another's commits show that it works."""
+    """Only the main lane says how far the target is."""
 
     def __init__(
         self, progress: ProgressTracker, source: Connection, main: Callable[[], bool]
@@ -23,6 +27,9 @@ class LagProbe:
         self._progress = progress
         self._source = source
         self._goal: Position | None = None
+        self._server = source.uuid
+        self.written: Gtid | None = None
+        """The last transaction that wrote a selected table."""
         self._asked = self._looked = -SAMPLE_SECONDS
 
     def due(self) -> bool:
@@ -35,11 +42,19 @@ class LagProbe:
         """Seconds until the next sample would be taken."""
         return max(self._asked + SAMPLE_SECONDS - time.monotonic(), 0) + _LOOK_SECONDS
 
-    def sample(self) -> None:
+    def sample(self, read: Position) -> None:
         """Note where the source is now, unless an earlier note is still to be reached."""
         now = time.monotonic()
         if self._goal is None and self._main() and now - self._asked > SAMPLE_SECONDS:
-            self._asked, self._goal = now, current_position(self._source)
+            # An application that writes on a stopped replica has made it its primary.
+            promoted = self.written is not None and self.written.origin == self._server
+            self._progress.upstream = _upstream(self._source, promoted=promoted)
+            goal = current_position(self._source)
+            if goal.server != self._server:
+                raise another_server(self._source)
+            if read.server == goal.server and not goal.reaches(read):
+                raise Rewound(read)
+            self._asked, self._goal = now, goal
 
     def applied(self, position: Position) -> None:
         if self._goal and position.covers(self._goal):
@@ -51,7 +66,22 @@ class LagProbe:
 
         That is `proof` that the attempt works if it wrote, or else if the time is after its start.
         """
-        if main := self._main():
+        if self._main():
             self._progress.fresh(timestamp)
-        if timestamp > self._progress.started if proof is None else proof:
-            self._progress.prove(Unit.SYNC if main else Unit.LOAD)
+            if timestamp > self._progress.started if proof is None else proof:
+                self._progress.prove(Unit.SYNC)
+
+
+def _upstream(source: Connection, *, promoted: bool) -> Cause | None:
+    """Why a source that is itself a replica lacks what the application has written."""
+    for channel in channels(source):
+        its = f"the source is a replica of {channel.upstream}"
+        if not (channel.running or promoted):
+            return Cause(
+                reason="SourceNotReplicating",
+                message=f"{its}, and has stopped replicating. Run START REPLICA there. If it has "
+                "been promoted, run RESET REPLICA ALL instead.",
+            )
+        if channel.lag_seconds > CAUGHT_UP_SECONDS:
+            return Cause(reason="SourceLagging", message=f"{its}, and is itself behind.")
+    return None

@@ -17,6 +17,10 @@ class SourceStatement:
     charset: str
     text: str
     parsed: Statement
+    failed: bool = False
+    """It ended in an error on the source, with part of its work done."""
+    databases: tuple[str, ...] | None = None
+    """As in `Query`."""
 
     @property
     def excerpt(self) -> str:

@@ -2,9 +2,12 @@
 
 import contextlib
 import itertools
+import time
 from collections.abc import Callable, Iterator
 
 from dm_operator.mysql.binlog import events
+from dm_operator.mysql.binlog.listing import crossing
+from dm_operator.mysql.binlog.problems import Withheld
 from dm_operator.mysql.binlog.stream import BinlogStream
 from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.names import TableName
@@ -12,7 +15,7 @@ from dm_operator.mysql.position import Position
 from dm_operator.replication.stream.scan import Connect
 from dm_operator.replication.stream.xa import PreparedTransactions
 
-Event = events.Begin | events.Rows | events.Query | events.Commit
+Event = events.Begin | events.Rows | events.Query | events.Unread | events.Commit
 
 _XA = (events.XaStart, events.XaPrepare, events.XaOutcome)
 
@@ -35,6 +38,8 @@ class TransactionStream:
         self._preparing: str | None = None
         self._replay: Iterator[Event] | None = None
         self._before_xa: Position | None = None
+        self._crossing: Iterator[tuple[Event, Position]] | None = None
+        self._crossed: Position | None = None
 
     def close(self) -> None:
         self._connection.close()
@@ -42,7 +47,7 @@ class TransactionStream:
     @property
     def position(self) -> Position:
         """After the last transaction whose Commit `read` has returned."""
-        return self._before_xa or self._binlog.position
+        return self._crossed or self._before_xa or self._binlog.position
 
     @property
     def accepted(self) -> bool:
@@ -56,10 +61,23 @@ class TransactionStream:
                     self._before_xa = None
                 return replayed
             self._replay = None
-        event = self._binlog.read(timeout)
+        if self._crossing:
+            return self._cross(self._crossing)
+        try:
+            event = self._binlog.read(timeout)
+        except Withheld:
+            self._crossing = crossing(self._source, self.position, time.time())
+            return None
         if event is None or not (self._preparing or isinstance(event, _XA)):
             return event
         return self._xa(event)
+
+    def _cross(self, rest: Iterator[tuple[Event, Position]]) -> Event | None:
+        if found := next(rest, None):
+            event, self._crossed = found
+            return event
+        self.seek(self.position)
+        return None
 
     def _xa(self, event: events.Event) -> Event | None:
         xid = self._preparing or ""

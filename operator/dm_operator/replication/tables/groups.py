@@ -17,6 +17,7 @@ class Groups:
     def __init__(self, keys: Mapping[TableName, Iterable[ForeignKey]]) -> None:
         self._neighbours: dict[TableName, set[TableName]] = defaultdict(set)
         self._children: dict[TableName, set[TableName]] = defaultdict(set)
+        self._parents: dict[TableName, set[TableName]] = defaultdict(set)
         self._columns: dict[TableName, set[str]] = defaultdict(set)
         for child, its_keys in keys.items():
             for key in its_keys:
@@ -25,6 +26,7 @@ class Groups:
                     self._neighbours[key.parent].add(child)
                 if key.cascades:
                     self._children[key.parent].add(child)
+                    self._parents[child].add(key.parent)
                     self._columns[key.parent].update(map(str.lower, key.parent_columns))
 
     @classmethod
@@ -39,6 +41,14 @@ class Groups:
     def descendants(self, table: TableName) -> set[TableName]:
         """The table, and all that a change of it can reach."""
         return _reach(table, self._children)
+
+    def children(self, table: TableName) -> set[TableName]:
+        return self._children.get(table, set())
+
+    def ancestors(self, table: TableName) -> set[TableName]:
+        """All whose changes can reach the table. It is one of them only in a cycle."""
+        parents = self._parents.get(table, ())
+        return {found for parent in parents for found in _reach(parent, self._parents)}
 
     def cascading_columns(self, table: TableName) -> frozenset[str]:
         """The columns, in lower case, whose change or deletion cascades."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from dm_operator.api.routing import Router
 from dm_operator.ledger.catalog import Catalog, Edit
-from dm_operator.ledger.records import MAIN, Lane, TableRecord, edited
+from dm_operator.ledger.records import MAIN, Doubt, Lane, TableRecord, edited
 from dm_operator.mysql.names import TableName
 from dm_operator.replication.tables.tracked import TrackedTables
 
@@ -42,6 +42,7 @@ class OpenLane:
 
     def clear(self) -> None:
         self._edits: dict[TableName, TableRecord | None] = {}
+        self._doubts: dict[TableName, Doubt] = {}
         self._collations: Mapping[str, str] | None = None
         self.refresh()
 
@@ -49,10 +50,14 @@ class OpenLane:
         self._edits[name] = record
         self.refresh()
 
+    def doubt(self, target: TableName, doubt: Doubt) -> None:
+        self._doubts.setdefault(target, doubt)
+
     def track_databases(self, collations: Mapping[str, str]) -> None:
         self._collations = collations
         self.refresh()
 
     def checkpoint(self, lane: Lane) -> Edit:
         subtask = {} if self._collations is None else {"collations": self._collations}
-        return Edit(tables=self._edits, lanes={self.number: lane}, subtask=subtask)
+        lanes = {self.number: lane}
+        return Edit(tables=self._edits, lanes=lanes, subtask=subtask, doubts=self._doubts)

@@ -23,23 +23,27 @@ class Policy:
     and can be emptied to copy that table again."""
     recreatable: bool
     """Nobody else has a hand in its definition, so a new copy may drop it and create it anew."""
+    disposable: bool
+    """The task made it and all its columns for one source table, so it may empty or drop it
+    without being told to."""
 
 
-MIRRORED = Policy(alters=Alters.RUN, exclusive=True, recreatable=True)
-MERGED = Policy(alters=Alters.PROPOSE, exclusive=False, recreatable=True)
+MIRRORED = Policy(alters=Alters.RUN, exclusive=True, recreatable=True, disposable=True)
+MERGED = Policy(alters=Alters.PROPOSE, exclusive=False, recreatable=True, disposable=False)
 UNCOORDINATED = replace(MERGED, alters=Alters.RUN_UNLESS_DONE)
 
 
 def user_made(policy: Policy) -> Policy:
-    return replace(policy, recreatable=False)
+    return replace(policy, recreatable=False, disposable=False)
 
 
 def policy_of(claim: TargetRecord, mode: ShardMode, definition: str | None = None) -> Policy:
     """With the table's present `definition`, one that a person has altered counts as theirs."""
     merged = UNCOORDINATED if mode is ShardMode.UNCOORDINATED else MERGED
     policy = merged if claim.merged else MIRRORED
-    ours = claim.definition is not None and definition in (None, claim.definition)
-    return policy if ours else user_made(policy)
+    if claim.definition is None or claim.their_columns:
+        return user_made(policy)
+    return replace(policy, recreatable=definition in (None, claim.definition))
 
 
 def cannot_recopy(name: TableName, target: TableName, why: str) -> Problem:
@@ -48,4 +52,13 @@ def cannot_recopy(name: TableName, target: TableName, why: str) -> Problem:
         f"{name} must be copied again, because {why}. It is merged into {target}, which does not "
         "record which of its rows came from which shard, so all of them must be copied again. "
         f"Raise reload.serial, and name {target} in reload.tables.",
+    )
+
+
+def not_ours(name: TableName, target: TableName, why: str) -> Problem:
+    return Problem(
+        "ReloadNeeded",
+        f"{name} must be copied again, because {why}. That would empty {target}, which the task "
+        "did not create, or which has columns that it did not create. Save what you need of it, "
+        f"then raise reload.serial and name {target} in reload.tables.",
     )

@@ -1,6 +1,6 @@
 """What a config means for the ledger's tables: pure rules that prechecks and workers share."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 
 from dm_operator.api.routing import Router
 from dm_operator.api.task import Reload
@@ -9,14 +9,24 @@ from dm_operator.mysql.ddl.online import ghost_of, trash_of
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.schema import ForeignKey, TableSchema
 from dm_operator.problem import Problem
-from dm_operator.replication.notices import Notify, helper_table
 from dm_operator.replication.tables.groups import Groups
+from dm_operator.replication.tables.tracked import helper_for
 
 
 def selected(listed: Iterable[TableName], router: Router) -> dict[TableName, TableName]:
-    """Routes for the tables to copy, which leaves out the helpers of online schema changes."""
-    routes = {name: target for name in listed if (target := router.route(name))}
-    return {n: target for n, target in routes.items() if (ghost_of(n) or trash_of(n)) not in routes}
+    return {name: target for name in listed if (target := router.route(name))}
+
+
+def check_not_leftover(name: TableName, router: Router) -> None:
+    """A table that a tool has left behind would bring its old rows into the merged table."""
+    real, target = ghost_of(name) or trash_of(name), router.route(name)
+    if real and router.route(real) == target and not router.names(name):
+        raise Problem(
+            "InvalidSpec",
+            f"{name} would be merged into {target}, but is named like a copy of {real} that "
+            "gh-ost or pt-online-schema-change has left. If it is one, leave it out with "
+            "spec.exclude. If it is a shard, give it a rule of its own that names it in full.",
+        )
 
 
 def rerouted(tables: Tables, router: Router) -> dict[TableName, TableRecord | None]:
@@ -37,17 +47,13 @@ def rerouted(tables: Tables, router: Router) -> dict[TableName, TableRecord | No
 
 
 def newcomers(
-    listed: Sequence[TableName], router: Router, known: Tables, notify: Notify
+    listed: Iterable[TableName], router: Router, known: Tables
 ) -> dict[TableName, TableRecord]:
-    """Queued records for the selected tables that have none."""
-    routes = selected(listed, router)
-    for name in listed:
-        if name not in routes and router.route(name):
-            notify(helper_table(name))
+    """Queued records for the selected tables that have none, and that are no tool's."""
     return {
         name: TableRecord(phase=Phase.WAITING, target=target)
-        for name, target in routes.items()
-        if name not in known
+        for name, target in selected(listed, router).items()
+        if name not in known and not helper_for(name, known)
     }
 
 
@@ -130,13 +136,17 @@ def parent_missing(child: TableName, parent: TableName) -> Problem:
     )
 
 
+def transactional(schema: TableSchema) -> bool:
+    return schema.engine.lower() == "innodb"
+
+
 def check_source_table(
     name: TableName,
     schema: TableSchema,
     keys: Collection[ForeignKey],
     together: Collection[TableName],
 ) -> None:
-    if schema.engine.lower() != "innodb":
+    if not transactional(schema):
         raise Problem(
             "UnsupportedSchema",
             f"{name} uses the {schema.engine} engine, which has no consistent snapshot. "

@@ -2,25 +2,28 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from dm_operator.api.routing import Router
 from dm_operator.api.task import ShardMode
+from dm_operator.ledger import health
 from dm_operator.ledger.catalog import Catalog
 from dm_operator.ledger.locks import table_lock
-from dm_operator.ledger.records import TableRecord, TargetRecord
+from dm_operator.ledger.records import Doubt, TableRecord, TargetRecord
 from dm_operator.ledger.session import Session
 from dm_operator.ledger.tables import TARGET_TABLES
 from dm_operator.mysql.connection import Connection, SqlError
-from dm_operator.mysql.inspect import definition, has_rows
+from dm_operator.mysql.inspect import counter, created_at, definition, has_rows
 from dm_operator.mysql.names import Shard, TableName, quote
 from dm_operator.mysql.schema import TableSchema, parse_create_table
 from dm_operator.problem import Problem
-from dm_operator.replication.notices import Notify, computed_in_utc
-from dm_operator.replication.tables import foreign_keys, selection
+from dm_operator.replication.doubts import Compromised
+from dm_operator.replication.notices import Notify
+from dm_operator.replication.tables import admission, foreign_keys, selection
 from dm_operator.replication.tables.mapping import TableMapping
 from dm_operator.replication.tables.policy import Policy, cannot_recopy, policy_of
+from dm_operator.replication.tables.survey import surveyed
 
 _CONSTRAINT_NAME_TAKEN = (1826, 3822)
 
@@ -41,8 +44,10 @@ class TargetTable:
     def definition(self) -> str | None:
         return definition(self.session.target, self.name)
 
-    def save(self, claim: TargetRecord | None) -> None:
+    def save(self, claim: TargetRecord | None, doubt: Doubt | None = None) -> None:
         self.session.begin()
+        if doubt:
+            health.raise_doubts(self.session.target, self.session.key[:2], {self.name: doubt})
         TARGET_TABLES.write(self.session.target, {self.name: claim})
         self.session.commit()
         self.claim = claim or TargetRecord(namespace=self.claim.namespace, name=self.claim.name)
@@ -57,10 +62,39 @@ class TargetTable:
     @contextlib.contextmanager
     def changing(self) -> Iterator[None]:
         """Around DDL of ours, so that it is not mistaken for a person's."""
-        ours = self.claim.definition == self.definition()
-        yield
-        if ours:
-            self.save(self.claim.but(definition=self.definition()))
+        self.survey()
+        self.save(self.claim.but(altering=True))
+        try:
+            yield
+        except SqlError as error:
+            if not error.transient:
+                self.survey()
+            raise
+        self.survey()
+
+    def survey(self) -> bool:
+        """Take note of how the table has changed since it was last seen, and say if it has."""
+        claim, (text, created) = self.claim, stamp(self.session.target, self.name)
+        if text is None or claim.origin is None or is_as_seen(claim, text, created):
+            return False
+        self.save(*surveyed(claim, text, created))
+        return True
+
+    def raise_counter(self, least: int) -> None:
+        """A copy leaves AUTO_INCREMENT at the highest row, but the source may be further."""
+        if least > 1 and counter(self.session.target, self.name) < least:
+            schema = parse_create_table(self.definition() or "")
+            if any(column.auto_increment for column in schema.columns):
+                with self.changing():
+                    self.session.ddl(f"ALTER TABLE {self.name.sql} AUTO_INCREMENT = {least}")
+
+
+def stamp(target: Connection, name: TableName) -> tuple[str | None, str]:
+    return definition(target, name), f"{target.uuid} {created_at(target, name)}"
+
+
+def is_as_seen(claim: TargetRecord, text: str | None, created: str) -> bool:
+    return (claim.last, claim.last_created, claim.altering) == (text, created, False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +106,23 @@ class Targets:
     shard_mode: ShardMode
     task_exists: Callable[[str, str], bool]
     notify: Notify
+    connect: Callable[[], contextlib.AbstractContextManager[Connection]]
+    _without_triggers: set[TableName] = field(default_factory=set)
+
+    def mapping(self, session: Session, name: TableName, record: TableRecord) -> TableMapping:
+        """For writing the table's rows."""
+        mapping = read_mapping(session.target, name, record)
+        if record.target not in self._without_triggers:
+            # The check is DDL, which would commit an open transaction.
+            with self.connect() if session.open else contextlib.nullcontext() as other:
+                self.check_triggers(other or session.target, record.target)
+        return mapping
+
+    def check_triggers(self, target: Connection, name: TableName) -> None:
+        if admission.has_triggers(target, name):
+            cause = f"a trigger on {name} may have fired on the target"
+            raise Compromised(*admission.triggers_found(name), cause)
+        self._without_triggers.add(name)
 
     @contextlib.contextmanager
     def claimed(self, session: Session, name: TableName) -> Iterator[TargetTable]:
@@ -99,33 +150,41 @@ class Targets:
 
         A missing one is made by `create`, or else from the record's definition.
         """
-        schema = parse_create_table(record.definition)
-        for notice in computed_in_utc(name, schema):
-            self.notify(notice)
+        table.survey()
         claim, shard = table.claim, Shard(table.session.key.source, name)
         merged = claim.merged or self.router.fans_in(name) or claim.origin not in (None, shard)
         if record.refill and merged:
             raise cannot_recopy(name, table.name, "the binlog does not hold its rows")
-        existing = table.definition()
         unclaimed = claim.origin is None or claim.released
         empty = record.refill or claim.must_empty or (record.reloaded and unclaimed)
-        # A new shard of an old name brings no row twice; a copy, or a table of its own, would.
-        stale = table.name in record.left and (record.copying or not merged)
+        if existing := table.definition():
+            if claim.origin is None:
+                admission.check_spelling(table.session.target, table.name)
+            admission.check_no_triggers(table.session.target, table.name)
         if existing and empty:
-            ours = policy_of(claim, self.shard_mode, existing).recreatable
-            if ours and not _same(parse_create_table(existing), schema):
-                table.session.ddl(f"DROP TABLE {table.name.sql}")
-                existing = None
-            else:
-                table.truncate()
-        elif stale and has_rows(table.session.target, table.name):
-            raise selection.stale_rows(name, table.name)
+            existing = self._empty(table, existing, parse_create_table(record.definition))
+        elif existing and has_rows(table.session.target, table.name):
+            # A new shard of an old name brings no row twice; a copy, or a table of its own, would.
+            if table.name in record.left and (record.copying or not merged):
+                raise selection.stale_rows(name, table.name)
+            if claim.origin is None and record.copying:
+                admission.check_keyed(name, record, existing)
+            claim = claim.but(their_rows=claim.their_rows or claim.origin is None)
+        if existing and record.copying and not merged:
+            TableMapping.of(name, record, parse_create_table(existing)).check()
         if existing is None:
+            # Said first, so that a crash does not leave it looking like a user's table.
+            table.save(table.claim.but(creating=True))
             collation = self.catalog.subtask.collations.get(name.schema)
             create_database(table.session, table.name.schema, collation)
-            (create or partial(self._create, table, name, record))()
-            claim = claim.but(definition=table.definition())
+            self._create(table, name, record, create)
+        text, created = stamp(table.session.target, table.name)
+        if existing is None or claim.creating:
+            claim = claim.but(definition=text, their_columns=())
         claim = claim.but(
+            last=text,
+            last_created=created,
+            creating=False,
             origin=claim.origin or shard,
             merged=merged,
             found=claim.found or existing,
@@ -133,29 +192,42 @@ class Targets:
             must_empty=False,
         )
         if empty or existing is None:
-            claim = claim.without_merge()
+            claim = claim.without_merge().but(their_rows=False, keeps_rows=False)
         if claim != table.claim:
             table.save(claim)
         keys, its = record.foreign_keys, keys_on_target(table.session.target, table.name)
         foreign_keys.check_cascades_kept(name, keys, table.name, its, self.router.route)
         foreign_keys.check_no_other_cascades(name, keys, table.name, its)
 
-    def _create(self, table: TargetTable, name: TableName, record: TableRecord) -> None:
+    def _empty(self, table: TargetTable, existing: str, wanted: TableSchema) -> str | None:
+        """Return its definition, or None if it is to be created anew."""
+        ours = policy_of(table.claim, self.shard_mode, existing).recreatable
+        if ours and not _same(parse_create_table(existing), wanted):
+            table.session.ddl(f"DROP TABLE {table.name.sql}")
+            return None
+        table.truncate()
+        return existing
+
+    def _create(
+        self,
+        table: TargetTable,
+        name: TableName,
+        record: TableRecord,
+        create: Callable[[], None] | None,
+    ) -> None:
         schema = replace(parse_create_table(record.definition), foreign_keys=record.foreign_keys)
-        if schema.lossy:
-            raise Problem(
-                "UnsupportedSchema",
-                f'the source shows a "?" in the labels of {name}.{quote(schema.lossy)}, which may '
-                f"stand for a character that it cannot print. Create {table.name} on the target "
-                "yourself, with the true labels.",
-            )
         create_sql = partial(schema.create_sql, parent=lambda key: self.router.route(key.parent))
         try:
-            table.session.ddl(create_sql(table.name))
+            if create:
+                create()
+            else:
+                admission.check_creatable(name, schema, table.name)
+                table.session.ddl(create_sql(table.name))
         except SqlError as error:
             # Such names are unique in a schema, and routes can bring two schemas together.
             if error.code not in _CONSTRAINT_NAME_TAKEN:
                 raise
+            admission.check_creatable(name, schema, table.name)
             table.session.ddl(create_sql(table.name, constraint_names=False))
 
 

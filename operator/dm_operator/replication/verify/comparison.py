@@ -26,6 +26,11 @@ class Side:
     def __str__(self) -> str:
         return f"{self.source}: {self.table}" if self.source else str(self.table)
 
+    @property
+    def shard(self) -> Shard:
+        assert self.source
+        return Shard(self.source, self.table)
+
     def column(self, field: Field) -> Column:
         column = self.schema.column(field.name)
         assert column
@@ -52,7 +57,7 @@ class Comparison:
     ) -> Self:
         """`live` has the shards as their sources define them now."""
         mappings = {
-            shard: TableMapping.of(shard.table, record, target.schema)
+            shard: TableMapping.of(shard.table, record, target.schema, all_stored=True)
             for shard, record in sorted(records.items())
         }
         shards = tuple(
@@ -98,27 +103,33 @@ def explained(router: Router, table: TableName, *, keyed: bool) -> set[Differenc
 def _fields(
     mappings: Collection[TableMapping], live: Collection[TableSchema], alike_servers: bool
 ) -> tuple[tuple[Field, ...], str]:
-    """Columns that only the target has are its own affair, and so are those filtered out."""
-    names = {c.name.lower(): c.name for m in mappings for c in m.source_schema.writable}
-    fields, partial, foreign = [], [], []
+    """Columns that only the target has are its own affair. A virtual one holds nothing."""
+    names = {c.name.lower(): c.name for m in mappings for c in _stored(m.source_schema)}
+    fields: list[Field] = []
+    partial, foreign, filtered = list[str](), list[str](), list[str]()
     for lower, name in names.items():
         taken = [its for mapping in mappings if (its := mapping.target_column(name))]
         sources = (mapping.source_schema.column(name) for mapping in mappings)
         columns = [*taken[:1], *filter(None, sources)]
         if len(taken) < len(mappings):
             left_out = not taken and any(lower in mapping.omitted for mapping in mappings)
-            partial += [] if left_out else [quote(name)]
+            (filtered if left_out else partial).append(quote(name))
         elif (field := Field.of(columns)).form in (Form.FLOAT, Form.JSON) and not alike_servers:
             foreign.append(quote(name))
         else:
             fields.append(field)
-    unknown = {quote(c.name) for s in live for c in s.writable if c.name.lower() not in names}
+    unknown = {quote(c.name) for s in live for c in _stored(s) if c.name.lower() not in names}
     reasons = [
         (sorted(unknown), "which the task has not copied"),
+        (filtered, "which a filter has kept from the target"),
         (partial, "which not every table has"),
         (foreign, "which TiDB prints differently"),
     ]
     return tuple(fields), "; ".join(f"{', '.join(names)}, {why}" for names, why in reasons if names)
+
+
+def _stored(schema: TableSchema) -> list[Column]:
+    return [column for column in schema.columns if column.stored or not column.generated]
 
 
 def _key(target: TableSchema, fields: Sequence[Field]) -> tuple[Field, ...]:

@@ -40,6 +40,11 @@ def with_table(tally: Tally, finding: TableFinding, rows: int) -> Tally:
     )
 
 
+def summary(finding: TableFinding) -> str:
+    count = finding.different_rows
+    return f"{count:,} row{'s are' if count > 1 else ' is'} missing, extra or changed"
+
+
 def _gravity(finding: TableFinding) -> tuple[int, bool, int, int]:
     unchecked = bool(finding.unchecked)
     return finding.different_rows, unchecked, finding.undecided_rows, finding.filtered_rows

@@ -60,7 +60,7 @@ class Reader:
     def cut(self, side: Side, span: Span, rows: int) -> Bound | None:
         """The key that ends the span's first so many rows, if it has more."""
         select = partial(self._select, side, self._identity)
-        found = ranges.cut(select, side.table, self._key(side), self._range(side, span), rows)
+        found = ranges.cut(select, side.table, self._key(side), self.range(side, span), rows)
         return None if found in span else found
 
     def rows_within(self, side: Side, span: Span) -> Rows:
@@ -138,12 +138,13 @@ class Reader:
     def _key(self, side: Side) -> list[Column]:
         return [side.column(field) for field in self._comparison.key]
 
-    def _range(self, side: Side, span: Span) -> Range:
+    def range(self, side: Side, span: Span) -> Range:
+        """As literals for that side's columns."""
         low, high = (tuple(self._bound(side, bound)) if bound else None for bound in span)
         return low, high
 
     def _within(self, side: Side, span: Span) -> bytes:
-        return ranges.within(self._key(side), self._range(side, span))
+        return ranges.within(self._key(side), self.range(side, span))
 
     def _keys(self, side: Side, keys: Sequence[Identity]) -> bytes:
         names = [field.sql for field in self._comparison.key]

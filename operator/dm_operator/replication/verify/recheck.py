@@ -55,12 +55,12 @@ class Rechecker:
         comparison, checkpoints = self._comparison, self._checkpoints
         # The first read also covers what logs no rows: a cascade, a TRUNCATE, an XA COMMIT.
         first = self._read(comparison.shards, suspects)
-        checkpoints.catch_up(self._sources)
+        checkpoints.catch_up([side.shard for side in comparison.shards])
         with self._servers.target_snapshot():
-            stands = {
-                side: checkpoints.of(side) for side in comparison.shards if checkpoints.following
-            }
+            moving = (side for side in comparison.shards if side.source in checkpoints.following)
+            stands = {side: checkpoints.of(side) for side in moving}
             target = self._reader.rows_of(comparison.target, suspects)
+        checkpoints.wait_until_visible(stands)
         second = self._read(comparison.shards, suspects)
         before, after = merged(first), merged(second)
         unequal = {k for k in suspects if target.get(k) not in (before.get(k), after.get(k))}

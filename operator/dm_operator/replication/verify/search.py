@@ -20,6 +20,7 @@ _DEPTH = 4  # is enough, unless a shard has one key over and over
 class Stretch(NamedTuple):
     rows: int  # of the sources, newly covered
     suspects: set[Identity]
+    span: Span = (None, None)
 
 
 class Search:
@@ -53,7 +54,7 @@ class Search:
         rows, fullest = max((checksum.rows, i) for i, checksum in enumerate(sums))
         if rows <= LEAF_ROWS or not depth:
             found = self._each(sides, lambda side: self._reader.rows_within(side, span))
-            yield Stretch(sources.rows, _unequal(found))
+            yield Stretch(sources.rows, _unequal(found), span)
             return
         size = min(CHUNK_ROWS, max(LEAF_ROWS // 2, -(-rows // _PARTS)))
         for part in self._cut(sides[fullest], span, size):

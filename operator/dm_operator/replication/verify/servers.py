@@ -1,14 +1,14 @@
-"""A verification's connections. It only reads, and takes no lock that a writer would wait for."""
+"""A comparison's connections. They take no lock that a writer of users' tables would wait for."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from dm_operator.mysql.connection import Connection
+from dm_operator.mysql.connection import Connection, Endpoint
 from dm_operator.mysql.values.select import prepare_session
 from dm_operator.problem import Problem
-from dm_operator.replication.contract import Verify
+from dm_operator.replication.connections import AttemptEnded, another_server
 from dm_operator.replication.verify.comparison import Side
 
 T = TypeVar("T")
@@ -25,8 +25,10 @@ _LOSSY = (1260, 1301)
 class Servers:
     """By source name; None is the target."""
 
-    def __init__(self, job: Verify) -> None:
-        self._job = job
+    def __init__(self, endpoint: Callable[[str | None], Endpoint]) -> None:
+        self._endpoint = endpoint
+        self._uuids: dict[str | None, str] = {}
+        self._cut = False
         self._open: dict[str | None, Connection] = {}
         self._pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="verify")
 
@@ -41,9 +43,21 @@ class Servers:
 
     def connect(self, source: str | None) -> Connection:
         """One more, for the caller to close."""
-        if source is None:
-            return Connection(self._job.target, "target")
-        return Connection(self._job.sources[source], "source")
+        connection = Connection(self._endpoint(source), "source" if source else "target")
+        with contextlib.ExitStack() as unless_right:
+            unless_right.enter_context(connection)
+            if self._cut:
+                raise AttemptEnded
+            if self._uuids.setdefault(source, connection.uuid) != connection.uuid:
+                raise another_server(connection)
+            unless_right.pop_all()
+        return connection
+
+    def cut(self) -> None:
+        """From any thread: end the work in progress."""
+        self._cut = True
+        for connection in list(self._open.values()):
+            connection.cut()
 
     def close(self) -> None:
         self._pool.shutdown()

@@ -7,7 +7,15 @@ from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
 from dm_operator.replication.ddl.actions import Action, Stop
 from dm_operator.replication.ddl.observed import Observed
-from dm_operator.replication.ddl.plan import alter, databases, others, rename, table_life
+from dm_operator.replication.ddl.plan import (
+    alter,
+    databases,
+    helpers,
+    others,
+    parts,
+    rename,
+    table_life,
+)
 from dm_operator.replication.ddl.plan.draft import Draft
 from dm_operator.replication.tables.tracked import TrackedTables
 
@@ -17,6 +25,8 @@ def plan(statement: Observed, tables: TrackedTables) -> list[Action]:
 
     def decide(draft: Draft) -> None:
         match parsed := statement.parsed:
+            case _ if statement.source.failed and parts.is_ddl(parsed):
+                others.failed_part_way(draft, statement)
             case sql.CreateDatabase() | sql.AlterDatabase():
                 databases.define(draft, statement, parsed)
             case sql.DropDatabase():
@@ -39,10 +49,15 @@ def plan(statement: Observed, tables: TrackedTables) -> list[Action]:
 
 
 def plan_copy(name: TableName, why: str, tables: TrackedTables) -> list[Action]:
-    """For rows that cannot be applied: the table is unknown, or its group's copy is spoiled."""
+    """For rows that cannot be applied: the table is unknown, or the target's cannot take them."""
     if tables.tracked(name):
-        return _drafted(tables, lambda draft: draft.recopy(name, why, whole_group=True))
-    return _drafted(tables, lambda draft: draft.backfill(name, why))
+        return _drafted(tables, lambda draft: draft.recopy(name, why))
+
+    def decide(draft: Draft) -> None:
+        helpers.forget(draft, name)
+        draft.backfill(name, why)
+
+    return _drafted(tables, decide)
 
 
 def _drafted(tables: TrackedTables, decide: Callable[[Draft], None]) -> list[Action]:

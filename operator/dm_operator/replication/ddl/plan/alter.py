@@ -12,9 +12,9 @@ from dm_operator.problem import Problem
 from dm_operator.replication.ddl.actions import Alter, Propose, Stop, Track
 from dm_operator.replication.ddl.observed import Observed
 from dm_operator.replication.ddl.plan import recopy
+from dm_operator.replication.ddl.plan.checks import with_target_checks
 from dm_operator.replication.ddl.plan.draft import Draft
 from dm_operator.replication.ddl.plan.foreign_keys import check_known, with_target_names
-from dm_operator.replication.notices import computed_in_utc
 from dm_operator.replication.stream.statement import SourceStatement
 from dm_operator.replication.tables import foreign_keys, selection
 from dm_operator.replication.tables.policy import Alters
@@ -57,7 +57,8 @@ def ddl_failed(source: SourceStatement, name: TableName | None, said: str) -> Pr
     return Problem(
         "DDLFailed",
         f"the statement {source.excerpt} cannot be applied{subject}: {said}. Correct the cause "
-        "on the target, or leave the statement out with a rule in spec.filters.",
+        "on the target. If that cannot be done, raise reload.serial and name the table in "
+        "reload.tables: it is then copied as the source has it now.",
     )
 
 
@@ -89,22 +90,23 @@ def _alter_tracked(draft: Draft, statement: Observed, parsed: AlterTable, name: 
         raise ddl_failed(statement.source, name, statement.refusal)
     altered = _altered(record, statement, parsed, filtered)
     before, after = parse_create_table(record.definition), parse_create_table(altered.definition)
+    if not selection.transactional(after):
+        draft.recopy(name, f"it has been converted to the {after.engine} engine")
+        return
     selection.check_source_table(name, after, parsed.foreign_keys, [*filter(route, parsed.parents)])
 
     policy = tables.policies[record.target]
     # Outside a load, a merged table's record calls the other reasons a conflict.
     leaves_to_record = policy.alters is Alters.PROPOSE and not record.copying
-    why = recopy.filled_otherwise(statement) or (
-        None
-        if leaves_to_record
-        else recopy.needed(statement, parsed, tables, record, before, after)
-    )
+    why = recopy.NUMBERED if statement.unnumbered else None
+    if not (why or leaves_to_record):
+        why = recopy.needed(parsed, tables, record, before, after)
     ran = _change_target(draft, statement, parsed, name, altered, filtered)
-    if computed_in_utc(name, after) != computed_in_utc(name, before):
-        draft.add(*computed_in_utc(name, after))
     draft.add(Track(name, altered))
     if why and (record.copying or not filtered):
         draft.recopy(name, why)
+    elif not filtered and (cause := recopy.doubtful(statement, parsed, before, after)):
+        draft.suspect(name, cause)
     if not ran:
         try:
             its = _keys_on_target(statement, record)
@@ -125,7 +127,9 @@ def _altered(
         added = (c.name or "" for c in parsed.clauses if c.kind is ClauseKind.ADD_COLUMN)
         omitted |= (new - old - set(renamed.values())) | set(map(str.lower, added))
     keys = foreign_keys.altered(_keys_before(record, statement, parsed), parsed)
-    record = record.but(definition=definition, omitted=tuple(sorted(omitted & new)))
+    record = record.but(
+        definition=definition, omitted=tuple(sorted(omitted & new)), confirmed=False
+    )
     if statement.replaces:
         ghost = record.ghosts[parsed.table.table].but(foreign_keys=keys)
         return record.but(ghosts={**record.ghosts, parsed.table.table: ghost})
@@ -154,8 +158,8 @@ def _change_target(
 
     removes_rows = any(clause.kind is ClauseKind.PARTITION_DATA for clause in parsed.clauses)
     keeps_rows = removes_rows and not policy.exclusive
-    if keeps_rows and not filtered:
-        draft.keep_rows(statement, name, record.target)
+    if keeps_rows:
+        draft.keep_rows(statement, name, declared=filtered)
     if policy.alters is Alters.PROPOSE and (before != after or not keeps_rows):
         proposal = Proposal(
             # Not by its place in the binlog, which would give each shard a state of its own.
@@ -171,6 +175,7 @@ def _change_target(
         return False
     route = draft.tables.router.route
     routed = with_target_names(parsed, keys, its, route)
+    routed = with_target_checks(routed, before, statement.on_target)
     render = partial(
         AlterTable.render, table=record.target, parent=route, before=statement.on_target
     )

@@ -4,14 +4,15 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from dm_operator.api.task import EventKind
-from dm_operator.ledger.records import Phase, TableRecord, edited
+from dm_operator.ledger.records import Doubt, Phase, TableRecord, edited
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
-from dm_operator.replication.ddl.actions import Action, Recopy, Track
+from dm_operator.replication.ddl.actions import Action, KeepRows, Recopy, Suspect, Track
 from dm_operator.replication.ddl.observed import Observed
 from dm_operator.replication.notices import Notice
+from dm_operator.replication.tables.cascades import has_rows
 from dm_operator.replication.tables.foreign_keys import Keys
-from dm_operator.replication.tables.policy import cannot_recopy
+from dm_operator.replication.tables.policy import cannot_recopy, not_ours
 from dm_operator.replication.tables.tracked import TrackedTables
 
 
@@ -42,13 +43,17 @@ class Draft:
         changed = ((name, record, change(record.foreign_keys)) for name, record in keyed)
         self.add(*[Track(n, r.but(foreign_keys=k)) for n, r, k in changed if k != r.foreign_keys])
 
-    def keep_rows(self, statement: Observed, name: TableName, target: TableName) -> None:
-        message = (
-            f"{target} merges several tables, so it keeps the rows of {name} although the source "
-            f"ran {statement.source.excerpt}. If they should go, delete them on the target or "
-            "reload the table."
-        )
-        self.add(Notice(reason="ShardRowsKept", message=message, warning=True))
+    def suspect(self, name: TableName, cause: str, *, ours: bool = True) -> None:
+        if record := self.tables.tracked(name):
+            self.add(Suspect(record.target, Doubt(cause, ours)))
+
+    def keep_rows(self, statement: Observed, name: TableName, *, declared: bool) -> None:
+        """A merged table does not know which of its rows were this shard's."""
+        if declared:
+            self.add(KeepRows(self.tables.records[name].target))
+        else:
+            cause = f"it merges several tables, and kept the rows of {name} when the source ran "
+            self.suspect(name, cause + statement.source.excerpt, ours=False)
 
     def backfill(self, name: TableName, why: str, *, left: tuple[TableName, ...] = ()) -> None:
         """Have a table copied that is new to the task, and whose rows the binlog does not give."""
@@ -56,22 +61,24 @@ class Draft:
         assert target
         left += former.left if (former := self.tables.records.get(name)) else ()
         self.add(Recopy(name, TableRecord(phase=Phase.WAITING, target=target, left=left), why))
-        # Its changes go unread until the snapshot, and so would their cascades.
+        # Its changes go unread until its copy begins, and so would their cascades.
         for child in sorted(self.tables.groups.descendants(name) - {name}):
             self.recopy(child, f"a foreign key cascades to it from {name}")
 
-    def recopy(self, name: TableName, why: str, *, whole_group: bool = False) -> None:
+    def recopy(self, name: TableName, why: str) -> None:
         """Have a tracked table emptied and copied again, with those that it cascades to."""
         tables = self.tables
         if not tables.tracked(name):
             return
-        reach = tables.groups.of if whole_group else tables.groups.descendants
-        for member in sorted(reach(name) | {name}):
+        for member in sorted(tables.groups.descendants(name)):
             if not (record := tables.tracked(member)):
                 continue
             if not tables.policies[record.target].exclusive:
                 raise cannot_recopy(member, record.target, why)
-            if not record.copying and tables.router.may_keep_rows(member):
+            disposable = tables.policies[record.target].disposable
+            if has_rows(record) and not disposable:
+                raise not_ours(member, record.target, why)
+            if not record.loading and tables.router.may_keep_rows(member):
                 raise Problem(
                     "ReloadNeeded",
                     f"{member} must be copied again, because {why}. That would empty "
@@ -79,4 +86,4 @@ class Draft:
                     f"has. Save those rows, then raise reload.serial and name {record.target} in "
                     "reload.tables.",
                 )
-            self.add(Recopy(member, record.queued(refill=True), why))
+            self.add(Recopy(member, record.queued(refill=has_rows(record) or disposable), why))

@@ -39,7 +39,7 @@ def concerns(parsed: sql.Statement, tables: TrackedTables) -> bool:
     if isinstance(parsed, _DATABASE):
         return tables.router.route_schema(parsed.schema) is not None
     named = names(parsed)
-    if any(tables.router.route(n) or n in tables.records or tables.helper_for(n) for n in named):
+    if any(tables.router.route(n) or n in tables.records or tables.namesake(n) for n in named):
         return True
     return bool(named) and any(
         key.parent in named for _, record in tables.all_tracked() for key in record.foreign_keys
@@ -58,3 +58,8 @@ def parts(parsed: sql.Statement, tables: TrackedTables) -> list[sql.Statement]:
             inside = sorted(name for name, _ in tables.all_tracked() if name.schema == schema)
             return [*(sql.DropTables((name,)) for name in inside), parsed]
     return [parsed]
+
+
+def reach(parsed: sql.Statement) -> list[TableName]:
+    """As `names`, with a table part of "" for a database that is dropped."""
+    return [TableName(parsed.schema, "")] if isinstance(parsed, sql.DropDatabase) else names(parsed)

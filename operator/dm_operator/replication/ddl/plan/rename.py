@@ -9,13 +9,14 @@ from dm_operator.mysql.ddl.online import trash_of
 from dm_operator.mysql.ddl.statements import RenameTables
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.schema import generated_names, parse_create_table
+from dm_operator.problem import Problem
 from dm_operator.replication.ddl.actions import CreateDatabase, Rename, Track
 from dm_operator.replication.ddl.observed import Observed
-from dm_operator.replication.ddl.plan import table_life
+from dm_operator.replication.ddl.plan import helpers, table_life
 from dm_operator.replication.ddl.plan.draft import Draft
 from dm_operator.replication.notices import Notice
 from dm_operator.replication.tables import foreign_keys, selection
-from dm_operator.replication.tables.policy import cannot_recopy
+from dm_operator.replication.tables.policy import cannot_recopy, not_ours
 from dm_operator.replication.tables.tracked import TrackedTables
 
 Moves = dict[TableName, TableName]
@@ -43,8 +44,8 @@ def rename(draft: Draft, statement: Observed, parsed: RenameTables) -> None:
     arriving = {new for new in moves.values() if new in leaving or tables.vacant(new)}
     carried = {
         old: moves[old]
-        for old, record in leaving.items()
-        if moves[old] in arriving and _can_carry(tables, record, moves[old])
+        for old in leaving
+        if moves[old] in arriving and _can_carry(tables, old, moves[old])
     }
     replaced, lost = arriving - set(carried.values()), leaving.keys() - carried.keys()
     left = {new: _rows_left(tables, old) for old, new in moves.items()}
@@ -92,7 +93,7 @@ def _without_online_changes(draft: Draft, parsed: RenameTables) -> Moves:
         record = draft.tables.tracked(new)
         restored = trash_of(old) and draft.tables.helper_for(old) == new and new not in moves
         if old in finished:
-            _cut_over(draft, old, new)
+            _cut_over(draft, old, new, moves.get(new))
             del rest[old]
             rest.pop(new, None)
         elif restored and record and record.ghosts and not record.copying:
@@ -101,25 +102,36 @@ def _without_online_changes(draft: Draft, parsed: RenameTables) -> Moves:
         record = draft.tables.tracked(old)
         if record and record.ghosts and trash_of(new) == old and old not in moves.values():
             del rest[old]  # the first of two steps
-        table_life.forget_ghost(draft, old)
+            draft.add(Track(old, helpers.with_helper(record, new)))
+    for old in moves:
+        helpers.forget(draft, old)
     return rest
 
 
-def _cut_over(draft: Draft, ghost_name: TableName, name: TableName) -> None:
+def _cut_over(
+    draft: Draft, ghost_name: TableName, name: TableName, trash: TableName | None
+) -> None:
     ghost = draft.tables.records[name].ghosts[ghost_name.table]
-    table_life.forget_ghost(draft, ghost_name)
+    helpers.forget(draft, ghost_name)
     record = draft.tables.records[name]
+    record = helpers.with_helper(record, trash) if trash else record
     keys = foreign_keys.child_renamed(ghost.foreign_keys, ghost_name, name)
-    draft.add(Track(name, record.but(changes=record.changes + 1, foreign_keys=keys)))
+    draft.add(
+        Track(name, record.but(changes=record.changes + 1, foreign_keys=keys, confirmed=False))
+    )
     if (
         parse_create_table(record.definition).columns
         != parse_create_table(ghost.definition).columns
     ):
         draft.recopy(name, "a table of another shape was renamed to take its place")
+    draft.suspect(name, "an online schema change copied its rows on the source")
 
 
-def _can_carry(tables: TrackedTables, record: TableRecord, new: TableName) -> bool:
+def _can_carry(tables: TrackedTables, old: TableName, new: TableName) -> bool:
     """Whether the target's rows of the table can simply become those of `new`."""
+    record = tables.records[old]
+    if trash_of(new) == old and not tables.policies[record.target].disposable:
+        return False  # the tool is about to drop it
     if record.copying:
         # A snapshot finds tables by name, so it may have read the wrong one.
         return False
@@ -139,7 +151,7 @@ def _leave(
 ) -> None:
     """With `onto`, a carried table takes this one's place."""
     tables, record = draft.tables, leaving[old]
-    if record.copying and not tables.policies[record.target].exclusive:
+    if record.loading and not tables.policies[record.target].exclusive:
         raise cannot_recopy(old, record.target, "it was renamed during its load")
     draft.add(Track(old, record.but(left=_rows_left(tables, old))))
     if statement.resumed:  # it has been dropped, and its name may be another table's by now
@@ -149,6 +161,16 @@ def _leave(
         if tables.tracked(child) and not onto:
             raise selection.parent_missing(child, old)
     keep = not onto and draft.filtered(statement, old, EventKind.RENAME_TABLE)
+    policy = tables.policies[record.target]
+    if policy.exclusive and not (keep or policy.disposable):
+        if onto:
+            raise not_ours(old, record.target, _REPLACED)
+        raise Problem(
+            "TargetIncompatible",
+            f"the source ran {statement.source.excerpt}, so {record.target} no longer has a "
+            "source table. The task did not create it, or all of its columns, and will not drop "
+            f"it. To keep it, leave {old} out with spec.exclude. Otherwise drop it on the target.",
+        )
     message = f"{old} is treated as dropped, because the source ran {statement.source.excerpt}"
     draft.add(Notice(reason="TableRenamedAway", message=message))
     table_life.drop(draft, statement, old, keep=keep)
@@ -174,5 +196,6 @@ def _carry(
             definition=generated_names.checks_renamed(records[old].definition, old, new),
             foreign_keys=foreign_keys.child_renamed(records[old].foreign_keys, old, new),
             ghosts={},
+            helpers=(),
         )
         draft.add(Track(new, record))

@@ -1,16 +1,15 @@
 """CREATE, TRUNCATE and DROP TABLE. Each can safely run twice, so none needs the journal."""
 
 from dm_operator.api.task import EventKind
-from dm_operator.ledger.records import Ghost, Phase, TableRecord
-from dm_operator.mysql.ddl.online import ghost_of
+from dm_operator.ledger.records import Phase, TableRecord
 from dm_operator.mysql.ddl.statements import CreateTable, DropDatabase
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.schema import generated_names, parse_create_table
 from dm_operator.problem import Problem
 from dm_operator.replication.ddl.actions import Create, Drop, Leave, Run, Track
 from dm_operator.replication.ddl.observed import Observed
+from dm_operator.replication.ddl.plan import helpers
 from dm_operator.replication.ddl.plan.draft import Draft
-from dm_operator.replication.notices import helper_table
 from dm_operator.replication.tables import foreign_keys, selection
 
 
@@ -19,12 +18,12 @@ def create(draft: Draft, statement: Observed, parsed: CreateTable) -> None:
     if parsed.like and (model := tables.tracked(parsed.like)):
         definition = generated_names.checks_copied(model.definition, name)
     keys = foreign_keys.added(name, parsed.foreign_keys)
-    if real := tables.helper_for(name):
-        draft.add(helper_table(name))
-        if (record := tables.tracked(real)) and ghost_of(name) and definition:
-            ghost = Ghost(definition=definition, foreign_keys=keys)
-            draft.add(Track(real, record.but(ghosts={**record.ghosts, name.table: ghost})))
-    elif tables.tracked(name):
+    if not (parsed.if_not_exists and tables.helper_for(name)):
+        helpers.forget(draft, name)
+    tables = draft.tables
+    if tables.helper_for(name) or helpers.adopt(draft, name, definition, keys):
+        return
+    if tables.tracked(name):
         # IF NOT EXISTS is logged even when it does nothing.
         if not parsed.if_not_exists:
             draft.recopy(name, "another table has taken its name")
@@ -32,6 +31,8 @@ def create(draft: Draft, statement: Observed, parsed: CreateTable) -> None:
         parents = {key.parent for key in keys if key.cascades and tables.router.route(key.parent)}
         if definition is None:
             draft.backfill(name, "it was created like a table whose definition is not known")
+        elif not selection.transactional(parse_create_table(definition)):
+            draft.backfill(name, "its storage engine has no transactions")
         elif not all(map(tables.in_step, parents)):
             draft.backfill(name, "a foreign key cascades to it from a table that is not in sync")
         else:
@@ -59,6 +60,7 @@ def _create(
         lane=tables.lane,
         definition=definition,
         foreign_keys=keys,
+        confirmed=False,
         left=former.left if former else (),
     )
     route, collation = tables.router.route, statement.collation
@@ -69,22 +71,15 @@ def _create(
     )
 
 
-def forget_ghost(draft: Draft, name: TableName) -> None:
-    real = draft.tables.helper_for(name)
-    if real and (record := draft.tables.tracked(real)) and name.table in record.ghosts:
-        ghosts = {other: ghost for other, ghost in record.ghosts.items() if other != name.table}
-        draft.add(Track(real, record.but(ghosts=ghosts)))
-
-
 def truncate(draft: Draft, statement: Observed, name: TableName) -> None:
     record = draft.tables.tracked(name)
     if record is None:
         return
-    if not draft.filtered(statement, name, EventKind.TRUNCATE_TABLE):
-        if draft.tables.policies[record.target].exclusive:
-            draft.add(Run(f"TRUNCATE TABLE {record.target.sql}"))
-        else:
-            draft.keep_rows(statement, name, record.target)
+    filtered = draft.filtered(statement, name, EventKind.TRUNCATE_TABLE)
+    if not draft.tables.policies[record.target].exclusive:
+        draft.keep_rows(statement, name, declared=filtered)
+    elif not filtered:
+        draft.add(Run(f"TRUNCATE TABLE {record.target.sql}"))
     if record.copying:
         # Every row that it has from here on comes through the binlog.
         draft.add(Track(name, record.but(copying=record.copying.but(todo=()))))
@@ -92,7 +87,7 @@ def truncate(draft: Draft, statement: Observed, name: TableName) -> None:
 
 def drop(draft: Draft, statement: Observed, name: TableName, *, keep: bool = False) -> None:
     """With `keep`, the target's table stays."""
-    forget_ghost(draft, name)
+    helpers.forget(draft, name)
     record = draft.tables.tracked(name)
     if record is None:
         return
@@ -101,8 +96,7 @@ def drop(draft: Draft, statement: Observed, name: TableName, *, keep: bool = Fal
     keep = keep or draft.filtered(statement, name, EventKind.DROP_TABLE)
     if not draft.tables.policies[record.target].exclusive:
         draft.add(Leave(name, record.target))
-        if not keep:
-            draft.keep_rows(statement, name, record.target)
+        draft.keep_rows(statement, name, declared=keep)
     elif not keep:
         draft.add(Drop(record.target))
     draft.remove(name)

@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Iterable
+from typing import Self
 
-from dm_operator.mysql.names import TableName
+from dm_operator.mysql.connection import Connection
+from dm_operator.mysql.names import TableName, quote
+from dm_operator.problem import Problem
 
 _NAME = r"\*|`(?:[^`]|``)*`|[^\s.`]+"
 _GRANT = re.compile(rf"(GRANT|REVOKE) (.+?) ON ({_NAME})\.({_NAME}) (?:TO|FROM) ", re.DOTALL)
@@ -19,6 +22,20 @@ class Grants:
             for verb, words, schema, table in [found.groups()]
         ]
 
+    @classmethod
+    def of(cls, connection: Connection) -> Self:
+        return cls(line for (line,) in connection.rows("SHOW GRANTS"))
+
+    def revoked(self, privilege: str) -> list[str]:
+        """The databases that a partial revoke takes out of a global grant."""
+        lines = (line for line in self._lines if not line[0] and privilege in line[1])
+        return [_bare(schema) for _, _, schema, _ in lines]
+
+    def covers_prefix(self, privilege: str, prefix: str) -> bool:
+        """Whether it holds for every database whose name begins so."""
+        # Only a grant's % matches both.
+        return all(self._has(privilege, TableName(prefix + tail, "")) for tail in ("", "\0" * 65))
+
     def lacks(self, wanted: Iterable[str], on: TableName | None = None) -> list[str]:
         """Without a table, the privileges must be global."""
         return [privilege for privilege in wanted if not self._has(privilege, on)]
@@ -30,6 +47,16 @@ class Grants:
             if words & {privilege, "ALL PRIVILEGES"} and _covers(schema, table, on)
         }
         return verdicts == {True}
+
+
+def missing_privileges(connection: Connection, lacking: Iterable[str], scope: str) -> Problem:
+    account, privileges = connection.value("SELECT CURRENT_USER()"), ", ".join(lacking)
+    user, _, host = account.rpartition("@")
+    return Problem(
+        "MissingPrivileges",
+        f"the account {account} lacks {privileges} on the {connection.role}. "
+        f"Run there: GRANT {privileges} ON {scope} TO {quote(user)}@{quote(host)}.",
+    )
 
 
 def _covers(schema: str, table: str, name: TableName | None) -> bool:

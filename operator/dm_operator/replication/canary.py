@@ -1,0 +1,56 @@
+"""Noticing a target table that was emptied by hand, which leaves no other trace."""
+
+import time
+from dataclasses import replace
+
+from dm_operator.mysql.connection import Connection
+from dm_operator.mysql.names import TableName
+from dm_operator.mysql.values.compare import exact_match
+from dm_operator.mysql.values.literals import Row
+from dm_operator.mysql.values.select import RowReader
+from dm_operator.replication.tables.mapping import TableMapping
+
+_QUICK = "/*+ MAX_EXECUTION_TIME(500) */"
+_ONE = b" LIMIT 1"
+
+
+class Canaries:
+    """The source's first row of each table, which the target must have too.
+
+    Without `copied`, the target may rightly lack old rows, so it must have had that row before.
+    """
+
+    def __init__(self, *, copied: bool) -> None:
+        self._copied = copied
+        self._seen: dict[TableName, int] = {}
+        self._missed: dict[TableName, tuple[int, float]] = {}
+
+    def is_gone(
+        self, source: Connection, target: Connection, mapping: TableMapping, *, caught_up_at: float
+    ) -> bool:
+        """True once for a row that the target still lacks after it has caught up."""
+        name, writable = mapping.source, mapping.source_schema.writable
+        key = mapping.key.names if mapping.key else None
+        pairs = [
+            (writable[at], its)
+            for at, its in mapping.written.items()
+            if key is None or its.name.lower() in key
+        ]
+        reader = RowReader(replace(mapping.source_schema, columns=tuple(c for c, _ in pairs)))
+        sql = f"SELECT {_QUICK} {reader.select_list} FROM {name.sql} LIMIT 1"
+        rows: list[Row] = list(reader.read(source, sql))
+        if not rows:
+            return False
+        row, missed = hash(rows[0]), self._missed.pop(name, None)
+        where = b" AND ".join(exact_match(c, v) for (c, _), v in zip(pairs, rows[0], strict=True))
+        if target.rows(
+            f"SELECT {_QUICK} 1 FROM {mapping.target.sql} WHERE ".encode() + where + _ONE
+        ):
+            self._seen[name] = row
+            return False
+        if not (self._copied or self._seen.get(name) == row):
+            return False
+        since = missed[1] if missed and missed[0] == row else time.monotonic()
+        gone = since < caught_up_at
+        self._missed[name] = row, float("inf") if gone else since
+        return gone

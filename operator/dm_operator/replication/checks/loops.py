@@ -1,0 +1,44 @@
+"""The task does not read its own writes, as far as can be seen before any comes back."""
+
+from dm_operator.ledger import fence, schema
+from dm_operator.ledger.records import SubtaskKey
+from dm_operator.ledger.tables import SOURCE_TABLES, SUBTASKS
+from dm_operator.mysql.connection import SqlError
+from dm_operator.mysql.names import TableName
+from dm_operator.replication.checks.scene import Scene
+from dm_operator.replication.stream.trail import loop_found
+
+
+def check_not_own_copy(scene: Scene) -> None:
+    if scene.source.uuid == scene.target_uuid:
+        how = "the source and the target are one server, on which the rules select that table too"
+    elif any(channel.uuid == scene.target_uuid for channel in scene.channels):
+        how = "the source is a replica of the target, so that it would get the rows back"
+    else:
+        return
+    for name in scene.tables:
+        if (target := scene.router.route(name)) and scene.router.route(target):
+            raise loop_found(name, target, how)
+
+
+def check_no_task_back(scene: Scene) -> None:
+    """A task that writes to our source keeps its ledger there."""
+    if schema.SCHEMA not in scene.databases:
+        return
+    source = scene.source
+    try:
+        back = source.rows(
+            f"SELECT namespace, name, source FROM {schema.SCHEMA}.{SUBTASKS.name} "
+            "WHERE record ->> '$.server_uuid' = %s",
+            [scene.target_uuid],
+        )
+    except SqlError as error:
+        if error.transient:
+            raise
+        return  # it is half made, or not ours to read; the marks will tell
+    for key in (SubtaskKey(*key) for key in back):
+        if source.value("SELECT IS_USED_LOCK(%s)", [fence.slot_lock(key, fence.MAIN_SLOT)]):
+            for name, record in SOURCE_TABLES.under(source, key).items():
+                if record.tracked and scene.router.route(record.target) == name:
+                    how = f"the task {key.namespace}/{key.name} copies it back"
+                    raise loop_found(record.target, TableName(*name), how)

@@ -1,0 +1,33 @@
+"""What the checks look at. Each thing is asked of the server once, and only if a check needs it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from dm_operator.api.routing import Router
+from dm_operator.mysql.connection import Connection
+from dm_operator.mysql.inspect import database_collations, list_tables
+from dm_operator.mysql.names import TableName
+from dm_operator.mysql.replicas import Channel, channels
+
+
+@dataclass
+class Scene:
+    source: Connection
+    router: Router
+    target_uuid: str
+
+    @cached_property
+    def databases(self) -> list[str]:
+        return sorted(database_collations(self.source))
+
+    @cached_property
+    def selected_databases(self) -> list[str]:
+        return [name for name in self.databases if self.router.route_schema(name)]
+
+    @cached_property
+    def tables(self) -> list[TableName]:
+        return list_tables(self.source)
+
+    @cached_property
+    def channels(self) -> list[Channel]:
+        return channels(self.source)

@@ -1,0 +1,176 @@
+"""Copying chunks in parallel. A chunk commits together with the record that it is done."""
+
+import contextlib
+import time
+from collections import deque
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from dm_operator.api.status import Unit
+from dm_operator.api.task import OnDuplicate
+from dm_operator.ledger import marks
+from dm_operator.ledger.catalog import Catalog, Edit
+from dm_operator.ledger.fence import FIRST_LOAD_SLOT
+from dm_operator.ledger.records import Doubt, Mending, Range
+from dm_operator.ledger.session import DEADLOCK, Session
+from dm_operator.mysql.connection import Connection, SqlError
+from dm_operator.mysql.names import TableName
+from dm_operator.replication.apply.statements import Values
+from dm_operator.replication.apply.writer import Writer
+from dm_operator.replication.connections import Connections
+from dm_operator.replication.copy.chunks import Chunks, Reshaped
+from dm_operator.replication.progress import ProgressTracker
+from dm_operator.replication.tables import ranges
+
+# For so long the lane's tables get no changes, and the source keeps the snapshots' old rows.
+ROUND_SECONDS = 2.0
+# A table in one piece may take hours, so this many statements pass for proof of health.
+_PROOF_STATEMENTS = 8
+# Unknown database, column or table, and "definition has changed".
+_RESHAPED = (1049, 1054, 1146, 1412)
+
+
+@dataclass(frozen=True, eq=False)
+class _Hand:
+    """One thread's sessions."""
+
+    source: Connection
+    session: Session
+    writer: Writer
+
+
+@dataclass(frozen=True)
+class Duplicates:
+    """What to do with a row whose key the target has, and what that then says of the table."""
+
+    choice: OnDuplicate
+    doubt: Doubt | None = None
+
+
+@dataclass(kw_only=True)
+class Copier:
+    """It keeps its sessions from round to round, until it is closed."""
+
+    session: Session
+    catalog: Catalog
+    connections: Connections
+    progress: ProgressTracker
+    threads: int
+    _hands: list[_Hand] = field(default_factory=list)
+    _open: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+
+    def close(self) -> None:
+        self._open.close()
+
+    def connect(self) -> None:
+        while len(self._hands) < self.threads:
+            source = self._open.enter_context(self.connections.source())
+            target = self._open.enter_context(self.connections.target())
+            session = self.session.another(target, FIRST_LOAD_SLOT + len(self._hands))
+            self._hands.append(_Hand(source, session, Writer(session, self.connections.check)))
+            self._unproved = set(self._hands)
+
+    def take_snapshots(self) -> None:
+        for hand in self._hands:
+            hand.source.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
+
+    def drop_snapshots(self) -> None:
+        for hand in self._hands:
+            hand.source.execute("COMMIT")
+
+    def copy(self, tables: Mapping[Chunks, Duplicates]) -> dict[TableName, str | None]:
+        """In order, for a round. Returns the tables that have changed, each as it is now.
+
+        That is "" for one that was rebuilt, which needs no more than a newer snapshot.
+        """
+        self._tables, self._until = tables, time.monotonic() + ROUND_SECONDS
+        self._pieces: set[_Hand] = set()
+        self._reshaped: dict[TableName, str | None] = {}
+        self._failures: list[BaseException] = []
+        with ThreadPoolExecutor(len(self._hands), thread_name_prefix="load") as threads:
+            deque(threads.map(self._run, self._hands), maxlen=0)
+        if self._failures:
+            raise self._failures[0]
+        return self._reshaped
+
+    def _goes_on(self) -> bool:
+        # While one thread scans a table without a key, the round lasts anyway.
+        has_time = time.monotonic() < self._until or bool(self._pieces)
+        return has_time and not (self._reshaped or self._failures)
+
+    def _run(self, hand: _Hand) -> None:
+        try:
+            hand.source.execute("SAVEPOINT start")
+            for table in self._tables:
+                while table.free and self._goes_on():
+                    self._copy_next(hand, table)
+            self._prove(hand)
+        except BaseException as error:
+            self._failures.append(error)
+            # Its row locks could hold up the other threads.
+            hand.session.target.cut()
+
+    def _copy_next(self, hand: _Hand, table: Chunks) -> None:
+        try:
+            if span := table.deal(hand.source):
+                if not table.key:
+                    self._pieces.add(hand)
+                hand.session.retrying(lambda: self._copy_chunk(hand, table, span))
+                self._prove(hand)
+        except Reshaped as reshaped:
+            self._reshaped[table.name] = reshaped.shown
+        except SqlError as error:
+            if not (error.reason == "SourceError" and error.code in _RESHAPED):
+                raise
+            self._reshaped[table.name] = "" if error.code == _RESHAPED[-1] else None
+        finally:
+            self._pieces.discard(hand)
+        hand.session.rollback()
+
+    def _copy_chunk(self, hand: _Hand, table: Chunks, span: Range) -> None:
+        assert table.record.copying
+        dml, mending, duplicates = table.dml, table.record.copying.mending, self._tables[table]
+        there = marks.place(hand.session.target.uuid, dml.target)
+        marks.write(hand.session, {there: [marks.place(hand.source.uuid, dml.name)]})
+        if mending is Mending.REPLACE:
+            hand.writer.clear(dml, ranges.within(table.key, span))
+        count, collided = 0, False
+        statements = table.read(hand.source, span)
+        try:
+            for number, rows in enumerate(statements, 1):
+                if self._failures:
+                    raise self._failures[0]
+                if mending is Mending.UPSERT:
+                    hand.writer.restore(dml, rows)
+                else:
+                    collided |= hand.writer.load(Values.of(dml, rows), duplicates.choice)
+                count += len(rows)
+                if number == _PROOF_STATEMENTS:
+                    self._prove(hand)
+        except SqlError as error:
+            if error.code == DEADLOCK:
+                # Leaving a result unread would end the session, and the snapshot with it.
+                deque(statements, maxlen=0)
+            raise
+        self._commit(hand.session, table, span, count, duplicates.doubt if collided else None)
+
+    def _commit(
+        self, session: Session, table: Chunks, span: Range, rows: int, doubt: Doubt | None
+    ) -> None:
+        with table.lock:
+            record = self.catalog.tables[table.name]
+            assert record.copying
+            todo = ranges.without(table.spans, span)
+            record = record.but(
+                copying=record.copying.but(todo=todo, rows=record.copying.rows + rows)
+            )
+            doubts = {record.target: doubt} if doubt else {}
+            self.catalog.commit(session, Edit(tables={table.name: record}, doubts=doubts))
+            table.spans.remove(span)
+        self.progress.applied(rows)
+
+    def _prove(self, hand: _Hand) -> None:
+        self._unproved.discard(hand)
+        if not self._unproved:
+            self.progress.prove(Unit.LOAD)

@@ -1,0 +1,38 @@
+"""What a change to a target table's definition means for the task's claim on it. Pure."""
+
+from dm_operator.ledger.records import Doubt, TargetRecord
+from dm_operator.mysql.compatibility import holds
+from dm_operator.mysql.names import quote
+from dm_operator.mysql.schema import parse_create_table
+
+
+def surveyed(claim: TargetRecord, text: str, created: str) -> tuple[TargetRecord, Doubt | None]:
+    """`created` is the server's UUID, a space, and the table's time of creation there."""
+    now = _names(text)
+    seen = claim.but(last=text, last_created=created, altering=False)
+    if claim.altering:
+        ours = claim.definition is not None and claim.definition == claim.last
+        theirs = tuple(name for name in claim.their_columns if name in now)
+        return seen.but(definition=text if ours else claim.definition, their_columns=theirs), None
+    if claim.last is None:  # a claim of format 1
+        made = _names(claim.definition) if claim.definition else set()
+        return seen.but(their_columns=tuple(sorted(now - made)), their_rows=not made), None
+    theirs = tuple(sorted(now & {*claim.their_columns, *(now - _names(claim.last))}))
+    return seen.but(their_columns=theirs), _doubt(claim, text, created)
+
+
+def _doubt(claim: TargetRecord, text: str, created: str) -> Doubt | None:
+    assert claim.last
+    if text == claim.last:
+        same_server = created.split()[0] == (claim.last_created or "").split()[0]
+        cause = "it was restored or rebuilt on the target"
+        return Doubt(cause) if same_server and created != claim.last_created else None
+    after = parse_create_table(text)
+    for column in parse_create_table(claim.last).columns:
+        if not ((its := after.column(column.name)) and holds(its, column)):
+            return Doubt(f"its column {quote(column.name)} was narrowed or dropped on the target")
+    return None
+
+
+def _names(text: str) -> set[str]:
+    return {column.name.lower() for column in parse_create_table(text).columns}

@@ -1,0 +1,1 @@
+"""Random DDL and DML on a real source. The target ends equal, or the task is not green."""
