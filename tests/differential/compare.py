@@ -5,7 +5,7 @@ from tests.support.edges import fingerprints
 _VIEWS = {
     "tables": "SELECT table_name, engine, table_collation, table_comment FROM tables WHERE {}",
     "columns": "SELECT table_name, ordinal_position, column_name, column_type, is_nullable, "
-    "column_default, collation_name, extra, generation_expression, column_comment "
+    "collation_name, extra, generation_expression, column_comment "
     "FROM columns WHERE {}",
     "indexes": "SELECT table_name, index_name, seq_in_index, non_unique, column_name, sub_part, "
     "collation, is_visible FROM statistics WHERE {}",
@@ -28,8 +28,21 @@ def contents(server, database):
             name: set(connection.rows(sql.format("table_schema = %s"), [database]))
             for name, sql in _VIEWS.items()
         }
+        found["defaults"] = set(_defaults(connection, database))
         rows = fingerprints(connection, database)
     return found | {f"rows of {name}": set(counts.items()) for name, counts in rows.items()}
+
+
+def _defaults(connection, database):
+    """The text in information_schema is in the last DDL's time zone, and cuts a FLOAT short."""
+    columns = "SELECT table_name, column_name, data_type, column_default, extra FROM columns"
+    for table, name, kind, text, extra in connection.rows(
+        f"{columns} WHERE table_schema = %s AND column_default IS NOT NULL", [database]
+    ):
+        if kind in ("timestamp", "float") and "DEFAULT_GENERATED" not in extra:
+            row = f"SELECT {name} FROM {database}.{table} RIGHT JOIN (SELECT 1) d ON FALSE LIMIT 1"
+            text = connection.value(f"SELECT DEFAULT({name}) + 0e0 FROM ({row}) s")
+        yield table, name, text
 
 
 def differences(source, target, database):

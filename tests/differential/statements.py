@@ -131,6 +131,12 @@ class Statements:
 
     def online(self, _, table, columns):
         """As the tools do it, with another session's settings for the copy."""
+        children = (
+            "SELECT 1 FROM information_schema.referential_constraints "
+            "WHERE constraint_schema = DATABASE() AND referenced_table_name = %s"
+        )
+        if self.connection.rows(children, [table]):  # they would follow the table that is put aside
+            return []
         ghost, old = self.rng.choice([("gho", "del"), ("new", "old")])
         ghost, old, names = f"_{table}_{ghost}", f"_{table}_{old}", ", ".join(c for c, _ in columns)
         retyped = f"MODIFY {self.rng.choice(columns)[0]} {self.rng.choice(list(_TYPES))}"

@@ -13,7 +13,7 @@ from dm_operator.mysql.schema import parse_create_table
 from dm_operator.mysql.values.select import RowReader
 from dm_operator.replication.apply import applier
 from dm_operator.replication.contract import Verified, Verify
-from dm_operator.replication.verify import comparison, recheck, search, table, verifier
+from dm_operator.replication.verify import comparison, recheck, search, verifier
 from dm_operator.replication.verify.checkpoints import Checkpoints
 from dm_operator.replication.verify.reader import Reader
 from dm_operator.replication.verify.servers import Servers
@@ -421,8 +421,8 @@ def test_a_filtered_column_is_named_with_the_reason():
 
 @pytest.mark.full
 def test_an_emptied_table_ends_its_search_early(task, monkeypatch, small_chunks):
-    monkeypatch.setattr(table, "SUSPECTS_AT_ONCE", 20)
-    monkeypatch.setattr(table, "ENOUGH_DIFFERENCES", 40)
+    monkeypatch.setattr("dm_operator.replication.verify.table.SUSPECTS_AT_ONCE", 20)
+    monkeypatch.setattr("dm_operator.replication.verify.table.ENOUGH_DIFFERENCES", 40)
     task.create("t", 500)
     task.start().synced()
     task.downstream("TRUNCATE t")

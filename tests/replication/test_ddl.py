@@ -98,7 +98,8 @@ def test_which_stored_columns_may_depend_on_the_session(task):
     task.sql(
         "CREATE TABLE t (id INT PRIMARY KEY, ts TIMESTAMP NULL, day DATE AS (DATE(ts)) STORED, "
         "live INT AS (ts IS NULL) STORED, seen INT AS (HOUR(ts)) VIRTUAL, d DATE, "
-        "late INT AS (seen > 20) STORED, name TEXT AS (DAYNAME(d)) STORED, y INT AS (YEAR(d)) STORED)"
+        "late INT AS (seen > 20) STORED, name TEXT AS (DAYNAME(d)) STORED, "
+        "y INT AS (YEAR(d)) STORED)"
     )
     schema = parse_create_table(task.on().rows("SHOW CREATE TABLE t")[0][1])
     assert session_dependent(schema) == ("day", "late", "name")

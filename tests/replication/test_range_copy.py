@@ -186,3 +186,16 @@ def test_a_crash_at_any_point_of_a_mend(task):
         task.sql(f"ALTER TABLE t ADD c{step} BIGINT DEFAULT (CONNECTION_ID() + {10**9})")
         task.assert_equal()
     assert step > 8
+
+
+@pytest.mark.full
+def test_ddl_after_a_crash_at_any_point_of_a_tables_admission(task):
+    for step in task.dying_at_each_step():
+        task.create(f"t{step}", 2)
+        task.restart(tables=[{"from": {"schema": task.db, "table": f"t{step}"}}])
+        eventually(lambda: task.run.result or (task.run.last and task.run.last.caught_up_at))
+        task.stop()
+        task.on_commit = lambda: True
+        task.sql(f"ALTER TABLE t{step} ADD c INT DEFAULT 1")
+        task.start().assert_equal(f"t{step}")
+    assert step > 8

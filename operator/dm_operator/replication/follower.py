@@ -27,6 +27,7 @@ from dm_operator.replication.stream.window import Window
 _IDLE_SECONDS = 0.05
 _OPENING_SECONDS = 0.003
 _GATHER_SECONDS = 0.001
+_CASCADED = Doubt("a foreign key cascaded to it from a table that a tool has put aside", True)
 _UNREAD = Doubt("the source withheld changes that it had logged under another gtid_mode", True)
 
 
@@ -214,6 +215,8 @@ class Follower:
         if table is None:
             if rows.table.name.table == MARKS:
                 self._trail.read(rows)
+            elif rows.kind is not events.RowsKind.INSERT:
+                self._doubt_children(rows.table.name)
             return
         if self._trail.travelled:
             table.path |= self._trail.follow(rows.table.name, table.mapping.target)
@@ -226,11 +229,22 @@ class Follower:
             self._copy(rows.table.name, str(why))
 
     def _unread(self, unread: events.Unread) -> None:
-        self._at.inside, tables = True, self._lane.tables
+        self._at.inside = True
         if self._window:
             self._window.void()
-        for record in filter(None, map(tables.tracked, tables.groups.descendants(unread.table))):
-            self._lane.doubt(record.target, _UNREAD)
+        self._doubt(unread.table, _UNREAD)
+
+    def _doubt_children(self, name: TableName) -> None:
+        """A foreign key follows its parent when a tool puts that aside."""
+        tables = self._lane.tables
+        if tables.groups.children(name) and tables.helper_for(name):
+            self._doubt(name, _CASCADED)
+
+    def _doubt(self, name: TableName, doubt: Doubt) -> None:
+        """The table, and all that it cascades to."""
+        tables = self._lane.tables
+        for record in filter(None, map(tables.tracked, tables.groups.descendants(name))):
+            self._lane.doubt(record.target, doubt)
             self._applier.changed = self._at.retracked = True
 
     def _copy(self, name: TableName, why: str = "it has rows from before the task knew it") -> None:

@@ -39,8 +39,10 @@ class TableDml:
         self._keyed = self._table + b" FORCE INDEX (PRIMARY)" * primary
         self.target_has_more = len(target_schema.writable) > len(self._written)
         self.counter = next((i for i, c in self._written.items() if c.auto_increment), None)
-        self.computes = any(column.generated for column in target_schema.columns) or any(
-            part.expression for index in target_schema.indexes for part in index.parts
+        self.computes = bool(
+            target_schema.checks
+            or any(column.generated for column in target_schema.columns)
+            or any(part.expression for index in target_schema.indexes for part in index.parts)
         )
         self.upserts = bool(self.key) and _collides_only_by_key(target_schema)
 

@@ -21,8 +21,8 @@ from dm_operator.replication.apply.statements import Fold, Operation, Replacemen
 from dm_operator.replication.doubts import Compromised
 
 _DUPLICATE = (1062, 1586, 1761, 1762)
-# What a lenient source cuts to fit, or takes for NULL.
-_DOES_NOT_FIT = (1048, 1264, 1265, 1292, 1365, 1366, 1406, 1411, 3156, 3751, 3752, 3907)
+# What a lenient source cuts to fit, takes for NULL, or compares with a mere warning.
+_DOES_NOT_FIT = (1048, 1264, 1265, 1292, 1365, 1366, 1406, 1411, 3156, 3751, 3752, 3819, 3907)
 _ROWS_A_CHECK = 500
 
 

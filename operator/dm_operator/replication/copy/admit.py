@@ -14,6 +14,7 @@ from dm_operator.mysql.schema import parse_create_table
 from dm_operator.replication.merge.shards import Parked, Shards
 from dm_operator.replication.tables import cascades, selection
 from dm_operator.replication.tables.groups import Groups
+from dm_operator.replication.tables.policy import policy_of
 from dm_operator.replication.tables.ranges import chunk_key
 from dm_operator.replication.tables.targets import Targets, read_mapping
 
@@ -34,13 +35,17 @@ class Admission:
     shards: Shards
 
     def empty_early(self, lane: int) -> None:
-        """Until they go, stale rows could hold back a parent's change by their foreign keys."""
+        """Until they go, stale foreign keys could hold back a change to their parents."""
         for record in self.targets.catalog.of_lane(lane, Phase.WAITING).values():
             with self.targets.claimed(self.session, record.target) as table:
                 doomed = table.claim.must_empty or (record.refill and table.policy.exclusive)
-                tied = doomed and " FOREIGN KEY " in (table.definition() or "")
-                if tied and has_rows(self.session.target, table.name):
-                    table.truncate()
+                text = table.definition() if doomed else None
+                if text and parse_create_table(text).foreign_keys:
+                    table.survey()
+                    if policy_of(table.claim, table.shard_mode, text).recreatable:
+                        self.session.ddl(f"DROP TABLE {table.name.sql}")
+                    elif has_rows(self.session.target, table.name):
+                        table.truncate()
 
     def admit(self, lane: int, name: TableName, text: str | None) -> None:
         """`text` is the waiting table's definition at the lane's position, if it is there."""

@@ -167,7 +167,9 @@ class Load:
         shown: dict[TableName, str] = {}
         window = self._pass(follower, (), lambda: shown.update(definitions(self._source, names)))
         waiting = self._catalog.of_lane(follower.lane, Phase.WAITING)
-        for name in sorted(names) if window else ():
+        keys = {n: parse_create_table(text).foreign_keys_in(n.schema) for n, text in shown.items()}
+        groups = Groups(keys)
+        for name in sorted(names, key=lambda n: (len(groups.ancestors(n) - {n}), n)):
             self._loader.connections.check()
             if window and name in waiting and not window.altered(name):
                 try:

@@ -1,5 +1,7 @@
 """What a change to a target table's definition means for the task's claim on it. Pure."""
 
+from dataclasses import replace
+
 from dm_operator.ledger.records import Doubt, TargetRecord
 from dm_operator.mysql.compatibility import holds
 from dm_operator.mysql.names import quote
@@ -17,6 +19,8 @@ def surveyed(claim: TargetRecord, text: str, created: str) -> tuple[TargetRecord
     if claim.last is None:  # a claim of format 1
         made = _names(claim.definition) if claim.definition else set()
         return seen.but(their_columns=tuple(sorted(now - made)), their_rows=not made), None
+    if claim.definition == claim.last and _but_for_parents(text) == _but_for_parents(claim.last):
+        seen = seen.but(definition=text)  # its foreign keys follow our DDL on their parents
     theirs = tuple(sorted(now & {*claim.their_columns, *(now - _names(claim.last))}))
     return seen.but(their_columns=theirs), _doubt(claim, text, created)
 
@@ -32,6 +36,11 @@ def _doubt(claim: TargetRecord, text: str, created: str) -> Doubt | None:
         if not ((its := after.column(column.name)) and holds(its, column)):
             return Doubt(f"its column {quote(column.name)} was narrowed or dropped on the target")
     return None
+
+
+def _but_for_parents(text: str) -> object:
+    schema = parse_create_table(text)
+    return replace(schema, foreign_keys=()), [key.name for key in schema.foreign_keys]
 
 
 def _names(text: str) -> set[str]:

@@ -157,21 +157,10 @@ class Targets:
             raise cannot_recopy(name, table.name, "the binlog does not hold its rows")
         unclaimed = claim.origin is None or claim.released
         empty = record.refill or claim.must_empty or (record.reloaded and unclaimed)
-        if existing := table.definition():
-            if claim.origin is None:
-                admission.check_spelling(table.session.target, table.name)
-            admission.check_no_triggers(table.session.target, table.name)
-        if existing and empty:
-            existing = self._empty(table, existing, parse_create_table(record.definition))
-        elif existing and has_rows(table.session.target, table.name):
-            # A new shard of an old name brings no row twice; a copy, or a table of its own, would.
-            if table.name in record.left and (record.copying or not merged):
-                raise selection.stale_rows(name, table.name)
-            if claim.origin is None and record.copying:
-                admission.check_keyed(name, record, existing)
-            claim = claim.but(their_rows=claim.their_rows or claim.origin is None)
-        if existing and record.copying and not merged:
-            TableMapping.of(name, record, parse_create_table(existing)).check()
+        existing = table.definition()
+        if existing:
+            existing = self._take_over(table, name, record, existing, empty=empty, merged=merged)
+            claim = table.claim
         if existing is None:
             # Said first, so that a crash does not leave it looking like a user's table.
             table.save(table.claim.but(creating=True))
@@ -199,13 +188,33 @@ class Targets:
         foreign_keys.check_cascades_kept(name, keys, table.name, its, self.router.route)
         foreign_keys.check_no_other_cascades(name, keys, table.name, its)
 
-    def _empty(self, table: TargetTable, existing: str, wanted: TableSchema) -> str | None:
-        """Return its definition, or None if it is to be created anew."""
-        ours = policy_of(table.claim, self.shard_mode, existing).recreatable
-        if ours and not _same(parse_create_table(existing), wanted):
-            table.session.ddl(f"DROP TABLE {table.name.sql}")
-            return None
-        table.truncate()
+    def _take_over(
+        self,
+        table: TargetTable,
+        name: TableName,
+        record: TableRecord,
+        existing: str,
+        *,
+        empty: bool,
+        merged: bool,
+    ) -> str | None:
+        """Return the definition of the table, or None if it has gone, to be created anew."""
+        target, copies = table.session.target, bool(record.copying and not merged)
+        if table.claim.origin is None:
+            admission.check_spelling(target, table.name)
+        admission.check_no_triggers(target, table.name)
+        filled = has_rows(target, table.name)
+        if filled and not empty:
+            table.claim = _with_rows(table, name, record, existing, merged=merged)
+        # An interrupted attempt may have created it too, as the source had it then.
+        elif (empty or copies) and policy_of(table.claim, self.shard_mode, existing).recreatable:
+            if not _same(parse_create_table(existing), parse_create_table(record.definition)):
+                table.session.ddl(f"DROP TABLE {table.name.sql}")
+                return None
+        if copies:
+            TableMapping.of(name, record, parse_create_table(existing)).check()
+        if filled and empty:
+            table.truncate()
         return existing
 
     def _create(
@@ -229,6 +238,20 @@ class Targets:
                 raise
             admission.check_creatable(name, schema, table.name)
             table.session.ddl(create_sql(table.name, constraint_names=False))
+
+
+def _with_rows(
+    table: TargetTable, name: TableName, record: TableRecord, existing: str, *, merged: bool
+) -> TargetRecord:
+    """The claim on a table that has rows already, if they can stay."""
+    # A new shard of an old name brings no row twice; a copy, or a table of its own, would.
+    if table.name in record.left and (record.copying or not merged):
+        raise selection.stale_rows(name, table.name)
+    if table.claim.origin:
+        return table.claim
+    if record.copying:
+        admission.check_keyed(name, record, existing)
+    return table.claim.but(their_rows=True)
 
 
 def create_database(session: Session, schema: str, collation: str | None) -> None:
