@@ -5,7 +5,8 @@ from tests.support.edges import fingerprints
 _VIEWS = {
     "tables": "SELECT table_name, engine, table_collation, table_comment FROM tables WHERE {}",
     "columns": "SELECT table_name, ordinal_position, column_name, column_type, is_nullable, "
-    "collation_name, extra, generation_expression, column_comment "
+    "collation_name, IF(column_default IS NULL, REPLACE(extra, 'DEFAULT_GENERATED ', ''), extra), "
+    "generation_expression, column_comment "
     "FROM columns WHERE {}",
     "indexes": "SELECT table_name, index_name, seq_in_index, non_unique, column_name, sub_part, "
     "collation, is_visible FROM statistics WHERE {}",

@@ -9,14 +9,14 @@ from dm_operator.ledger.records import Copy, Doubt, Lane, Phase, TableRecord
 from dm_operator.ledger.session import Session
 from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.inspect import counter, definition, has_rows, list_tables, table_size
-from dm_operator.mysql.names import TableName
+from dm_operator.mysql.names import Shard, TableName
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.replication.merge.shards import Parked, Shards
 from dm_operator.replication.tables import cascades, selection
 from dm_operator.replication.tables.groups import Groups
 from dm_operator.replication.tables.policy import policy_of
 from dm_operator.replication.tables.ranges import chunk_key
-from dm_operator.replication.tables.targets import Targets, read_mapping
+from dm_operator.replication.tables.targets import Targets, TargetTable, read_mapping
 
 _ORPHANED = Doubt("cascades went unread while its parent waited for its copy", ours=True)
 
@@ -110,6 +110,12 @@ class Admission:
             if not table.policy.exclusive:
                 with contextlib.suppress(Parked):
                     self.shards.leave(table, name)
-            elif record.refill or table.claim.must_empty:
+            elif record.refill or table.claim.must_empty or self._only_just_made(table, name):
                 table.drop()
         return Edit(tables={name: record.gone(lane)})
+
+    def _only_just_made(self, table: TargetTable, name: TableName) -> bool:
+        """By an attempt that ended before it had recorded so."""
+        for_it = table.claim.origin == Shard(self.session.key.source, name)
+        ours = table.claim.creating or (for_it and table.policy.disposable)
+        return ours and not has_rows(self.session.target, table.name)

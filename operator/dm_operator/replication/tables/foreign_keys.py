@@ -101,6 +101,11 @@ def check_no_other_cascades(
             )
 
 
+def all_alike(first: Keys, second: Keys) -> bool:
+    """Whether they pair off, whatever their names and parents."""
+    return len(first) == len(second) and all(any(_alike(a, b) for b in second) for a in first)
+
+
 def _alike(first: ForeignKey, second: ForeignKey) -> bool:
     mine, its = (
         ([*map(str.lower, key.columns)], key.cascades and (key.on_delete, key.on_update))

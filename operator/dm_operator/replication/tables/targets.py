@@ -16,7 +16,7 @@ from dm_operator.ledger.tables import TARGET_TABLES
 from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.inspect import counter, created_at, definition, has_rows
 from dm_operator.mysql.names import Shard, TableName, quote
-from dm_operator.mysql.schema import TableSchema, parse_create_table
+from dm_operator.mysql.schema import parse_create_table
 from dm_operator.problem import Problem
 from dm_operator.replication.doubts import Compromised
 from dm_operator.replication.notices import Notify
@@ -207,15 +207,23 @@ class Targets:
         if filled and not empty:
             table.claim = _with_rows(table, name, record, existing, merged=merged)
         # An interrupted attempt may have created it too, as the source had it then.
-        elif (empty or copies) and policy_of(table.claim, self.shard_mode, existing).recreatable:
-            if not _same(parse_create_table(existing), parse_create_table(record.definition)):
-                table.session.ddl(f"DROP TABLE {table.name.sql}")
-                return None
+        elif (empty or copies) and self._is_outdated(table, existing, record):
+            table.session.ddl(f"DROP TABLE {table.name.sql}")
+            return None
         if copies:
             TableMapping.of(name, record, parse_create_table(existing)).check()
         if filled and empty:
             table.truncate()
         return existing
+
+    def _is_outdated(self, table: TargetTable, existing: str, record: TableRecord) -> bool:
+        """Whether it is wholly ours, and not as we would create it now."""
+        its, wanted = parse_create_table(existing), parse_create_table(record.definition)
+        keys = tuple(key for key in record.foreign_keys if self.router.route(key.parent))
+        same = foreign_keys.all_alike(its.foreign_keys, keys) and (
+            replace(its, foreign_keys=()) == replace(wanted, foreign_keys=())
+        )
+        return not same and policy_of(table.claim, self.shard_mode, existing).recreatable
 
     def _create(
         self,
@@ -275,7 +283,3 @@ def read_mapping(target: Connection, name: TableName, record: TableRecord) -> Ta
             "or raise reload.serial to have it created and copied again.",
         )
     return TableMapping.of(name, record, parse_create_table(existing))
-
-
-def _same(first: TableSchema, second: TableSchema) -> bool:
-    return replace(first, foreign_keys=()) == replace(second, foreign_keys=())

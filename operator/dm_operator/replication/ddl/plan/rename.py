@@ -33,6 +33,7 @@ def cut_overs(parsed: RenameTables, tables: TrackedTables) -> Moves:
         for ghost, real in moves.items()
         if (record := tables.tracked(real)) and not record.copying
         if tables.helper_for(ghost) == real and ghost.table in record.ghosts
+        if foreign_keys.all_alike(record.ghosts[ghost.table].foreign_keys, record.foreign_keys)
         if real not in moves or trash_of(moves[real]) == real
     }
 
