@@ -269,7 +269,10 @@ def test_a_table_merged_from_two_sources(
     assert holders["id=152"] == (f"s2: `{unique}`.`t2`",)
 
     task.sql("ALTER TABLE t1 ADD COLUMN only_here INT", on="s1")
-    assert "`only_here`, which not every table has" in verify(task).findings[0].unchecked
+    task.reload()
+    assert verify(task.synced()).outcome is Outcome.MATCH
+    task.downstream("UPDATE merged SET only_here = 1 WHERE id = 30")
+    assert found(verify(task)) == {"merged": {"id=30": "Changed"}}
 
 
 @pytest.mark.full
@@ -413,7 +416,7 @@ def test_a_filtered_column_is_named_with_the_reason():
     }
     for target, unchecked in [
         (narrow, "`c`, which a filter has kept from the target"),
-        (wide, "`c`, which not every table has"),
+        (wide, ""),
     ]:
         side = comparison.Side(source=None, table=name, schema=parse_create_table(target))
         assert comparison.Comparison.of(side, shards).unchecked == unchecked

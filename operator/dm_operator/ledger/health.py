@@ -17,6 +17,10 @@ def read(target: Connection, task: Task, *, only_troubled: bool) -> dict[TableNa
     return {TableName(*key): health for key, health in found.items()}
 
 
+def get(target: Connection, task: Task, table: TableName) -> Health:
+    return HEALTH.get(target, (*task, *table)) or Health()
+
+
 def change(
     target: Connection, task: Task, table: TableName, how: Callable[[Health], Health]
 ) -> Health:
@@ -27,7 +31,7 @@ def change(
         f"INSERT INTO {SCHEMA}.{HEALTH.name} VALUES %s ON DUPLICATE KEY UPDATE record = record",
         [(*key, False, "{}")],
     )
-    health = how(HEALTH.get(target, key) or Health())
+    health = how(get(target, task, table))
     HEALTH.write(target, {key: health})
     return health
 
@@ -39,6 +43,8 @@ def raise_doubts(
 
     def doubted(doubt: Doubt) -> Callable[[Health], Health]:
         # The first cause explains what follows from it, such as a missing row.
-        return lambda old: old.but(doubts=old.doubts + 1, doubt=old.doubt or doubt)
+        return lambda old: old.but(
+            doubts=old.doubts + 1, doubt=doubt if doubt.by_hand else old.doubt or doubt
+        )
 
     return {table: change(target, task, table, doubted(doubts[table])) for table in sorted(doubts)}

@@ -244,6 +244,8 @@ class TargetRecord(LedgerRecord):
     """DDL of ours has begun, which explains any change since."""
     their_columns: tuple[str, ...] = ()
     """In lower case, those that the task did not make."""
+    their_keys: bool = False
+    """A person has changed its cascading foreign keys, which are yet to be checked."""
     their_rows: bool = False
     """It had rows before the task wrote any."""
     keeps_rows: bool = False
@@ -262,6 +264,8 @@ class Doubt(NamedTuple):
 
     cause: str
     ours: bool = False
+    by_hand: bool = False
+    """A person has changed the table, so that it is no longer the task's to mend."""
 
 
 class ShardRanges(LedgerRecord):

@@ -33,7 +33,7 @@ _TABLE_SECONDS = 1.0  # of each round; the next goes on where it stopped
 _MOST_UNMATCHED = 100
 # The table is locked, is too slow to read, or DDL came between two queries.
 _NOT_NOW = (1205, 3024, 1049, 1054, 1146, 1412)
-_DROPPED = Doubt("it was dropped on the target")
+_DROPPED = Doubt("it was dropped on the target", by_hand=True)
 _EMPTIED = Doubt("the target lacks the first row of its source")
 
 
@@ -114,9 +114,11 @@ class Patrol:
             self._doubt(session, name, record, _DROPPED)
             return
         self._targets.check_triggers(target, record.target)
-        if not is_as_seen(self._targets.claim(session, record.target), text, created):
+        claim = self._targets.claim(session, record.target)
+        if claim.their_keys or not is_as_seen(claim, text, created):
             with self._targets.claimed(session, record.target) as table:
                 catalog.rebinds += table.survey()
+                self._targets.check_cascades(table, name, record)
         if self._mode is Mode.FULL or (record.phase, record.lane) != (Phase.LIVE, MAIN):
             return
         shown = definition(source, name)
@@ -130,5 +132,6 @@ class Patrol:
 
     def _doubt(self, session: Session, name: TableName, record: TableRecord, doubt: Doubt) -> None:
         catalog = self._catalog
-        if catalog.tables.get(name) is record and record.target not in catalog.troubles:
+        known = doubt is _DROPPED and record.target in catalog.troubles
+        if catalog.tables.get(name) is record and not known:
             catalog.commit(session, Edit(doubts={record.target: doubt}))

@@ -130,6 +130,11 @@ def _work(
         progress = ProgressTracker(host, catalog, source_time=now, reload_serial=task.reload_serial)
         check_source(Scene(source, targets.router, session.target.uuid))
         settle_tables(session, source, facts, task.but(config=config), targets, connections.source)
+    for name, record in catalog.tables.items():
+        if record.tracked and record.target in catalog.troubles:
+            with targets.claimed(session, record.target) as table:
+                table.survey()
+                targets.check_cascades(table, name, record)
     recheck(session, catalog, following=config.mode is not Mode.FULL)
     merges = Merges(config, host)
     shards = Shards(merges)

@@ -41,6 +41,8 @@ class Change:
     after: PartialRow | None
     cascade: bool = False
     restore: bool = False
+    children: tuple[TableName, ...] = ()
+    """The target tables that its cascade can reach."""
 
 
 class Batch:

@@ -43,6 +43,8 @@ class TableApplier:
         self._restores = bool(dml.key) and RowsKind.INSERT not in self._ignored
         self._row_bytes = _VALUE_OVERHEAD * (len(dml.columns) + 2)
         self._cascades = Cascades(name, mapping.source_schema, tables.groups)
+        reached = map(tables.tracked, tables.groups.descendants(name))
+        self._children = tuple(its.target for its in reached if its and its is not record)
         self._at_risk = {
             RowsKind.UPDATE: at_risk(name, tables, update=True),
             RowsKind.DELETE: at_risk(name, tables, update=False),
@@ -77,7 +79,7 @@ class TableApplier:
                 batch.append_insert(self._dml, after)
             else:
                 cascade = self._cascades.set_off(rows, before, after)
-                batch.append(Change(self._dml, before, after, cascade, restore))
+                batch.append(Change(self._dml, before, after, cascade, restore, self._children))
 
     def _copied_part(self, rows: Rows, pairs: list[Pair]) -> list[Pair]:
         """The copy will bring the other rows, with these changes already in them."""

@@ -24,6 +24,7 @@ _DUPLICATE = (1062, 1586, 1761, 1762)
 # What a lenient source cuts to fit, takes for NULL, or compares with a mere warning.
 _DOES_NOT_FIT = (1048, 1264, 1265, 1292, 1365, 1366, 1406, 1411, 3156, 3751, 3752, 3819, 3907)
 _ROWS_A_CHECK = 500
+_NO_CASCADE = Doubt("the target lacked a parent row, and so could not repeat its cascade")
 
 
 class DuplicateKey(Compromised):
@@ -143,6 +144,8 @@ class Writer:
 
     def _change(self, change: Change) -> int:
         missing, dml, after = self._write_change(change), change.dml, change.after
+        if missing and change.cascade:
+            self.doubts |= dict.fromkeys(change.children, _NO_CASCADE)
         if after and dml.mapping.computed:
             if None in after:
                 self.doubts[dml.target] = dml.mapping.miscomputed()

@@ -38,10 +38,11 @@ class Admission:
         """Until they go, stale foreign keys could hold back a change to their parents."""
         for record in self.targets.catalog.of_lane(lane, Phase.WAITING).values():
             with self.targets.claimed(self.session, record.target) as table:
-                doomed = table.claim.must_empty or (record.refill and table.policy.exclusive)
-                text = table.definition() if doomed else None
+                text = table.definition() if table.claim.must_empty or record.refill else None
                 if text and parse_create_table(text).foreign_keys:
                     table.survey()
+                    if not (table.claim.must_empty or table.policy.disposable):
+                        continue
                     if policy_of(table.claim, table.shard_mode, text).recreatable:
                         self.session.ddl(f"DROP TABLE {table.name.sql}")
                     elif has_rows(self.session.target, table.name):

@@ -118,6 +118,8 @@ class Load:
     def step(self, follower: Follower) -> None:
         """Take the lane a little further, whatever its tables need."""
         lane = follower.lane
+        if self._catalog.revisit_due:  # an idle source gives no commit to bring the news
+            self._catalog.revisit(self._session)
         if waiting := self._catalog.of_lane(lane, Phase.WAITING):
             self._admission.empty_early(lane)
         if not self._caught_up:  # or else the snapshots would be open for the whole backlog

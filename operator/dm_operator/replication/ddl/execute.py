@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-from dm_operator.ledger import marks
+from dm_operator.ledger import health, marks
 from dm_operator.ledger.journal import Journal
 from dm_operator.ledger.records import Doubt
 from dm_operator.ledger.session import Session
@@ -209,15 +209,18 @@ class Executor:
                 claim = claim.but(definition=None, their_rows=True) if careful else claim
                 table.save(claim.but(origin=Shard(self.session.key.source, new), released=False))
                 table.survey()
-            if health := self.lane.catalog.troubles.get(action.targets[old]):
-                self.lane.doubt(
-                    table.name, health.doubt or Doubt("it was renamed while it differed")
-                )
+            if doubt := self._doubt_of(action.targets[old]):
+                self.lane.doubt(table.name, doubt)
         for table in held.values():
             shards = {a: b for a, b in action.tables.items() if action.targets[b] == table.name}
             self.shards.rename(table, shards, journal)
         for vacated in moves.keys() - moves.values():
             held[vacated].save(None)
+
+    def _doubt_of(self, target: TableName) -> Doubt | None:
+        its = health.get(self.session.target, self.session.key[:2], target)
+        stored = its.doubt or Doubt("it was renamed while it differed")
+        return stored if its.troubled else self.lane.doubt_of(target)
 
 
 def _alter(action: actions.Alter, run: Callable[[str], None], mark: str) -> None:

@@ -4,9 +4,9 @@ from dm_operator.api.changes import refusal
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.routing import Router
 from dm_operator.api.task import Reload
-from dm_operator.ledger import fence
+from dm_operator.ledger import fence, health
 from dm_operator.ledger.locks import lock_name
-from dm_operator.ledger.records import SubtaskKey, Tables, TargetRecord, TaskRecord, edited
+from dm_operator.ledger.records import Doubt, SubtaskKey, Tables, TargetRecord, TaskRecord, edited
 from dm_operator.ledger.session import Session
 from dm_operator.ledger.tables import (
     CHECKPOINTS,
@@ -21,6 +21,8 @@ from dm_operator.replication.contract import Host, Job
 from dm_operator.replication.notices import Notice
 from dm_operator.replication.tables import selection
 from dm_operator.replication.tables.upgrade import upgraded_task_tables
+
+_RETURNED = Doubt("its source was out of the task for a while")
 
 
 def adopt(session: Session, job: Job, host: Host) -> TaskRecord:
@@ -89,6 +91,13 @@ def _update_tables(
         for name, record in tables[source].items()
         if record.tracked and routed.get(source, {}).get(name) is not record
     }
+    returned = {
+        record.target
+        for source in routed.keys() - {*(stored.config.source_names if stored else routed)}
+        for record in routed[source].values()
+        if record.tracked
+    }
+    health.raise_doubts(target, task, dict.fromkeys(returned, _RETURNED))
     emptied = {table for table in in_use if selection.reloads(reload, table)}
     if reload:
         for records in routed.values():
@@ -99,7 +108,8 @@ def _update_tables(
     changed: dict[tuple[str, ...], TargetRecord | None] = {}
     for table, claim in claims(target, *task).items():
         must_empty = claim.must_empty or table in emptied
-        keeps_rows = claim.keeps_rows or table in deserted
+        keeps_rows = claim.keeps_rows and (claim.merged or table not in returned)
+        keeps_rows |= table in deserted
         new = claim.but(released=table not in in_use, must_empty=must_empty, keeps_rows=keeps_rows)
         if new != claim:
             changed[table] = new

@@ -77,6 +77,12 @@ class TableMapping:
         places = enumerate(self.source_schema.writable)
         return {at: its for at, column in places if (its := self.target_column(column.name))}
 
+    @property
+    def lacking(self) -> list[str]:
+        """The source's columns that the target should have, and does not."""
+        names = (column.name for column in self.source_schema.writable)
+        return [n for n in names if not (self.target_column(n) or n.lower() in self.omitted)]
+
     def miscomputed(self) -> Doubt:
         columns = list(self.computed.values())
         plain = (replace(c, generated=None, stored=False, comment="").sql for c in columns)

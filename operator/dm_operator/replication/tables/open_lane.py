@@ -53,6 +53,10 @@ class OpenLane:
     def doubt(self, target: TableName, doubt: Doubt) -> None:
         self._doubts.setdefault(target, doubt)
 
+    def doubt_of(self, target: TableName) -> Doubt | None:
+        """One that is not committed yet."""
+        return self._doubts.get(target)
+
     def track_databases(self, collations: Mapping[str, str]) -> None:
         self._collations = collations
         self.refresh()

@@ -6,6 +6,7 @@ from dm_operator.ledger.records import Doubt, TargetRecord
 from dm_operator.mysql.compatibility import holds
 from dm_operator.mysql.names import quote
 from dm_operator.mysql.schema import parse_create_table
+from dm_operator.replication.tables.foreign_keys import Keys, all_alike
 
 
 def surveyed(claim: TargetRecord, text: str, created: str) -> tuple[TargetRecord, Doubt | None]:
@@ -22,20 +23,24 @@ def surveyed(claim: TargetRecord, text: str, created: str) -> tuple[TargetRecord
     if claim.definition == claim.last and _but_for_parents(text) == _but_for_parents(claim.last):
         seen = seen.but(definition=text)  # its foreign keys follow our DDL on their parents
     theirs = tuple(sorted(now & {*claim.their_columns, *(now - _names(claim.last))}))
-    return seen.but(their_columns=theirs), _doubt(claim, text, created)
+    rekeyed = not all_alike(_cascading(text), _cascading(claim.last))
+    seen = seen.but(their_columns=theirs, their_keys=claim.their_keys or rekeyed)
+    cause = "its foreign keys were changed" if rekeyed else _damage(claim, text, created)
+    return seen, Doubt(f"{cause} on the target", by_hand=True) if cause else None
 
 
-def _doubt(claim: TargetRecord, text: str, created: str) -> Doubt | None:
+def _damage(claim: TargetRecord, text: str, created: str) -> str | None:
     assert claim.last
-    if text == claim.last:
-        same_server = created.split()[0] == (claim.last_created or "").split()[0]
-        cause = "it was restored or rebuilt on the target"
-        return Doubt(cause) if same_server and created != claim.last_created else None
     after = parse_create_table(text)
     for column in parse_create_table(claim.last).columns:
         if not ((its := after.column(column.name)) and holds(its, column)):
-            return Doubt(f"its column {quote(column.name)} was narrowed or dropped on the target")
-    return None
+            return f"its column {quote(column.name)} was narrowed or dropped"
+    same_server = created.split()[0] == (claim.last_created or "").split()[0]
+    return "it was restored or rebuilt" if same_server and created != claim.last_created else None
+
+
+def _cascading(text: str) -> Keys:
+    return tuple(key for key in parse_create_table(text).foreign_keys if key.cascades)
 
 
 def _but_for_parents(text: str) -> object:

@@ -22,7 +22,7 @@ from dm_operator.replication.doubts import Compromised
 from dm_operator.replication.notices import Notify
 from dm_operator.replication.tables import admission, foreign_keys, selection
 from dm_operator.replication.tables.mapping import TableMapping
-from dm_operator.replication.tables.policy import Policy, cannot_recopy, policy_of
+from dm_operator.replication.tables.policy import Policy, cannot_recopy, not_ours, policy_of
 from dm_operator.replication.tables.survey import surveyed
 
 _CONSTRAINT_NAME_TAKEN = (1826, 3822)
@@ -124,6 +124,19 @@ class Targets:
             raise Compromised(*admission.triggers_found(name), cause)
         self._without_triggers.add(name)
 
+    def check_cascades(self, table: TargetTable, name: TableName, record: TableRecord) -> None:
+        """Raise if a person has left the table with other cascades than its source's."""
+        if not table.claim.their_keys:
+            return
+        keys, its = record.foreign_keys, keys_on_target(table.session.target, table.name)
+        try:
+            foreign_keys.check_cascades_kept(name, keys, table.name, its, self.router.route)
+            foreign_keys.check_no_other_cascades(name, keys, table.name, its)
+        except Problem as problem:
+            cause = "its foreign keys were changed on the target"
+            raise Compromised(problem.reason, problem.message, cause, [table.name]) from None
+        table.save(table.claim.but(their_keys=False))
+
     @contextlib.contextmanager
     def claimed(self, session: Session, name: TableName) -> Iterator[TargetTable]:
         with session.locked(table_lock(name)):
@@ -155,6 +168,9 @@ class Targets:
         merged = claim.merged or self.router.fans_in(name) or claim.origin not in (None, shard)
         if record.refill and merged:
             raise cannot_recopy(name, table.name, "the binlog does not hold its rows")
+        spared = record.refill and not (claim.must_empty or table.policy.disposable)
+        if spared and has_rows(table.session.target, table.name):
+            raise not_ours(name, table.name, "the binlog does not hold its rows")
         unclaimed = claim.origin is None or claim.released
         empty = record.refill or claim.must_empty or (record.reloaded and unclaimed)
         existing = table.definition()

@@ -20,7 +20,7 @@ from dm_operator.problem import Problem
 from dm_operator.replication.connections import AttemptEnded, Connections
 from dm_operator.replication.contract import Host, Job
 from dm_operator.replication.verify.checkpoints import Checkpoints
-from dm_operator.replication.verify.record import compare_and_record, health_of
+from dm_operator.replication.verify.record import compare_and_record
 from dm_operator.replication.verify.servers import Servers
 from dm_operator.replication.verify.table import TableVerifier
 
@@ -131,7 +131,7 @@ class Auditor:
                 shards, lock = records.get(table, {}), lock_name("compare", *table)
                 if servers[None].value("SELECT GET_LOCK(%s, 0)", [lock]) != 1:
                     continue
-                its = health_of(servers[None], self._task, table)
+                its = health.get(servers[None], self._task, table)
                 if due_at(its, self._interval) <= time.time() and _at_rest(its, shards):
                     with contextlib.suppress(_Behind):
                         checkpoints.catch_up(shards)

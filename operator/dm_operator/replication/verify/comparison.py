@@ -1,5 +1,6 @@
 """How one target table is compared with the source tables that feed it. Pure."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -45,6 +46,10 @@ class Comparison:
     key: tuple[Field, ...]  # without one, a row is known by all of its values
     ranged: bool  # every side has an index to read the key's ranges by
     unchecked: str
+    lacking: tuple[str, ...] = ()
+    """The sources' columns that the target should have, and does not."""
+    partial: bool = False
+    """The target has other shards' rows too, which are passed over."""
 
     @classmethod
     def of(
@@ -54,6 +59,7 @@ class Comparison:
         *,
         live: Collection[TableSchema] = (),
         alike_servers: bool = True,
+        partial: bool = False,
     ) -> Self:
         """`live` has the shards as their sources define them now."""
         mappings = {
@@ -76,7 +82,18 @@ class Comparison:
             key=key,
             ranged=ranged and all(_indexed(side, key) for side in (target, *shards)),
             unchecked=unchecked,
+            lacking=tuple(sorted({name for m in mappings.values() for name in m.lacking})),
+            partial=partial,
         )
+
+    def richer_groups(self) -> list[list[Shard]]:
+        """The shards that have columns which others lack, by those columns."""
+        shared, groups = {field.name.lower() for field in self.fields}, defaultdict(list)
+        common = set.intersection(*(_names(side.schema) for side in self.shards))
+        for side in self.shards:
+            own = (_names(side.schema) & _names(self.target.schema)) - shared - common
+            groups[frozenset(own)].append(side.shard)
+        return [shards for own, shards in groups.items() if own]
 
     @property
     def sides(self) -> tuple[Side, ...]:
@@ -106,14 +123,14 @@ def _fields(
     """Columns that only the target has are its own affair. A virtual one holds nothing."""
     names = {c.name.lower(): c.name for m in mappings for c in _stored(m.source_schema)}
     fields: list[Field] = []
-    partial, foreign, filtered = list[str](), list[str](), list[str]()
+    foreign, filtered = list[str](), list[str]()
     for lower, name in names.items():
         taken = [its for mapping in mappings if (its := mapping.target_column(name))]
         sources = (mapping.source_schema.column(name) for mapping in mappings)
         columns = [*taken[:1], *filter(None, sources)]
         if len(taken) < len(mappings):
-            left_out = not taken and any(lower in mapping.omitted for mapping in mappings)
-            (filtered if left_out else partial).append(quote(name))
+            if not taken and any(lower in mapping.omitted for mapping in mappings):
+                filtered.append(quote(name))
         elif (field := Field.of(columns)).form in (Form.FLOAT, Form.JSON) and not alike_servers:
             foreign.append(quote(name))
         else:
@@ -122,10 +139,13 @@ def _fields(
     reasons = [
         (sorted(unknown), "which the task has not copied"),
         (filtered, "which a filter has kept from the target"),
-        (partial, "which not every table has"),
         (foreign, "which TiDB prints differently"),
     ]
     return tuple(fields), "; ".join(f"{', '.join(names)}, {why}" for names, why in reasons if names)
+
+
+def _names(schema: TableSchema) -> set[str]:
+    return {column.name.lower() for column in _stored(schema)}
 
 
 def _stored(schema: TableSchema) -> list[Column]:

@@ -45,7 +45,7 @@ def plan(
         return None
     joined, key = _joined(spans), [field.name.lower() for field in comparison.key]
     ranges = []
-    for side in comparison.shards:
+    for side in (side for side in comparison.shards if side.shard in records):
         record = records[side.shard]
         along = [c.name.lower() for c in chunk_key(parse_create_table(record.definition))]
         ranged = comparison.ranged and along == key

@@ -5,7 +5,6 @@ from collections.abc import Collection
 
 from dm_operator.ledger import health
 from dm_operator.ledger.records import Health
-from dm_operator.ledger.tables import HEALTH
 from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.names import Shard, TableName
 from dm_operator.replication.verify.mending import judged
@@ -19,7 +18,7 @@ def compare_and_record(
     table: TableName,
     shards: Collection[Shard],
 ) -> Result:
-    began, before = time.monotonic(), health_of(target, task, table)
+    began, before = time.monotonic(), health.get(target, task, table)
     result = verifier.verify(table, shards)
 
     def record(now: Health) -> Health:
@@ -34,7 +33,3 @@ def compare_and_record(
     health.change(target, task, table, record)
     target.execute("COMMIT")
     return result
-
-
-def health_of(target: Connection, task: health.Task, table: TableName) -> Health:
-    return HEALTH.get(target, (*task, *table)) or Health()

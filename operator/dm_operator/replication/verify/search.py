@@ -54,7 +54,7 @@ class Search:
         rows, fullest = max((checksum.rows, i) for i, checksum in enumerate(sums))
         if rows <= LEAF_ROWS or not depth:
             found = self._each(sides, lambda side: self._reader.rows_within(side, span))
-            yield Stretch(sources.rows, _unequal(found), span)
+            yield Stretch(sources.rows, self._unequal(found), span)
             return
         size = min(CHUNK_ROWS, max(LEAF_ROWS // 2, -(-rows // _PARTS)))
         for part in self._cut(sides[fullest], span, size):
@@ -80,9 +80,9 @@ class Search:
 
     def _unequal_in(self, buckets: list[str]) -> set[Identity]:
         read = self._reader.rows_in_buckets
-        return _unequal(self._each(self._comparison.sides, lambda side: read(side, buckets)))
+        return self._unequal(self._each(self._comparison.sides, lambda side: read(side, buckets)))
 
-
-def _unequal(found: list[Rows]) -> set[Identity]:
-    target, sources = found[0], merged(found[1:])
-    return {key for key in target.keys() | sources.keys() if target.get(key) != sources.get(key)}
+    def _unequal(self, found: list[Rows]) -> set[Identity]:
+        target, sources = found[0], merged(found[1:])
+        keys = sources.keys() if self._comparison.partial else target.keys() | sources.keys()
+        return {key for key in keys if target.get(key) != sources.get(key)}

@@ -7,12 +7,13 @@ from dm_operator.api.config import TaskConfig
 from dm_operator.api.routing import Router
 from dm_operator.api.status import Difference, DifferingRow, TableFinding
 from dm_operator.api.task import Mode, OnDuplicate
+from dm_operator.ledger import health
 from dm_operator.ledger.records import Mend, TableRecord, TargetRecord
 from dm_operator.ledger.tables import TARGET_TABLES
 from dm_operator.mysql.inspect import definition, has_rows, server_facts
-from dm_operator.mysql.names import Shard, TableName
+from dm_operator.mysql.names import Shard, TableName, quote
 from dm_operator.mysql.schema import parse_create_table
-from dm_operator.problem import Problem
+from dm_operator.problem import Problem, listed
 from dm_operator.replication.verify import findings, mending
 from dm_operator.replication.verify.checkpoints import Checkpoints
 from dm_operator.replication.verify.comparison import Comparison, Side, explained
@@ -118,11 +119,35 @@ class TableVerifier:
         # The ledger's definitions lack what a source did unlogged, or after a Full task's copy.
         live = {definition(self._servers[shard.source], shard.table) for shard in records}
         schemas = [parse_create_table(text) for text in live if text]
-        comparison = Comparison.of(side, records, live=schemas, alike_servers=alike)
+        whole = Comparison.of(side, records, live=schemas, alike_servers=alike)
+        if whole.lacking:
+            why = f"the target lacks the column {listed([*map(quote, whole.lacking)])}"
+            return Result(_unchecked(target, f"{why}."), difference=why)
+        result, rows = self._judge(whole, shards, records, claim), self.rows
+        for group in whole.richer_groups():
+            if result.difference or result.obstacle:
+                break
+            some = {shard: records[shard] for shard in group}
+            part = Comparison.of(side, some, alike_servers=alike, partial=True)
+            its = self._judge(part, group, some, claim)
+            result = its if its.difference or its.obstacle else result
+        self.rows = rows
+        return result
+
+    def _judge(
+        self,
+        comparison: Comparison,
+        shards: Collection[Shard],
+        records: Mapping[Shard, TableRecord],
+        claim: TargetRecord,
+    ) -> Result:
         reader = Reader(self._servers, comparison)
         finding, spans = self._search(comparison, reader, self._excuses(comparison, shards, claim))
         if finding.different_rows:
-            mend = mending.plan(comparison, records, claim, self.routers, spans, reader.range)
+            # A source that has finished would never begin its part.
+            able = {s: r for s, r in records.items() if s.source in self._checkpoints.following}
+            mend = mending.plan(comparison, able, claim, self.routers, spans, reader.range)
+            mend = None if self._keeps_own_rows(claim) else mend
             return Result(finding, findings.summary(finding), mend=mend)
         busy = f"{finding.undecided_rows:,} rows were written too often to be compared."
         return Result(finding, obstacle=busy if finding.undecided_rows else "")
@@ -131,17 +156,24 @@ class TableVerifier:
         self, comparison: Comparison, shards: Collection[Shard], claim: TargetRecord
     ) -> Excuses:
         config, keyed = self._config, bool(comparison.key)
-        declared = {Difference.EXTRA} if claim.keeps_rows else set()
+        declared = {Difference.EXTRA} if claim.keeps_rows or comparison.partial else set()
         if claim.their_rows and config.mode is not Mode.INCREMENTAL:
             # Rows that were there before a copy, and that it did not meet, are no source's.
             if config.load.on_duplicate is OnDuplicate.ERROR:
                 declared |= {Difference.EXTRA}
-            elif config.load.on_duplicate is OnDuplicate.IGNORE and not claim.merged:
-                declared |= {Difference.EXTRA, Difference.CHANGED}
+            elif self._keeps_own_rows(claim):
+                task = config.namespace, config.name
+                doubt = health.get(self._servers[None], task, comparison.target.table).doubt
+                # Nothing tells a row that the load kept from one that the task has got wrong.
+                declared |= {Difference.EXTRA, *[Difference.CHANGED] * (not (doubt and doubt.ours))}
         return {
             shard: declared | explained(self.routers[shard.source], shard.table, keyed=keyed)
             for shard in shards
         }
+
+    def _keeps_own_rows(self, claim: TargetRecord) -> bool:
+        ignores = self._config.load.on_duplicate is OnDuplicate.IGNORE
+        return ignores and claim.their_rows and not claim.merged
 
     def _search(
         self, comparison: Comparison, reader: Reader, excuses: Excuses

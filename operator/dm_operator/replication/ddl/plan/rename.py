@@ -31,7 +31,7 @@ def cut_overs(parsed: RenameTables, tables: TrackedTables) -> Moves:
     return {
         ghost: real
         for ghost, real in moves.items()
-        if (record := tables.tracked(real)) and not record.copying
+        if (record := tables.tracked(real)) and not record.loading
         if tables.helper_for(ghost) == real and ghost.table in record.ghosts
         if foreign_keys.all_alike(record.ghosts[ghost.table].foreign_keys, record.foreign_keys)
         if real not in moves or trash_of(moves[real]) == real
@@ -97,7 +97,7 @@ def _without_online_changes(draft: Draft, parsed: RenameTables) -> Moves:
             _cut_over(draft, old, new, moves.get(new))
             del rest[old]
             rest.pop(new, None)
-        elif restored and record and record.ghosts and not record.copying:
+        elif restored and record and record.ghosts and not record.loading:
             del rest[old]  # a cut-over in two steps is undone
     for old, new in list(rest.items()):
         record = draft.tables.tracked(old)
@@ -133,7 +133,7 @@ def _can_carry(tables: TrackedTables, old: TableName, new: TableName) -> bool:
     record = tables.records[old]
     if trash_of(new) == old and not tables.policies[record.target].disposable:
         return False  # the tool is about to drop it
-    if record.copying:
+    if record.loading:
         # A snapshot finds tables by name, so it may have read the wrong one.
         return False
     target = tables.router.route(new)
@@ -193,6 +193,10 @@ def _carry(
         draft.remove(old)
     for old, new in carried.items():
         record = records[old].but(
+            # A mend is given up. Its doubt goes along, and brings another.
+            phase=Phase.LIVE,
+            copying=None,
+            mended=records[old].mended if routes[new] == records[old].target else 0,
             target=routes[new],
             definition=generated_names.checks_renamed(records[old].definition, old, new),
             foreign_keys=foreign_keys.child_renamed(records[old].foreign_keys, old, new),
