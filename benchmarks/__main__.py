@@ -4,7 +4,7 @@ import argparse
 import importlib
 import time
 
-NAMES = ("sync", "load", "cores", "updates", "fleet", "shards", "memory")
+NAMES = ("sync", "load", "cores", "updates", "fleet", "shards", "memory", "limits")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))

@@ -89,17 +89,31 @@ spec:
                   so it can be rotated. Omit it for an account with no password.
               tls:
                 properties:
+                  mode:
+                    enum:
+                    - VerifyIdentity
+                    - VerifyCA
+                    - Required
+                    - Disabled
+                    type: string
+                    default: VerifyIdentity
+                    description: VerifyIdentity checks who signed the server's certificate,
+                      and that it is for this host. VerifyCA checks only who signed
+                      it. Required encrypts and checks nothing. Disabled sends everything
+                      in plain text.
                   secretName:
-                    description: A Secret in the same namespace. Its ca.crt verifies
-                      the server; its tls.crt and tls.key, if present, identify the
-                      client.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
-                required:
-                - secretName
+                    description: A Secret in the same namespace. Its ca.crt verifies
+                      the server, in place of the system's authorities. Its tls.crt
+                      and tls.key, if present, identify the client.
                 type: object
-                description: Require TLS, and verify the server.
+                x-kubernetes-validations:
+                - message: mode Disabled uses no Secret; remove one of the two
+                  rule: '!has(self.mode) || self.mode != ''Disabled'' || !has(self.secretName)'
+                description: How the connection is secured. Omitting it means VerifyIdentity,
+                  except for a loopback address, which is not verified.
             required:
             - host
             - user

@@ -165,17 +165,32 @@ spec:
                       so it can be rotated. Omit it for an account with no password.
                   tls:
                     properties:
+                      mode:
+                        enum:
+                        - VerifyIdentity
+                        - VerifyCA
+                        - Required
+                        - Disabled
+                        type: string
+                        default: VerifyIdentity
+                        description: VerifyIdentity checks who signed the server's
+                          certificate, and that it is for this host. VerifyCA checks
+                          only who signed it. Required encrypts and checks nothing.
+                          Disabled sends everything in plain text.
                       secretName:
-                        description: A Secret in the same namespace. Its ca.crt verifies
-                          the server; its tls.crt and tls.key, if present, identify
-                          the client.
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
-                    required:
-                    - secretName
+                        description: A Secret in the same namespace. Its ca.crt verifies
+                          the server, in place of the system's authorities. Its tls.crt
+                          and tls.key, if present, identify the client.
                     type: object
-                    description: Require TLS, and verify the server.
+                    x-kubernetes-validations:
+                    - message: mode Disabled uses no Secret; remove one of the two
+                      rule: '!has(self.mode) || self.mode != ''Disabled'' || !has(self.secretName)'
+                    description: How the connection is secured. Omitting it means
+                      VerifyIdentity, except for a loopback address, which is not
+                      verified.
                 required:
                 - host
                 - user
@@ -189,7 +204,8 @@ spec:
                       properties:
                         schema:
                           description: A case-sensitive glob for the whole schema
-                            name, or ~ and a regular expression to search for in it.
+                            name, or ~ and an RE2 regular expression to search for
+                            in it.
                           maxLength: 1024
                           minLength: 1
                           type: string
@@ -202,6 +218,24 @@ spec:
                           description: Match both names without regard to case. The
                             target keeps the source's spelling.
                           type: boolean
+                        also:
+                          description: Patterns that the names must match as well.
+                          items:
+                            properties:
+                              schema:
+                                description: A further pattern for the schema name.
+                                maxLength: 1024
+                                minLength: 1
+                                type: string
+                              table:
+                                description: A further pattern for the table name.
+                                maxLength: 1024
+                                minLength: 1
+                                type: string
+                            type: object
+                          maxItems: 8
+                          type: array
+                          x-kubernetes-list-type: atomic
                       required:
                       - schema
                       type: object
@@ -245,7 +279,7 @@ spec:
                   properties:
                     schema:
                       description: A case-sensitive glob for the whole schema name,
-                        or ~ and a regular expression to search for in it.
+                        or ~ and an RE2 regular expression to search for in it.
                       maxLength: 1024
                       minLength: 1
                       type: string
@@ -258,6 +292,24 @@ spec:
                       description: Match both names without regard to case. The target
                         keeps the source's spelling.
                       type: boolean
+                    also:
+                      description: Patterns that the names must match as well.
+                      items:
+                        properties:
+                          schema:
+                            description: A further pattern for the schema name.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          table:
+                            description: A further pattern for the table name.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                        type: object
+                      maxItems: 8
+                      type: array
+                      x-kubernetes-list-type: atomic
                     sources:
                       items:
                         maxLength: 253
@@ -284,7 +336,8 @@ spec:
                       properties:
                         schema:
                           description: A case-sensitive glob for the whole schema
-                            name, or ~ and a regular expression to search for in it.
+                            name, or ~ and an RE2 regular expression to search for
+                            in it.
                           maxLength: 1024
                           minLength: 1
                           type: string
@@ -297,6 +350,24 @@ spec:
                           description: Match both names without regard to case. The
                             target keeps the source's spelling.
                           type: boolean
+                        also:
+                          description: Patterns that the names must match as well.
+                          items:
+                            properties:
+                              schema:
+                                description: A further pattern for the schema name.
+                                maxLength: 1024
+                                minLength: 1
+                                type: string
+                              table:
+                                description: A further pattern for the table name.
+                                maxLength: 1024
+                                minLength: 1
+                                type: string
+                            type: object
+                          maxItems: 8
+                          type: array
+                          x-kubernetes-list-type: atomic
                       required:
                       - schema
                       type: object
@@ -324,8 +395,18 @@ spec:
                       type: array
                       x-kubernetes-list-type: atomic
                     ignoreSQL:
-                      description: Regular expressions, searched for without regard
+                      description: RE2 regular expressions, searched for without regard
                         to case. DDL that matches is left out.
+                      items:
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                      maxItems: 100
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    keepSQL:
+                      description: The same, but DDL that matches none of them is
+                        left out.
                       items:
                         maxLength: 1024
                         minLength: 1
@@ -348,8 +429,8 @@ spec:
                   - match
                   type: object
                   x-kubernetes-validations:
-                  - message: give ignoreEvents or ignoreSQL
-                    rule: has(self.ignoreEvents) || has(self.ignoreSQL)
+                  - message: give ignoreEvents or ignoreSQL, or keepSQL
+                    rule: has(self.ignoreEvents) || has(self.ignoreSQL) || has(self.keepSQL)
                 maxItems: 2000
                 type: array
                 x-kubernetes-list-type: atomic
@@ -401,6 +482,34 @@ spec:
                 type: object
                 description: Compare every table with its sources at intervals. A
                   Full task does not.
+              throttle:
+                properties:
+                  rowsPerSecond:
+                    maximum: 1000000000
+                    minimum: 1
+                    type: integer
+                    description: How many rows a second to copy, replay or compare,
+                      for each source.
+                  maxThreadsRunning:
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                    description: Copying and comparing wait while a source's Threads_running
+                      is above this. The task's own binlog connections are not counted,
+                      and the sync goes on.
+                type: object
+                description: Limits on the work that the sources are given. Changing
+                  them stops nothing.
+              checkpointSchema:
+                default: dm_operator
+                description: The schema of the target that holds the task's checkpoints,
+                  and nothing else. Tasks can share one. Immutable.
+                maxLength: 64
+                pattern: ^[a-z_][a-z0-9_]*$
+                type: string
+                x-kubernetes-validations:
+                - message: checkpointSchema is immutable; create a new task
+                  rule: self == oldSelf
               update:
                 properties:
                   pauseTimeout:
@@ -536,6 +645,8 @@ spec:
             - message: spec.reload is not supported on TiDB DM, which cannot empty
                 a table and copy it again. Create another task for those tables
               rule: '!has(self.engine) || !has(self.engine.tidbDM) || !has(self.reload)'
+            - message: spec.throttle is not supported on TiDB DM
+              rule: '!has(self.engine) || !has(self.engine.tidbDM) || !has(self.throttle)'
             - message: spec.sources[].startFrom is required for mode Incremental on
                 TiDB DM, which otherwise has no position to start from
               rule: '!has(self.engine) || !has(self.engine.tidbDM) || self.mode !=
@@ -720,6 +831,10 @@ spec:
                       - percent
                       type: object
                       description: How far the copy has come.
+                    throttled:
+                      type: string
+                      description: Why spec.throttle is holding it back. Absent when
+                        it is not.
                     message:
                       type: string
                       description: What is wrong, if anything.
@@ -895,7 +1010,7 @@ spec:
                                   properties:
                                     key:
                                       description: The row's key or, in a table without
-                                        one, the start of its first columns.
+                                        one, a digest of the row.
                                       type: string
                                     difference:
                                       enum:
@@ -1022,7 +1137,7 @@ spec:
                                 properties:
                                   key:
                                     description: The row's key or, in a table without
-                                      one, the start of its first columns.
+                                      one, a digest of the row.
                                     type: string
                                   difference:
                                     enum:

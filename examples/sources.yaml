@@ -1,5 +1,6 @@
-# Two MySQL servers to copy from. Each password is in a Secret:
-#   kubectl create secret generic mysql-1 --from-file=password=FILE
+# Two MySQL servers to copy from. Each has a Secret with its password, and with the ca.pem from its
+# data directory, which signed the certificate that MySQL made for itself:
+#   kubectl create secret generic mysql-1 --from-file=password=FILE --from-file=ca.crt=ca.pem
 apiVersion: dm-operator.dev/v1alpha1
 kind: DMSource
 metadata:
@@ -9,6 +10,7 @@ spec:
   port: 3306
   user: dm
   passwordSecretRef: {name: mysql-1, key: password}
+  tls: {mode: VerifyCA, secretName: mysql-1}
 ---
 apiVersion: dm-operator.dev/v1alpha1
 kind: DMSource
@@ -19,3 +21,4 @@ spec:
   port: 3306
   user: dm
   passwordSecretRef: {name: mysql-2, key: password}
+  tls: {mode: VerifyCA, secretName: mysql-2}

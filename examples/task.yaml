@@ -12,6 +12,7 @@ spec:
     port: 3306
     user: dm
     passwordSecretRef: {name: warehouse, key: password}
+    tls: {mode: VerifyCA, secretName: warehouse}
   tables:
     - from: {schema: shop, table: orders}
       to: {schema: shop, table: orders}

@@ -4,5 +4,5 @@ description: The operator, its workers and their etcd, for MySQL to MySQL/TiDB m
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-kubeVersion: ">=1.29.0-0"
+kubeVersion: ">=1.30.0-0"
 keywords: [mysql, tidb, migration, replication]

@@ -18,6 +18,11 @@ rbac:
   # Let the built-in view role read tasks and sources, and let edit and admin write them.
   aggregate: true
 
+secretPolicy:
+  # Whoever names a Secret in a task or a source must be allowed to get it. The policy is for the
+  # whole cluster, so like the CRDs it needs a cluster administrator, and one release is enough.
+  enabled: true
+
 log:
   format: plain  # or json
   level: info
@@ -72,7 +77,7 @@ etcd:
   members: 1
   image:
     repository: registry.k8s.io/etcd
-    tag: 3.5.21-0
+    tag: 3.6.6-0
     digest: ""
     pullPolicy: IfNotPresent
   storage:

@@ -6,6 +6,7 @@ sources: {}
 #    host: mysql-1
 #    user: dm
 #    passwordSecretRef: {name: mysql-1}
+#    tls: {mode: VerifyCA, secretName: mysql-1}  # unless a public authority signed its certificate
 
 tasks: {}
 #  shop:

@@ -58,7 +58,7 @@ def test_a_config_survives_storage_and_a_newer_one_is_refused():
     stored = config(filters=[{"match": {"schema": "s"}, "ignoreSQL": ["x"]}])
     assert TaskConfig.parse(stored.wire()) == stored
     with pytest.raises(Problem, match="Upgrade"):
-        TaskConfig.parse(stored.wire() | {"version": 2, "novelty": True})
+        TaskConfig.parse(stored.wire() | {"version": 99, "novelty": True})
 
 
 def test_a_bad_spec_names_the_field_and_not_its_value():

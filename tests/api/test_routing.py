@@ -107,3 +107,40 @@ def test_exclusions_and_filters_can_be_for_some_sources():
     assert everyone.digest() == config(filters=[rule | {"sources": None}]).digest()
     with pytest.raises(Problem, match=r"spec.filters\[0\].sources names c"):
         Router(config(filters=[rule | {"sources": ["c"]}]), "a")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "advice"),
+    [
+        ("(?!tmp)", "no lookahead"),
+        ("(?<=a)b", "no lookahead"),
+        (r"(a)\1", "no backreferences"),
+        (r"a\Z", "spells that"),
+    ],
+)
+def test_what_re2_cannot_express_is_refused_with_the_way_out(pattern, advice):
+    with pytest.raises(Problem, match=rf"spec\.tables\[0\]\.from\.table.*{advice}"):
+        config(tables=[{"from": {"schema": "a", "table": f"~{pattern}"}}])
+
+
+def test_a_manifest_past_a_limit_is_refused():
+    with pytest.raises(Problem, match="instructions"):
+        config(tables=[{"from": {"schema": rf"~\pL{{20}}{n}"}} for n in range(100)])
+    with pytest.raises(Problem, match="512 KiB"):
+        config(tables=[{"from": {"schema": "a" * 1000}}] * 600)
+
+
+def test_the_first_of_many_rules_wins_whether_it_gives_names_or_patterns():
+    def rule(schema, table, to, **more):
+        return {"from": {"schema": schema, "table": table, **more}, "to": {"schema": to}}
+
+    rules = [
+        rule("a", "t*", "first", also=[{"table": "~1$"}]),
+        rule("A", "T2", "second", ignoreCase=True),
+        rule("*", "t2", "third"),
+        rule("a", "t1", "never"),
+    ]
+    router = Router(config(tables=rules), "a")
+    names = [("a", "t1"), ("a", "t2"), ("b", "t2"), ("a", "t3")]
+    routes = [router.route(TableName(*name)) for name in names]
+    assert [route and route.schema for route in routes] == ["first", "second", "third", None]

@@ -15,6 +15,7 @@ from dm_operator.controller.objects import CachedSource, CachedTask
 from dm_operator.engines.tidb_dm import state as tidb_dm
 from dm_operator.engines.tidb_dm.classify import Method
 from dm_operator.ledger import schema, tables
+from dm_operator.mysql.names import CHECKPOINT_SCHEMA
 from dm_operator.problem import Problem
 from dm_operator.sharding.record import Inflight
 from dm_operator.sharding.stored import StoredMerge
@@ -106,18 +107,18 @@ def test_shard_records(recording):
 
 
 def test_ledger_records(recording, start_mysql):
-    dumped = read(recording, "ledger")[schema.SCHEMA]
+    dumped = read(recording, "ledger")[CHECKPOINT_SCHEMA]
     ledger = [each for each in vars(tables).values() if isinstance(each, tables.LedgerTable)]
     with start_mysql(role="target").connect() as target:
 
         def store(table, change):
             rows = [(*row[:-1], change(row[-1])) for row in dumped[table.name]["rows"]]
             marks = ", ".join(["%s"] * len(rows))
-            target.execute(f"REPLACE INTO {schema.SCHEMA}.{table.name} VALUES {marks}", rows)
+            target.execute(f"REPLACE INTO {CHECKPOINT_SCHEMA}.{table.name} VALUES {marks}", rows)
             return [table.get(target, row[: len(table.columns)]) for row in rows]
 
         schema.ensure(target)
-        for table in ledger:
+        for table in (each for each in ledger if each.name in dumped):
             as_recorded = store(table, str)
             assert all(as_recorded)
             assert store(table, later) == as_recorded
@@ -127,7 +128,7 @@ def test_ledger_records(recording, start_mysql):
 
         assert reason(store, tables.TASKS, newer_config) == "NewerFormat"
         assert reason(store, tables.TASKS, lambda _: "{}") == "CorruptCheckpoint"
-        target.execute(f"UPDATE {schema.SCHEMA}.format SET version = 99")
+        target.execute(f"UPDATE {CHECKPOINT_SCHEMA}.format SET version = 99")
         assert reason(store, tables.TASKS, lambda _: "{}") == "NewerFormat"
 
 

@@ -1,5 +1,6 @@
 """A test's migration, declared through the dm-task chart."""
 
+from dm_operator.sandbox.ports import LOOPBACK
 from tests.charts.helm import TASK, Release
 from tests.support.cluster import Migration, condition
 
@@ -14,7 +15,8 @@ class Shop(Migration):
         self.apply(*map(self.secret, [*sources, "target"]))
 
     def server(self, name, **changes):
-        return super().server(name, **{"host": self._host, **changes})
+        tls = {} if self._host == LOOPBACK else {"tls": {"mode": "VerifyCA", "secretName": name}}
+        return super().server(name, **{"host": self._host, **tls, **changes})
 
     def values(self, *tables, source=None, **spec):
         """`source` changes every DMSource."""

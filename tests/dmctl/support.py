@@ -13,7 +13,7 @@ from dm_operator.mysql.names import TableName
 from tests.dmctl import model
 
 FILES = Path(__file__).parent / "files"
-LOGIN = {"host": "db", "port": 3306, "user": "dm"}
+LOGIN = {"host": "127.0.0.1", "port": 3306, "user": "dm"}
 
 # The event that DM sees in each statement, and the one that a worker sees.
 STATEMENTS = [

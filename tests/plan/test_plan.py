@@ -13,7 +13,7 @@ from dm_operator.cli.plugin.main import main
 from dm_operator.engines.tidb_dm.state import EngineState
 from dm_operator.kube.client import path
 
-SERVER = {"host": "db", "port": 3306, "user": "dm"}
+SERVER = {"host": "db", "port": 3306, "user": "dm", "tls": {"mode": "Disabled"}}
 
 
 def manifest(kind, name, spec):

@@ -4,8 +4,11 @@ import dataclasses
 
 import pytest
 
+from dm_operator.mysql import connection
 from dm_operator.mysql.binlog import stream
-from dm_operator.mysql.connection import Connection, SqlError, Tls
+from dm_operator.mysql.connection import Connection, SqlError
+from dm_operator.mysql.tls import Tls, TlsMode
+from dm_operator.problem import Problem
 from dm_operator.replication import connections
 from tests.store.test_client import self_signed
 from tests.support.proxy import Proxy
@@ -40,20 +43,47 @@ def test_a_server_is_verified_and_a_client_must_be(secured, tmp_path):
     stranger, _ = self_signed(tmp_path)
 
     def refusal(tls, **changes):
-        with pytest.raises(SqlError) as raised:
+        with pytest.raises(Problem) as raised:
             Connection(dataclasses.replace(server.endpoint("dm"), tls=tls, **changes), "source")
         return raised.value
 
-    assert "verify failed" in refusal(dataclasses.replace(tls, ca=stranger.read_text())).message
-    assert "mismatch" in refusal(tls, host="localhost").message
+    assert (
+        "ca.crt in the TLS Secret"
+        in refusal(dataclasses.replace(tls, ca=stranger.read_text())).message
+    )
+    assert "tls.mode: VerifyCA" in refusal(tls, host="localhost").message
     assert refusal(Tls(ca=tls.ca)).reason == "SourceAccessDenied"
     assert refusal(Tls(ca="not PEM")).reason == "InvalidTLSSecret"
 
 
 def test_a_server_without_tls_is_not_spoken_to_in_the_clear(secured, start_mysql):
     plain = start_mysql(options={"tls_version": ""})
-    with pytest.raises(SqlError, match="SSL"):
+    with pytest.raises(SqlError, match="offers no TLS"):
         Connection(dataclasses.replace(plain.endpoint("dm"), tls=secured[1]), "source")
+
+
+def cipher(server, tls):
+    with Connection(dataclasses.replace(server.endpoint("dm"), tls=tls), "source") as db:
+        return db.rows("SHOW STATUS LIKE 'Ssl_cipher'")[0][1]
+
+
+def test_each_tls_mode_against_the_certificate_that_mysql_makes(source):
+    assert cipher(source, None)
+    assert cipher(source, Tls(mode=TlsMode.REQUIRED))
+    assert cipher(source, Tls(mode=TlsMode.VERIFY_CA, ca=source.authority))
+    assert not cipher(source, Tls(mode=TlsMode.DISABLED))
+    for tls in (Tls(), Tls(mode=TlsMode.VERIFY_CA), Tls(ca=source.authority)):
+        with pytest.raises(SqlError) as raised:
+            cipher(source, tls)
+        assert (raised.value.reason, raised.value.transient) == ("SourceUntrusted", False)
+
+
+def test_beyond_loopback_the_default_verifies_and_never_falls_back(source, target, monkeypatch):
+    monkeypatch.setattr(connection, "is_loopback", lambda address: False)
+    with pytest.raises(SqlError, match="mode: VerifyCA, secretName: source-ca"):
+        source.connect()
+    with pytest.raises(SqlError, match=r"spec\.target: tls: {mode: Disabled}"):
+        target.connect()
 
 
 @pytest.mark.full

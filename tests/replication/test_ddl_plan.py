@@ -122,8 +122,8 @@ CASES = [
     ("CREATE DATABASE up", {"collation": "latin1_bin"}, ["track databases", "database down"]),
     # A shard proposes its change, and never removes the other shards' rows.
     ("ALTER TABLE shard1 ADD c INT", WIDENED, ["propose shard1", "track shard1"]),
-    ("TRUNCATE shard1", {}, ["compare merged"]),
-    ("DROP TABLE shard1", {}, ["leave shard1", "compare merged", "forget shard1"]),
+    ("TRUNCATE shard1", {}, ["compare all"]),
+    ("DROP TABLE shard1", {}, ["leave shard1", "compare all", "forget shard1"]),
     ("RENAME TABLE shard1 TO shard2", {}, ["rename ", "forget shard1", "track shard2"]),
     # A filtered statement still changes what is tracked.
     ("TRUNCATE kept", {}, ["tell StatementFiltered"]),

@@ -15,10 +15,13 @@ from tests.support.replication import advised, merge_rules
 from tests.support.waiting import eventually
 
 
-def verified(task):
-    heard, sources = [], {name: task.endpoints[name] for name in task.active}
+def verified(task, heard=None):
+    heard = [] if heard is None else heard
+    sources = {name: task.endpoints[name] for name in task.active}
     verify(
-        Verify(config=task.config(), sources=sources, target=task.endpoints["target"]), heard.append
+        Verify(config=task.config(), sources=sources, target=task.endpoints["target"]),
+        heard.append,
+        lambda: task.throttle,
     )
     return heard[-1].tally
 

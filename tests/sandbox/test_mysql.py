@@ -11,7 +11,7 @@ def privileges(server):
 
 
 def test_the_source_account_has_only_the_documented_privileges(source):
-    documented = {"SELECT", "RELOAD", "LOCK TABLES", "REPLICATION SLAVE", "REPLICATION CLIENT"}
+    documented = {"SELECT", "REPLICATION SLAVE", "REPLICATION CLIENT"}
     assert privileges(source) == documented
 
 

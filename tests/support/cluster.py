@@ -12,7 +12,10 @@ import base64
 import contextlib
 import itertools
 import json
+import os
 import random
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -90,7 +93,8 @@ class Migration:
     def secret(self, name, password=None):
         server = self.sources.get(name, self.target)
         self.passwords.add(password := password or server.passwords["dm"])
-        data = {"password": base64.b64encode(password.encode()).decode()}
+        texts = {"password": password, "ca.crt": server.authority}
+        data = {key: base64.b64encode(text.encode()).decode() for key, text in texts.items()}
         return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": data}
 
     def server(self, name, **changes):
@@ -127,6 +131,17 @@ class Migration:
 
     def kubectl(self, *arguments):
         return self.cluster.apiserver.kubectl(f"--namespace={self.name}", *arguments)
+
+    def dm(self, *arguments, stdin=None, env=None):
+        """Run `kubectl dm`, and return the ended process."""
+        return subprocess.run(
+            [sys.executable, "-m", "dm_operator.cli.plugin", *map(str, arguments), "-n", self.name],
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=2 * TIMEOUT,
+            env={**os.environ, **self.cluster.apiserver.client_env, **(env or {})},
+        )
 
     def edit(self, name="task", *, plural="dmtasks", **spec):
         """A merge patch of the spec. Returns the new generation."""
@@ -229,8 +244,8 @@ class Migration:
         for writer in writers:
             writer.result()
 
-    def leaks(self):
-        """The places that show a password."""
+    def leaks(self, *values):
+        """The places that show a password, or one of these values."""
         tasks = self.cluster.apiserver.request("GET", self._path("dmtasks", ""))
         sources = self.cluster.apiserver.request("GET", self._path("dmsources", ""))
         places = {
@@ -240,6 +255,7 @@ class Migration:
             **{process.name: process.log() for process in self.cluster.processes.started},
         }
         words = self.passwords | {base64.b64encode(p.encode()).decode() for p in self.passwords}
+        words |= {*values, *(value.encode().hex() for value in values)}
         return [place for place, text in places.items() if any(word in text for word in words)]
 
     def close(self):

@@ -8,6 +8,7 @@ import threading
 import time
 
 from dm_operator.api.config import TaskConfig
+from dm_operator.api.task import Throttle
 from dm_operator.ledger.tables import CHECKPOINTS
 from dm_operator.mysql.names import TableName, quote
 from dm_operator.precheck.run import precheck
@@ -67,6 +68,9 @@ class Run:
                     self.result = problem
             except BaseException as error:
                 self.result = error
+
+    def throttle(self):
+        return self.task.throttle
 
     def owns(self):
         return self.leased and self.task.on_commit()
@@ -130,6 +134,7 @@ class Task:
         self.notices = []
         self.neighbours = set()
         self.recorded_serial = None
+        self.throttle = Throttle()
         self.on_commit = lambda: True
         self.on_swap = lambda: None
         self._connections = {}
@@ -199,6 +204,9 @@ class Task:
     def through(self, proxy, name=None):
         name = name or next(iter(self.sources))
         self.endpoints[name] = dataclasses.replace(self.endpoints[name], port=proxy.port)
+
+    def log_in(self, name, **changes):
+        self.endpoints[name] = dataclasses.replace(self.endpoints[name], **changes)
 
     def merge_key(self, table):
         return f"{keys.task(self.uid)}shard/{table.schema}/{table.table}"

@@ -6,11 +6,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from dm_operator.api.config import TaskConfig
 from dm_operator.api.routing import Router
 from dm_operator.api.task import EventKind
 from dm_operator.engines.tidb_dm import names
 from dm_operator.engines.tidb_dm.classify import EditContext, classify
-from dm_operator.engines.tidb_dm.layout import Layout
+from dm_operator.engines.tidb_dm.layout import Layout, check_tls
 from dm_operator.engines.tidb_dm.reports import DmReport
 from dm_operator.engines.tidb_dm.state import EngineState
 from dm_operator.engines.tidb_dm.urls import check_url
@@ -136,13 +137,14 @@ def test_usual_rules_are_accepted(tables):
     [
         ({"tables": [rule("a*", "b", to_table="y")]}, "Set to.schema"),
         ({"tables": [rule("ab", to_schema="x"), rule("a*", to_schema="y")]}, r"tables\[0\] and"),
-        ({"tables": [rule(r"~(a)\1")]}, "RE2"),
+        ({"tables": [{"from": {"schema": "a*", "also": [{"schema": "~b"}]}}]}, "also"),
         ({"tables": [rule("a") | {"sources": ["a"]}], "sources": "ab"}, "for source b"),
         (
             {"filters": [{"match": {"schema": "*", "table": "*_log"}, "ignoreSQL": ["x"]}]},
             "filters",
         ),
-        ({"filters": [{"match": {"schema": "*"}, "ignoreSQL": ["(?<!x)"]}]}, "ignoreSQL"),
+        ({"filters": [{"match": {"schema": "*"}, "keepSQL": ["x"]}]}, "keepSQL"),
+        ({"checkpointSchema": "other"}, "spec.checkpointSchema"),
         ({"exclude": [{"schema": "a"}]}, "spec.exclude"),
         ({"reload": {"serial": 1}}, "spec.reload"),
         ({"mode": "Incremental"}, "startFrom"),
@@ -219,3 +221,30 @@ def test_a_record_that_cannot_be_read_is_refused(text, reason):
     with pytest.raises(Problem) as raised:
         EngineState.decode(text)
     assert raised.value.reason == reason
+
+
+@pytest.mark.parametrize(
+    "tls", [None, {"secretName": "ca"}, {"mode": "VerifyCA"}, {"mode": "Required"}]
+)
+def test_a_tls_mode_that_dm_cannot_keep_is_refused(tls):
+    def check(tls):
+        target = {"host": "db", "user": "dm", "tls": tls}
+        local = {"name": "a", "server": {"host": "localhost", "user": "dm"}}
+        names = {"namespace": "n", "name": "t", "uid": "u", "generation": 1, "tables": []}
+        check_tls(TaskConfig.parse({**names, "sources": [local], "target": target}))
+
+    check({"mode": "Disabled"})
+    check({"mode": "VerifyCA", "secretName": "ca"})
+    with pytest.raises(Problem, match=r"spec\.target: TiDB DM can only verify"):
+        check(tls)
+
+
+def test_dms_errors_are_shown_without_values():
+    said = (
+        "[code=10006:class=database], Message: execute statement failed: INSERT INTO t VALUES "
+        "('secret'), RawCause: Error 1062 (23000): Duplicate entry 'secret' for key 't.u', "
+        "Workaround: Please check."
+    )
+    shown = DmReport.read({"error_msg": said}).error
+    assert "secret" not in shown
+    assert all(part in shown for part in ("code=10006", "Error 1062", "'t.u'", "Please check."))

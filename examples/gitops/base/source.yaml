@@ -7,3 +7,5 @@ spec:
   port: 3306
   user: dm
   passwordSecretRef: {name: mysql-1}
+  # Its certificate is verified against the system's authorities. For a private one, add:
+  # tls: {mode: VerifyCA, secretName: mysql-1}

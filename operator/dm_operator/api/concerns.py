@@ -20,6 +20,8 @@ class Concerns(Model):
     """Why it has not caught up, however small its lag."""
     blocked: Cause | None = None
     """Why some tables cannot be copied, while the others sync."""
+    throttled: str | None = None
+    """Why spec.throttle is holding it back."""
     selects_nothing: bool = False
     unmatched: tuple[str, ...] | None = None
     """This source's rules that match none of its tables. None until it has looked."""

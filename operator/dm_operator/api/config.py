@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import model_validator
 
-from dm_operator.api.model import Model
+from dm_operator.api.model import Model, added
 from dm_operator.api.source import Server
 from dm_operator.api.task import (
     Exclusion,
@@ -23,9 +23,10 @@ from dm_operator.api.task import (
     TableRule,
     Verify,
 )
+from dm_operator.mysql.names import CHECKPOINT_SCHEMA
 from dm_operator.problem import Problem
 
-CONFIG_VERSION = 1
+CONFIG_VERSION = 2  # it has only gained fields, which version 1 would refuse as corrupt
 
 
 class SourceConfig(Model):
@@ -52,6 +53,7 @@ class TaskConfig(Model):
     sync: Sync = Sync()
     verify: Verify | None = None
     reload: Reload | None = None
+    checkpoint_schema: str = added(CHECKPOINT_SCHEMA)
 
     @model_validator(mode="before")
     @classmethod
@@ -87,7 +89,7 @@ class TaskConfig(Model):
                 del rule["sources"]
             rule["sources"] = _unordered(rule.get("sources", ()))
         for rule in data["filters"]:
-            for key in ("ignoreEvents", "ignoreSQL"):
+            for key in rule.keys() & {"ignoreEvents", "ignoreSQL", "keepSQL"}:
                 rule[key] = _unordered(rule[key])
         for key in ("exclude", "filters"):
             data[key] = _unordered(data[key])

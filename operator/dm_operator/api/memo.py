@@ -2,7 +2,8 @@
 
 from pydantic import ConfigDict
 
-from dm_operator.api.model import Model
+from dm_operator.api.model import Model, added
+from dm_operator.api.task import Throttle
 
 
 class UpdateAttempt(Model):
@@ -26,6 +27,8 @@ class Memo(Model):
     held: tuple[str, ...] = ()
     attempt: UpdateAttempt | None = None
     deleting_since: float | None = None
+    # Here rather than in the config, so that a change stops nothing. Workers read it.
+    throttle: Throttle = added(Throttle())
 
     @property
     def barrier(self) -> UpdateAttempt | None:

@@ -1,7 +1,7 @@
 """What every model shares: frozen, camelCase on the wire, and errors that name the field."""
 
 import re
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar, cast
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
@@ -17,6 +17,7 @@ SOURCES = "dmsources"
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 ObjectName = Annotated[str, Field(max_length=253, pattern=rf"^{_LABEL}(\.{_LABEL})*$")]
 
+T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -58,6 +59,11 @@ def read_stored(model: type[M], text: str | bytes) -> M:
     They are a later release's, which raises the form's version if they must not be ignored.
     """
     return model.model_validate_json(text, extra="ignore")
+
+
+def added(default: T, **constraints: Any) -> T:
+    """A field that stored forms leave out at its default, so that older digests still match."""
+    return cast(T, Field(default=default, exclude_if=lambda value: value == default, **constraints))
 
 
 def rules(*checks: tuple[str, str]) -> dict[str, Any]:

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+from dm_operator.api.regex import Regex
+
 _WILDCARD = re.compile(r"[*?\[]")
 _ANCHORED_WORD = re.compile(r"~\^(\w*)(?![?*{])")
 
@@ -26,13 +28,16 @@ class NamePattern:
 
     @cached_property
     def matches(self) -> Callable[[str], object]:
-        """Raises `re.error` for a bad regular expression."""
-        flags = re.IGNORECASE if self.ignore_case else 0
+        """Raises `BadRegex`."""
         if self.text.startswith("~"):
-            return re.compile(self.text[1:], flags).search
-        if self.literal and not self.ignore_case:
-            return self.text.__eq__
-        return re.compile(fnmatch.translate(self.text), flags).match
+            return Regex(self.text[1:], ignore_case=self.ignore_case).search
+        if self.text == "*":
+            return lambda _: True
+        if self.literal:
+            lower = self.text.lower()
+            return (lambda name: name.lower() == lower) if self.ignore_case else self.text.__eq__
+        # The translation of a glob never backtracks.
+        return re.compile(fnmatch.translate(self.text), re.IGNORECASE * self.ignore_case).match
 
     def covers(self, other: "NamePattern") -> bool:
         """Whether this matches every name that `other` does."""

@@ -8,6 +8,9 @@ from dm_operator.api.source import Server
 from dm_operator.api.task import TaskSpec
 from dm_operator.problem import Problem, listed
 
+# One request to etcd holds a config, and so does a status beside its spec.
+MAX_CONFIG_BYTES = 512 << 10
+
 
 def resolve_config(
     spec: TaskSpec,
@@ -39,5 +42,11 @@ def resolve_config(
     shared = {field: value for field, value in spec if field in TaskConfig.model_fields}
     shared["sources"] = tuple(sources)
     config = TaskConfig(namespace=namespace, name=name, uid=uid, generation=generation, **shared)
+    if (size := len(config.model_dump_json(by_alias=True, exclude_none=True))) > MAX_CONFIG_BYTES:
+        raise Problem(
+            "InvalidSpec",
+            f"the task and its sources come to {size >> 10} KiB, and the limit is "
+            f"{MAX_CONFIG_BYTES >> 10} KiB. Use patterns for the tables, or split the task.",
+        )
     Router(config, None)  # refuses what a schema can't see: bad regexes, and unknown sources
     return config

@@ -1,18 +1,22 @@
 """Which of a source's tables a task selects, where each goes, and which events are left out."""
 
-import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from dm_operator.api.config import TaskConfig
-from dm_operator.api.patterns import Area, NamePattern
+from dm_operator.api.matching import Matcher, RuleIndex
+from dm_operator.api.patterns import Area
+from dm_operator.api.regex import BadRegex, Regex
 from dm_operator.api.task import Destination, EventKind, Exclusion, Filter, TableMatch, TableRule
-from dm_operator.mysql.names import TableName
+from dm_operator.mysql.names import CHECKPOINT_SCHEMA, TableName
 from dm_operator.problem import Problem
 
 SYSTEM_SCHEMAS = frozenset(
     {"mysql", "sys", "information_schema", "performance_schema", "metrics_schema", "dm_operator"}
 )
+MAX_REGEX_SIZE = 500_000  # of all a task's together; an ordinary one has about 30 instructions
+_REMEMBERED_TABLES = 1 << 16
 _REMOVALS = (
     EventKind.DELETE,
     EventKind.TRUNCATE_TABLE,
@@ -30,19 +34,10 @@ class Choice(NamedTuple):
     to: Destination | None
 
 
-class _Matcher:
-    def __init__(self, match: TableMatch, field: str) -> None:
-        schema = _pattern(match.schema_, f"{field}.schema", match.ignore_case)
-        table = _pattern(match.table, f"{field}.table", match.ignore_case)
-        self.field = field
-        self.area = Area((schema,), (table,))
-        self.schema, self.table = schema.matches, table.matches
-        self.whole_schema = match.table == "*"
-
-    def __call__(self, name: TableName) -> bool:
-        # A pattern for some tables must not catch the database by matching "".
-        table = self.table(name.table) if name.table else self.whole_schema
-        return bool(table and self.schema(name.schema))
+class _Filter(NamedTuple):
+    kinds: frozenset[EventKind]
+    ignored: list[Regex]
+    kept: list[Regex]
 
 
 class Router:
@@ -53,81 +48,98 @@ class Router:
 
     def __init__(self, config: TaskConfig, source_name: str | None) -> None:
         names = frozenset(config.source_names)
+        self.checkpoint_schema = config.checkpoint_schema
         self._source_count = len(names)
-        self._rules: list[tuple[_Matcher, TableRule]] = []
-        self._exclude: list[_Matcher] = []
-        self._filters: list[tuple[_Matcher, frozenset[EventKind], list[re.Pattern[str]]]] = []
+        self._regex_size = 0
+        self._rules = RuleIndex[TableRule]()
+        self._exclude = RuleIndex[None]()
+        self._filters = RuleIndex[_Filter]()
+        self._first_match = lru_cache(_REMEMBERED_TABLES)(self._find_rule)
+        _check_checkpoint_schema(config.checkpoint_schema)
         for field, rule in _numbered(config.tables, "spec.tables", names, source_name):
-            _check_destination(rule.to, field)
-            self._rules.append((_Matcher(rule.from_, f"{field}.from"), rule))
+            _check_destination(rule, field, config.checkpoint_schema)
+            self._rules.add(self._matcher(rule.from_, field, ".from"), rule)
         for field, exclusion in _numbered(config.exclude, "spec.exclude", names, source_name):
-            self._exclude.append(_Matcher(exclusion, field))
+            self._exclude.add(self._matcher(exclusion, field), None)
         for field, filter_ in _numbered(config.filters, "spec.filters", names, source_name):
-            matcher = _Matcher(filter_.match, f"{field}.match")
-            sql = [_regex(text, f"{field}.ignoreSQL") for text in filter_.ignore_sql]
-            self._filters.append((matcher, frozenset(filter_.ignore_events), sql))
+            ignored = [self._regex(text, f"{field}.ignoreSQL") for text in filter_.ignore_sql]
+            kept = [self._regex(text, f"{field}.keepSQL") for text in filter_.keep_sql]
+            its = _Filter(frozenset(filter_.ignore_events), ignored, kept)
+            self._filters.add(self._matcher(filter_.match, field, ".match"), its)
 
     @property
     def choices(self) -> tuple[Choice, ...]:
         """`route` as data: outside the system schemas, the first that matches a table decides."""
         return (
-            *(Choice(matcher.area, None) for matcher in self._exclude),
-            *(Choice(matcher.area, rule.to) for matcher, rule in self._rules),
+            *(Choice(matcher.area, None) for matcher, _ in self._exclude.entries),
+            *(Choice(matcher.area, rule.to) for matcher, rule in self._rules.entries),
         )
 
     def route(self, name: TableName) -> TableName | None:
         """The target table, or None if the table is not selected."""
-        rule = self._rule_for(name)
+        rule = self.rule_for(name)
         if rule is None:
             return None
         return TableName(rule.to.schema_ or name.schema, rule.to.table or name.table)
+
+    def rule_for(self, name: TableName) -> TableRule | None:
+        found = self._first_match(name)
+        return found[1] if found and not self.clashes(name) else None
+
+    def clashes(self, name: TableName) -> bool:
+        """Whether the rules would copy it to where the checkpoints are."""
+        found = self._first_match(name) if name.schema.lower() == self.checkpoint_schema else None
+        return found is not None and found[1].to.schema_ is None
 
     def route_schema(self, schema: str) -> str | None:
         """The target schema for DDL on a database, or None if no table of it can be selected."""
         if self._left_out(TableName(schema, "")):
             return None
-        rule = next((rule for matches, rule in self._rules if matches.schema(schema)), None)
-        return None if rule is None else rule.to.schema_ or schema
+        rule = next((rule for matcher, rule in self._rules.entries if matcher.schema(schema)), None)
+        target = None if rule is None else rule.to.schema_ or schema
+        return None if target and target.lower() == self.checkpoint_schema else target
 
     def names(self, name: TableName) -> bool:
         """Whether the table's rule gives its name in full, rather than by a pattern."""
-        rule = self._rule_for(name)
-        return rule is not None and NamePattern(rule.from_.table).literal
+        found = self._first_match(name)
+        return found is not None and any(pattern.literal for pattern in found[0].area.table)
 
     def unmatched(self, tables: Iterable[TableName]) -> list[str]:
         """The rules, exclusions and filters that match none of these tables, by their fields."""
-        by_schema: dict[str, list[str]] = {}
+        by_schema: dict[str, set[str]] = {}
         for schema, table in tables:
-            by_schema.setdefault(schema, []).append(table)
-        matchers = [*(m for m, _ in self._rules), *self._exclude, *(m for m, *_ in self._filters)]
-        return [
-            matcher.field.removesuffix(".from").removesuffix(".match")
-            for matcher in matchers
-            if not any(
-                matcher.schema(schema) and any(map(matcher.table, names))
-                for schema, names in by_schema.items()
-            )
-        ]
+            by_schema.setdefault(schema, set()).add(table)
+
+        def matches(matcher: Matcher, schema: str) -> bool:
+            first, names = matcher.area.table[0], by_schema[schema]
+            likely = names & {first.text} if first.literal and not first.ignore_case else names
+            return matcher.schema(schema) and any(matcher(TableName(schema, t)) for t in likely)
+
+        entries = [*self._rules.entries, *self._exclude.entries, *self._filters.entries]
+        return [m.field for m, _ in entries if not any(matches(m, s) for s in by_schema)]
 
     def fans_in(self, name: TableName) -> bool:
         """Whether the table's rule can send other tables to the same named target."""
-        rule = self._rule_for(name)
-        if rule is None or rule.to.table is None:
+        matcher, rule = self._first_match(name) or (None, None)
+        if matcher is None or rule is None or rule.to.table is None:
             return False
+        one_schema = any(pattern.literal for pattern in matcher.area.schema)
         return (
             (len(set(rule.sources)) if rule.sources else self._source_count) > 1
-            or not NamePattern(rule.from_.table).literal
-            or (not NamePattern(rule.from_.schema_).literal and rule.to.schema_ is not None)
+            or not self.names(name)
+            or (not one_schema and rule.to.schema_ is not None)
         )
 
     def ignores(self, name: TableName, kind: EventKind) -> bool:
         """A table part of "" means a statement on the database itself."""
-        return any(kind in kinds and matches(name) for matches, kinds, _ in self._filters)
+        return any(kind in its.kinds for _, its in self._filters.matching(name))
 
-    def ignores_sql(self, name: TableName, sql: str) -> bool:
+    def ignores_sql(self, name: TableName, sql: str, *, is_ddl: bool = True) -> bool:
+        """keepSQL must not hide a write that was logged as a statement."""
         return any(
-            matches(name) and any(pattern.search(sql) for pattern in patterns)
-            for matches, _, patterns in self._filters
+            any(regex.search(sql) for regex in its.ignored)
+            or (is_ddl and its.kept and not any(regex.search(sql) for regex in its.kept))
+            for _, its in self._filters.matching(name)
         )
 
     def skips_rows(self, name: TableName) -> bool:
@@ -145,22 +157,42 @@ class Router:
     def may_keep_rows(self, name: TableName) -> bool:
         """Errs towards yes: an ignored ALTER, or any pattern, may have spared a partition."""
         return self.keeps_rows(name) or any(
-            matches(name) and (patterns or EventKind.ALTER_TABLE in kinds)
-            for matches, kinds, patterns in self._filters
+            its.ignored or its.kept or EventKind.ALTER_TABLE in its.kinds
+            for _, its in self._filters.matching(name)
         )
 
     def _left_out(self, name: TableName) -> bool:
-        return name.schema.lower() in SYSTEM_SCHEMAS or any(m(name) for m in self._exclude)
+        return name.schema.lower() in SYSTEM_SCHEMAS or any(self._exclude.matching(name))
 
-    def _rule_for(self, name: TableName) -> TableRule | None:
-        if self._left_out(name):
-            return None
-        return next((rule for matches, rule in self._rules if matches(name)), None)
+    def _find_rule(self, name: TableName) -> tuple[Matcher, TableRule] | None:
+        return None if self._left_out(name) else next(self._rules.matching(name), None)
+
+    def _matcher(self, match: TableMatch, field: str, part: str = "") -> Matcher:
+        matcher = Matcher(match, field)
+        for name, patterns in (("schema", matcher.area.schema), ("table", matcher.area.table)):
+            for pattern in (each for each in patterns if each.text.startswith("~")):
+                self._regex(pattern.text[1:], f"{field}{part}.{name}", match.ignore_case)
+        return matcher
+
+    def _regex(self, text: str, field: str, ignore_case: bool = True) -> Regex:
+        try:
+            regex = Regex(text, ignore_case=ignore_case)
+        except BadRegex as error:
+            raise Problem("InvalidSpec", f"{field}: {error}.") from None
+        self._regex_size += regex.size
+        if self._regex_size > MAX_REGEX_SIZE:
+            raise Problem(
+                "InvalidSpec",
+                f"{field}: with this one, the task's regular expressions compile to more than "
+                f"{MAX_REGEX_SIZE:,} instructions. Use globs, or fewer or smaller repeats.",
+            )
+        return regex
 
 
 def for_source(rules: Iterable[R], source: str) -> tuple[R, ...]:
     """The rules that are for one source, no longer naming any."""
-    return tuple(r.model_copy(update={"sources": None}) for r in rules if _is_for(r, source))
+    mine = (rule for rule in rules if _is_for(rule, source))
+    return tuple(r.model_copy(update={"sources": None}) if r.sources else r for r in mine)
 
 
 def _is_for(rule: TableRule | Exclusion | Filter, source: str) -> bool:
@@ -181,25 +213,25 @@ def _numbered(
             yield f"{field}[{index}]", rule
 
 
-def _check_destination(to: Destination, field: str) -> None:
-    if (to.schema_ or "").lower() in SYSTEM_SCHEMAS:
+def _check_checkpoint_schema(schema: str) -> None:
+    if schema in SYSTEM_SCHEMAS - {CHECKPOINT_SCHEMA}:
+        message = f"spec.checkpointSchema is the system schema {schema}. Choose another schema."
+        raise Problem("InvalidSpec", message)
+
+
+def _check_destination(rule: TableRule, field: str, checkpoint_schema: str) -> None:
+    if (rule.to.schema_ or "").lower() in SYSTEM_SCHEMAS:
         raise Problem(
             "InvalidSpec",
-            f"{field}.to.schema is the system schema {to.schema_}. Choose another schema.",
+            f"{field}.to.schema is the system schema {rule.to.schema_}. Choose another schema.",
         )
+    if (rule.to.schema_ or rule.from_.schema_).lower() == checkpoint_schema != CHECKPOINT_SCHEMA:
+        raise checkpoints_in_the_way(field, checkpoint_schema)
 
 
-def _pattern(text: str, field: str, ignore_case: bool) -> NamePattern:
-    if text.startswith("~"):
-        _regex(text[1:], field)
-    return NamePattern(text, ignore_case)
-
-
-def _regex(pattern: str, field: str) -> re.Pattern[str]:
-    try:
-        return re.compile(pattern, re.IGNORECASE)
-    except (re.error, OverflowError, RecursionError) as error:
-        raise Problem(
-            "InvalidSpec",
-            f"{field}: {pattern!r} is not a valid regular expression ({error}). Correct it.",
-        ) from None
+def checkpoints_in_the_way(subject: str, schema: str) -> Problem:
+    return Problem(
+        "InvalidSpec",
+        f"{subject} would be copied into {schema}, which is spec.checkpointSchema. Route it to "
+        "another schema, or create the task with another checkpointSchema.",
+    )

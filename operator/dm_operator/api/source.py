@@ -1,8 +1,11 @@
 """A connection to a server: the spec of a DMSource, and the target of a DMTask."""
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
-from dm_operator.api.model import Model, ObjectName
+from dm_operator.api.model import Model, ObjectName, added, rules
+from dm_operator.mysql.tls import TlsMode
+
+_UNUSED_SECRET = "mode Disabled uses no Secret; remove one of the two"
 
 
 class SecretKeyRef(Model):
@@ -13,9 +16,19 @@ class SecretKeyRef(Model):
 
 
 class TlsRef(Model):
-    secret_name: ObjectName
-    """A Secret in the same namespace. Its ca.crt verifies the server; its tls.crt and tls.key,
-    if present, identify the client."""
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            ("!has(self.mode) || self.mode != 'Disabled' || !has(self.secretName)", _UNUSED_SECRET),
+        )
+    )
+
+    mode: TlsMode = added(TlsMode.VERIFY_IDENTITY)
+    """VerifyIdentity checks who signed the server's certificate, and that it is for this host.
+    VerifyCA checks only who signed it. Required encrypts and checks nothing. Disabled sends
+    everything in plain text."""
+    secret_name: ObjectName | None = None
+    """A Secret in the same namespace. Its ca.crt verifies the server, in place of the system's
+    authorities. Its tls.crt and tls.key, if present, identify the client."""
 
 
 class Server(Model):
@@ -31,4 +44,5 @@ class Server(Model):
     """Where the password is. It is read at each connection, so it can be rotated. Omit it for
     an account with no password."""
     tls: TlsRef | None = None
-    """Require TLS, and verify the server."""
+    """How the connection is secured. Omitting it means VerifyIdentity, except for a loopback
+    address, which is not verified."""

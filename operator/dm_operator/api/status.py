@@ -140,6 +140,8 @@ class SubtaskStatus(_StatusModel):
     """Updates and deletes that found no row in the target."""
     load: LoadProgress | None = None
     """How far the copy has come."""
+    throttled: str | None = None
+    """Why spec.throttle is holding it back. Absent when it is not."""
     message: str | None = None
     """What is wrong, if anything."""
 
@@ -182,7 +184,7 @@ class MergeStatus(_StatusModel):
 
 class DifferingRow(_StatusModel):
     key: str
-    """The row's key or, in a table without one, the start of its first columns."""
+    """The row's key or, in a table without one, a digest of the row."""
     difference: Difference
     """The target lacks the row, has one too many, or has other values in it."""
     sources: tuple[str, ...] = ()

@@ -6,9 +6,10 @@ from typing import Annotated, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from dm_operator.api import times
-from dm_operator.api.model import Model, ObjectName, keyed_by, rules
+from dm_operator.api.model import Model, ObjectName, added, keyed_by, rules
 from dm_operator.api.source import Server
 from dm_operator.api.tidb_dm import ADMISSION_RULES, TidbDm
+from dm_operator.mysql.names import CHECKPOINT_SCHEMA
 
 MAX_SOURCES = 512
 MAX_RULES = 2000
@@ -97,14 +98,23 @@ class TaskSource(Model):
     """Where in the binlog this source first starts. Only for mode Incremental."""
 
 
+class Names(Model):
+    schema_: Pattern = Field(default="*", alias="schema")
+    """A further pattern for the schema name."""
+    table: Pattern = "*"
+    """A further pattern for the table name."""
+
+
 class TableMatch(Model):
     schema_: Pattern = Field(alias="schema")
-    """A case-sensitive glob for the whole schema name, or ~ and a regular expression to search
-    for in it."""
+    """A case-sensitive glob for the whole schema name, or ~ and an RE2 regular expression to
+    search for in it."""
     table: Pattern = "*"
     """The same, for the table name."""
     ignore_case: bool = False
     """Match both names without regard to case. The target keeps the source's spelling."""
+    also: tuple[Names, ...] = added((), max_length=8)
+    """Patterns that the names must match as well."""
 
 
 class Exclusion(TableMatch):
@@ -131,7 +141,10 @@ class TableRule(Model):
 class Filter(Model):
     model_config = ConfigDict(
         json_schema_extra=rules(
-            ("has(self.ignoreEvents) || has(self.ignoreSQL)", "give ignoreEvents or ignoreSQL")
+            (
+                "has(self.ignoreEvents) || has(self.ignoreSQL) || has(self.keepSQL)",
+                "give ignoreEvents or ignoreSQL, or keepSQL",
+            )
         )
     )
 
@@ -141,7 +154,10 @@ class Filter(Model):
     ignore_events: tuple[EventKind, ...] = Field(default=(), max_length=32)
     """Kinds of change to leave out."""
     ignore_sql: tuple[Pattern, ...] = Field(default=(), alias="ignoreSQL", max_length=100)
-    """Regular expressions, searched for without regard to case. DDL that matches is left out."""
+    """RE2 regular expressions, searched for without regard to case. DDL that matches is left
+    out."""
+    keep_sql: tuple[Pattern, ...] = added((), alias="keepSQL", max_length=100)
+    """The same, but DDL that matches none of them is left out."""
     sources: SourceNames | None = None
     """The sources that this filter is for. Omit it for all of them."""
 
@@ -156,6 +172,14 @@ class Load(Model):
 class Sync(Model):
     batch_size: int = Field(default=5000, ge=1, le=1_000_000)
     """Row changes to gather into one target transaction. A source transaction is never split."""
+
+
+class Throttle(Model):
+    rows_per_second: int | None = Field(default=None, ge=1, le=10**9)
+    """How many rows a second to copy, replay or compare, for each source."""
+    max_threads_running: int | None = Field(default=None, ge=1, le=10**6)
+    """Copying and comparing wait while a source's Threads_running is above this. The task's own
+    binlog connections are not counted, and the sync goes on."""
 
 
 class Update(Model):
@@ -254,6 +278,18 @@ class TaskSpec(Model):
     """Settings for following the binlog."""
     verify: Verify | None = None
     """Compare every table with its sources at intervals. A Full task does not."""
+    throttle: Throttle | None = None
+    """Limits on the work that the sources are given. Changing them stops nothing."""
+    checkpoint_schema: str = Field(
+        default=CHECKPOINT_SCHEMA,
+        pattern=r"^[a-z_][a-z0-9_]*$",
+        max_length=64,
+        json_schema_extra=rules(
+            ("self == oldSelf", "checkpointSchema is immutable; create a new task")
+        ),
+    )
+    """The schema of the target that holds the task's checkpoints, and nothing else. Tasks can
+    share one. Immutable."""
     update: Update = Update()
     """Settings for applying an edit to a running task."""
     reload: Reload | None = None

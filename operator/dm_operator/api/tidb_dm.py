@@ -24,6 +24,7 @@ _BUILT_IN = "!has(self.engine) || !has(self.engine.tidbDM)"
 ADMISSION_RULES = (
     (f"{_BUILT_IN} || !has(self.exclude) || size(self.exclude) == 0", NO_EXCLUDE),
     (f"{_BUILT_IN} || !has(self.reload)", NO_RELOAD),
+    (f"{_BUILT_IN} || !has(self.throttle)", "spec.throttle is not supported on TiDB DM"),
     (
         f"{_BUILT_IN} || self.mode != 'Incremental' || self.sources.all(s, has(s.startFrom))",
         NEEDS_START,

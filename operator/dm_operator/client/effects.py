@@ -11,6 +11,7 @@ from dm_operator.api.rerouting import RouteChange, route_changes
 from dm_operator.api.routing import Choice, Router
 from dm_operator.api.task import Destination, Mode
 from dm_operator.precheck.scope import changed_sources, needs_target, serial
+from dm_operator.problem import Problem
 
 
 class Action(StrEnum):
@@ -58,7 +59,10 @@ def effects(
 
 
 def _rerouted(old: TaskConfig | None, new: TaskConfig, backfills: bool) -> Iterator[TableChange]:
-    before, after = _choices(old), _choices(new)
+    try:
+        before, after = _choices(old), _choices(new)
+    except Problem:  # the stored rules are ones that this release refuses
+        return
     first = Action.START if new.mode is Mode.INCREMENTAL else Action.COPY
     later = Action.BACKFILL if backfills else Action.START
     alike: dict[tuple[Action, tuple[Choice, ...], tuple[Choice, ...]], list[str]] = {}

@@ -16,6 +16,8 @@ from dm_operator.problem import Problem
 
 FINALIZER = f"{GROUP}/stop-subtasks"
 
+_FEW_RULES = 20
+
 M = TypeVar("M", bound=Model)
 Body = Mapping[str, Any]
 
@@ -85,6 +87,13 @@ class CachedTask(Resource):
     @property
     def ref(self) -> TaskRef:
         return TaskRef(self.namespace, self.name, self.uid)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether its patterns may take more than a moment to check."""
+        if not isinstance(spec := self.spec, TaskSpec):
+            return False
+        return len(spec.tables) + len(spec.exclude) + len(spec.filters) > _FEW_RULES
 
     @property
     def pause_seconds(self) -> float:

@@ -18,7 +18,7 @@ K = TypeVar("K", bound=Hashable)
 SLOTS = 16
 _FIRST_RETRY_SECONDS = 0.05
 _LAST_RETRY_SECONDS = 5.0
-_STUCK_SECONDS = 300.0
+_STUCK_SECONDS = 120.0
 
 
 class WorkQueue(Generic[K]):

@@ -42,8 +42,6 @@ _LOSSY = {"drop database", "drop table", "drop index", "rename table", "truncate
 _GROUPS = {"all", "all ddl", "all dml", "none", "none ddl", "none dml", _INCOMPATIBLE, ""}
 _EVENTS = {*_KINDS, *_ALIASES, *_CLAUSES, *_GROUPS, "create view", "drop view"}
 
-# Otherwise a Do rule would also hide a write that was logged as a statement.
-_IS_DDL = r"(?=(?>\s|/\*(?s:.*?)\*/|(--|#).*)*(CREATE|ALTER|DROP|RENAME|TRUNCATE)\b)"
 _DROP = r"DROP\s+(INDEX|KEY)\s+[^\s,]+"
 _ALTER_DROPS_INDEX = (
     rf"^\s*ALTER\s+TABLE\s+\S+\s+{_DROP}(\s*,\s*({_DROP}|(ALGORITHM|LOCK)[\s=]+\w+))*\s*$"
@@ -97,8 +95,7 @@ def _ignored(rule: EventFilter, where: str, notes: Notes) -> Rule:
     keeps = rule.action == "Do"
     dropped = {event for event in (*_KINDS, *_CLAUSES) if _listed(event, events) != keeps}
     sql = [patterns.from_go(text) or "^" for text in rule.sql_pattern]
-    if keeps and sql:
-        sql = [f"^{_IS_DDL}(?!(?s:.*)(?:{'|'.join(sql)}))"]
+    kept, sql = (sql, []) if keeps else ([], sql)
     if "alter table" in dropped:
         if not dropped >= _CLAUSES:
             why = "this ignores every ALTER TABLE, while DM lets some through, such as DROP COLUMN."
@@ -115,7 +112,8 @@ def _ignored(rule: EventFilter, where: str, notes: Notes) -> Rule:
         why = "an ALTER TABLE that drops an index among other changes is applied whole."
         notes.warn(f"{where}.events", why)
     kinds = [kind.value for event, kind in _KINDS.items() if event in dropped]
-    return {key: value for key, value in (("ignoreEvents", kinds), ("ignoreSQL", sql)) if value}
+    found = {"ignoreEvents": kinds, "ignoreSQL": sql, "keepSQL": kept}
+    return {key: value for key, value in found.items() if value}
 
 
 def _listed(event: str, events: Sequence[str]) -> bool:

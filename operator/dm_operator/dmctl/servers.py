@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from dm_operator.dmctl.files import Database
 from dm_operator.dmctl.notes import Notes
+from dm_operator.mysql.tls import is_loopback
 
 _VALID = re.compile(r"(?=.{1,63}\Z)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _HARMLESS = re.compile(
@@ -45,8 +46,15 @@ def connection(
         server["passwordSecretRef"] = {"name": name, "key": "password"}
         secrets.append(NeededSecret(name=name, options=("--from-literal=password=PASSWORD",)))
     if files := _tls_files(database):
-        server["tls"] = {"secretName": f"{owner}-tls"}
+        server["tls"] = {"mode": "VerifyCA", "secretName": f"{owner}-tls"}  # DM checks no name
         secrets.append(NeededSecret(name=f"{owner}-tls", options=files))
+    elif not is_loopback(str(server["host"])):
+        notes.warn(
+            where,
+            "DM connects to this server without TLS, and a DMTask verifies it by default. Unless "
+            "its certificate is from a public authority, add tls: {mode: VerifyCA, secretName: "
+            "NAME}, or tls: {mode: Disabled} to connect as DM does.",
+        )
     if harmless := sorted(filter(_HARMLESS.fullmatch, database.session)):
         why = "this is left out: workers set up their own sessions, to copy values exactly."
         notes.warn(f"{where}.session.{', '.join(harmless)}", why)

@@ -21,8 +21,10 @@ _ONLY_DM_SKIPS = ("dm_heartbeat", "inspection_schema")
 
 
 def _wire(area: Area) -> Rule:
-    schema, table = patterns.spelled(area.schema), patterns.spelled(area.table)
-    return match(schema, table, ignore_case=area.schema[0].ignore_case)
+    (schema, *schemas), (table, *tables) = area.schema, area.table
+    also = [*({"schema": p.text} for p in schemas), *({"table": p.text} for p in tables)]
+    first = match(schema.text, table.text, ignore_case=schema.ignore_case)
+    return first | ({"also": also} if also else {})
 
 
 def match(schema: str, table: str, *, ignore_case: bool) -> Rule:

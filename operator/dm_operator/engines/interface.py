@@ -161,5 +161,7 @@ class Engine(Protocol):
     async def check(self, new: TaskConfig, old: TaskConfig | None) -> PrecheckResult:
         """Whether the servers allow this edit. Changes nothing."""
 
-    async def forget(self, task: TaskRef, target: Server, *, checkpoints: bool) -> None:
-        """Release what a stopped task holds in its target."""
+    async def forget(
+        self, task: TaskRef, target: Server, schema: str, *, checkpoints: bool
+    ) -> None:
+        """Release what a stopped task holds in its target, whose ledger is in `schema`."""

@@ -1,11 +1,14 @@
 """Turns a server's Secret references into an endpoint. Nothing here is cached or logged."""
 
 import base64
+from dataclasses import replace
 from typing import Any, Protocol
 
+from dm_operator.api.config import TaskConfig
 from dm_operator.api.source import Server
 from dm_operator.kube.client import path
-from dm_operator.mysql.connection import Endpoint, Tls
+from dm_operator.mysql.connection import Endpoint
+from dm_operator.mysql.tls import Tls
 from dm_operator.problem import Problem
 
 
@@ -21,13 +24,27 @@ async def resolve(client: Getter, namespace: str, server: Server) -> Endpoint:
         if reference.key not in found:
             raise _missing_key(namespace, reference.name, f"key {reference.key!r}")
         password = found[reference.key]
+    tls = None
+    if server.tls:
+        name = server.tls.secret_name
+        tls = replace(
+            await read_tls(client, namespace, name) if name else Tls(), mode=server.tls.mode
+        )
     return Endpoint(
         host=server.host,
         port=server.port,
         user=server.user,
         password=password,
-        tls=await read_tls(client, namespace, server.tls.secret_name) if server.tls else None,
+        tls=tls,
     )
+
+
+async def resolve_target(client: Getter, config: TaskConfig) -> Endpoint:
+    return with_ledger(await resolve(client, config.namespace, config.target), config)
+
+
+def with_ledger(target: Endpoint, config: TaskConfig) -> Endpoint:
+    return replace(target, checkpoint_schema=config.checkpoint_schema)
 
 
 async def read_tls(client: Getter, namespace: str, name: str) -> Tls:

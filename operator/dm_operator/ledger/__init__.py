@@ -1,4 +1,4 @@
-"""The target's `dm_operator` schema: checkpoints, fencing epochs, and what each subtask knows.
+"""The target's checkpoint schema: checkpoints, fencing epochs, and what each subtask knows.
 
 It lives beside the data so that rows and their checkpoint commit together.
 """

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from dm_operator.ledger import schema
-from dm_operator.ledger.locks import lock_name
+from dm_operator.ledger.locks import ledger_lock
 from dm_operator.ledger.records import SubtaskKey
 from dm_operator.mysql.connection import Connection, Endpoint, SqlError
 from dm_operator.problem import Problem
@@ -28,13 +28,13 @@ _SUBTASKS_A_STATEMENT = 16
 _KEY = "namespace = %s AND name = %s AND source = %s"
 
 
-def slot_lock(key: SubtaskKey, slot: int) -> str:
-    return f"{_slots_of(key)}{slot}"
+def slot_lock(ledger: str, key: SubtaskKey, slot: int) -> str:
+    return f"{_slots_of(ledger, key)}{slot}"
 
 
-def _slots_of(key: SubtaskKey) -> str:
+def _slots_of(ledger: str, key: SubtaskKey) -> str:
     # The word is part of the lock's name, by which workers of every release find each other.
-    return lock_name("seat", *key) + ":"
+    return ledger_lock(ledger, "seat", *key) + ":"
 
 
 def fenced_out() -> Problem:
@@ -58,7 +58,8 @@ def require_lease(owns: Callable[[], bool]) -> None:
 def _holders(target: Connection, keys: Sequence[SubtaskKey], slots: range) -> Iterator[int]:
     """Asked as one column, since the driver takes far longer over a column than the server."""
     for start in range(0, len(keys), _SUBTASKS_A_STATEMENT):
-        prefixes = map(_slots_of, keys[start : start + _SUBTASKS_A_STATEMENT])
+        some = keys[start : start + _SUBTASKS_A_STATEMENT]
+        prefixes = (_slots_of(target.endpoint.checkpoint_schema, key) for key in some)
         asked = ",".join(f"IS_USED_LOCK('{prefix}{slot}')" for prefix in prefixes for slot in slots)
         yield from map(int, target.value(f"SELECT CONCAT_WS(' ', {asked}) AS holders").split())
 
@@ -86,7 +87,7 @@ def raise_epochs(
 ) -> None:
     evict(target, keys, slots)
     target.execute(
-        f"INSERT INTO {schema.SCHEMA}.epochs VALUES {', '.join(['%s'] * len(keys))} "
+        f"INSERT INTO {schema.qualified(target, 'epochs')} VALUES {', '.join(['%s'] * len(keys))} "
         "ON DUPLICATE KEY UPDATE epoch = epoch + 1",
         [(*key, 1) for key in sorted(keys)],
     )
@@ -97,7 +98,7 @@ def raise_epochs(
 def read_epoch(target: Connection, key: SubtaskKey) -> int | None:
     """In a transaction, this also keeps the epoch from rising before the commit."""
     epoch: int | None = target.value(
-        f"SELECT epoch FROM {schema.SCHEMA}.epochs WHERE {_KEY} FOR UPDATE", key
+        f"SELECT epoch FROM {schema.qualified(target, 'epochs')} WHERE {_KEY} FOR UPDATE", key
     )
     return epoch
 

@@ -29,7 +29,8 @@ def forget_task(
         if not schema.stored_format(connection):
             return
         schema.ensure(connection)
-        sources = f"SELECT source FROM {schema.SCHEMA}.epochs WHERE namespace = %s AND name = %s"
+        epochs = schema.qualified(connection, "epochs")
+        sources = f"SELECT source FROM {epochs} WHERE namespace = %s AND name = %s"
         for (source,) in connection.rows(sources, task):
             require_lease(owns)
             raise_epochs(connection, [SubtaskKey(*task, source)], ALL_SLOTS)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 
 from dm_operator.ledger.records import Doubt, Health
-from dm_operator.ledger.schema import SCHEMA
 from dm_operator.ledger.tables import HEALTH
 from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.names import TableName
@@ -28,7 +27,7 @@ def change(
     key = (*task, *table)
     # It locks the row, whether or not there was one.
     target.execute(
-        f"INSERT INTO {SCHEMA}.{HEALTH.name} VALUES %s ON DUPLICATE KEY UPDATE record = record",
+        f"INSERT INTO {HEALTH.sql(target)} VALUES %s ON DUPLICATE KEY UPDATE record = record",
         [(*key, False, "{}")],
     )
     health = how(get(target, task, table))

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dm_operator.ledger.catalog import Catalog, Edit
 from dm_operator.ledger.locks import lock_name
 from dm_operator.ledger.records import JournalRecord
-from dm_operator.ledger.schema import SCHEMA
 from dm_operator.ledger.session import Session
 from dm_operator.mysql.connection import SqlError
 from dm_operator.mysql.ddl.marks import marked
@@ -57,7 +56,7 @@ class Journal:
         """A swap of like tables leaves no trace, so an empty witness is renamed along with them."""
         session = self._session
         prefix = lock_name(_RENAME, *session.key, self._lane).replace(":", "_")
-        witness, renamed = TableName(SCHEMA, prefix), TableName(SCHEMA, f"{prefix}_done")
+        witness, renamed = (TableName(session.ledger, t) for t in (prefix, f"{prefix}_done"))
         if not self.began_rename():
             session.ddl(f"DROP TABLE IF EXISTS {renamed.sql}")
             session.ddl(f"CREATE TABLE IF NOT EXISTS {witness.sql} (id INT PRIMARY KEY)")

@@ -6,12 +6,17 @@ import json
 from collections.abc import Callable, Iterator
 
 from dm_operator.mysql.connection import Connection, SqlError
-from dm_operator.mysql.names import TableName
+from dm_operator.mysql.names import CHECKPOINT_SCHEMA, TableName
 
 
 def lock_name(*parts: object) -> str:
     """Hashed, because a lock's name ignores case and ends at 64 characters."""
     return "dm:" + hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:40]
+
+
+def ledger_lock(ledger: str, *parts: object) -> str:
+    """A lock's name holds for the whole server, where another schema's tenant may have ours."""
+    return lock_name(*parts) if ledger == CHECKPOINT_SCHEMA else lock_name(*parts, ledger)
 
 
 def table_lock(table: TableName) -> str:

@@ -12,7 +12,7 @@ import secrets
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 
-from dm_operator.ledger.schema import MARKS, SCHEMA
+from dm_operator.ledger.schema import MARKS, qualified
 from dm_operator.ledger.session import Session
 from dm_operator.mysql.binlog.decoder import RowDecoder
 from dm_operator.mysql.binlog.events import Rows
@@ -43,7 +43,8 @@ def write(session: Session, paths: Paths) -> None:
     mark = json.dumps([secrets.token_hex(4), {at: sorted(path) for at, path in paths.items()}])
     session.begin()
     session.target.execute(
-        f"INSERT INTO {SCHEMA}.{MARKS} VALUES (%s, %s) ON DUPLICATE KEY UPDATE mark = VALUES(mark)",
+        f"INSERT INTO {qualified(session.target, MARKS)} VALUES (%s, %s) "
+        "ON DUPLICATE KEY UPDATE mark = VALUES(mark)",
         [session.slot, mark],
     )
 

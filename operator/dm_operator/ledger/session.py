@@ -42,6 +42,7 @@ class Session:
     ) -> None:
         self.target = target
         self.key = key
+        self.ledger = target.endpoint.checkpoint_schema
         self.epoch: int | None = None
         self.open = False
         self.slot = ""
@@ -53,7 +54,7 @@ class Session:
         target.execute(SETTINGS)
 
     def take_slot(self, slot: int) -> None:
-        self.slot = fence.slot_lock(self.key, slot)
+        self.slot = fence.slot_lock(self.ledger, self.key, slot)
         locks.acquire(self.target, self.slot, self._waiting)
 
     def another(self, target: Connection, slot: int) -> "Session":

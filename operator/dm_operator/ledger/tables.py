@@ -16,7 +16,7 @@ from dm_operator.ledger.records import (
     TargetRecord,
     TaskRecord,
 )
-from dm_operator.ledger.schema import SCHEMA, stored_format
+from dm_operator.ledger.schema import qualified, stored_format
 from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
@@ -34,6 +34,13 @@ class LedgerTable(Generic[R]):
     model: type[R]
     indexed: tuple[str, ...] = ()
     """Fields of the record that are columns too, to be searched by."""
+    schema: str | None = None
+    """For reading another task's ledger."""
+
+    def sql(self, target: Connection) -> str:
+        return (
+            TableName(self.schema, self.name).sql if self.schema else qualified(target, self.name)
+        )
 
     def get(self, target: Connection, key: Key) -> R | None:
         return self.under(target, key).get(())
@@ -45,12 +52,12 @@ class LedgerTable(Generic[R]):
     def where(self, target: Connection, equal: Mapping[str, object]) -> dict[Key, R]:
         rest = ", ".join([*(column for column in self.columns if column not in equal), "record"])
         values = tuple(equal.values())
-        rows = target.rows(f"SELECT {rest} FROM {SCHEMA}.{self.name} {_where(equal)}", values)
+        rows = target.rows(f"SELECT {rest} FROM {self.sql(target)} {_where(equal)}", values)
         return {row[:-1]: self._parse(target, row[-1], values + row[:-1]) for row in rows}
 
     def count(self, target: Connection, prefix: Key) -> int:
         where = _where(self.columns[: len(prefix)])
-        return int(target.value(f"SELECT COUNT(*) FROM {SCHEMA}.{self.name} {where}", prefix))
+        return int(target.value(f"SELECT COUNT(*) FROM {self.sql(target)} {where}", prefix))
 
     def write(self, target: Connection, records: Mapping[Key, R | None]) -> None:
         """None deletes."""
@@ -63,7 +70,7 @@ class LedgerTable(Generic[R]):
         for start in range(0, len(rows), _ROWS_A_STATEMENT):
             some = rows[start : start + _ROWS_A_STATEMENT]
             target.execute(
-                f"INSERT INTO {SCHEMA}.{self.name} VALUES {', '.join(['%s'] * len(some))} "
+                f"INSERT INTO {self.sql(target)} VALUES {', '.join(['%s'] * len(some))} "
                 f"ON DUPLICATE KEY UPDATE {changes}",
                 some,
             )
@@ -75,7 +82,7 @@ class LedgerTable(Generic[R]):
         """Write `new` if the stored record is `old`."""
         texts = [record.model_dump_json(by_alias=True) for record in (new, old)]
         where = _where([*self.columns, "record"])
-        sql = f"UPDATE {SCHEMA}.{self.name} SET record = %s {where}"
+        sql = f"UPDATE {self.sql(target)} SET record = %s {where}"
         if target.execute(sql, [texts[0], *key, texts[1]]):
             return True
         if same := self.get(target, key) == old:  # as an earlier release spelled it
@@ -84,7 +91,7 @@ class LedgerTable(Generic[R]):
 
     def delete(self, target: Connection, prefix: Key) -> None:
         where = _where(self.columns[: len(prefix)])
-        target.execute(f"DELETE FROM {SCHEMA}.{self.name} {where}", prefix)
+        target.execute(f"DELETE FROM {self.sql(target)} {where}", prefix)
 
     def _parse(self, target: Connection, text: str, key: Key) -> R:
         try:
@@ -93,7 +100,7 @@ class LedgerTable(Generic[R]):
             stored_format(target)  # raises NewerFormat if a later release has taken it over since
             raise Problem(
                 "CorruptCheckpoint",
-                f"the target's {SCHEMA}.{self.name} has an unreadable record for {key}. Restore "
+                f"the target's {self.sql(target)} has an unreadable record for {key}. Restore "
                 "it from a backup, or re-create the task under another name with an empty target.",
             ) from None
 

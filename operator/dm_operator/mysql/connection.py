@@ -8,7 +8,6 @@ import functools
 import re
 import socket
 import ssl
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +16,9 @@ from typing import Any, Self
 import pymysql
 from pymysql.constants import CLIENT
 
+from dm_operator.mysql.errors import without_values
+from dm_operator.mysql.names import CHECKPOINT_SCHEMA
+from dm_operator.mysql.tls import Tls, TlsMode, is_loopback, remedy, tls_context
 from dm_operator.problem import Problem
 
 CONNECT_SECONDS = 5
@@ -25,23 +27,17 @@ DEAD_PEER_SECONDS = 20
 
 # For an unknown user the server pretends to a random plugin, which may be one that it lacks.
 _ACCESS_DENIED = (1045, 1524)
-_LOST = 2013
+_LOST, _NO_TLS = 2013, 2026
 _NO_SUCH_VARIABLE = 1193
+_INSECURE = 3159
 # Shutdown, connection limits, lock waits, deadlocks, kills, a read-only server during failover,
 # and TiDB's storage and schema-lease errors.
 _TRANSIENT = frozenset(
     {1040, 1053, 1129, 1152, 1158, 1159, 1160, 1161, 1203, 1205, 1213, 1226, 1290, 1317, 1836}
     | {3024, 4031, 8022, 8027, 8028, 9001, 9002, 9003, 9005, 9007}
 )
-
-
-@dataclass(frozen=True, kw_only=True)
-class Tls:
-    """PEM text. Without `ca`, the system's authorities verify the server."""
-
-    ca: str | None = None
-    certificate: str | None = None
-    key: str | None = field(default=None, repr=False)
+_UNVERIFIED = Tls(mode=TlsMode.REQUIRED)
+_ONE_PACKET = 1 << 24
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +47,8 @@ class Endpoint:
     user: str
     password: str = field(default="", repr=False)
     tls: Tls | None = None
+    checkpoint_schema: str = CHECKPOINT_SCHEMA
+    """Where a target keeps the ledger."""
 
     def __str__(self) -> str:
         return f"{self.host}:{self.port}"
@@ -66,17 +64,10 @@ class SqlError(Problem):
 
 
 class _Driver(pymysql.Connection):
-    """Without `tls` it encrypts where it can, and would load every authority to no end."""
+    """On loopback it encrypts where it can, and would load every authority to no end."""
 
     def _create_ssl_ctx(self, given: object) -> ssl.SSLContext:
-        return given if isinstance(given, ssl.SSLContext) else _unverified()
-
-
-@functools.cache
-def _unverified() -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    return context
+        return given if isinstance(given, ssl.SSLContext) else tls_context(_UNVERIFIED, "")
 
 
 class Connection:
@@ -89,13 +80,37 @@ class Connection:
         self.endpoint = endpoint
         self.role = role
         self.busy_since: float | None = None
-        context = tls_context(endpoint.tls, role) if endpoint.tls else None
-        raw: Any = _Driver(
+        with self.translating():
+            tcp = _dial(endpoint)
+            # TLS takes the socket over; a duplicate stays ours to cut.
+            self._cutter = tcp.dup()
+            try:
+                self._log_in(tcp, timeout)
+            except BaseException:
+                self._cutter.close()
+                tcp.close()
+                raise
+        try:
+            # A server can be set to hide the key that it generates for a table which has none.
+            shows = ", show_gipk_in_create_table_and_information_schema = 1"
+            self.execute("SET autocommit = 1" + shows * ((8, 0, 30) <= self.version < (10,)))
+        except SqlError:
+            self.close()
+            raise
+        self.raw._read_timeout = timeout
+
+    def _log_in(self, tcp: socket.socket, timeout: float | None) -> None:
+        endpoint, role = self.endpoint, self.role
+        # By the address that answered, whatever name led to it.
+        tls = endpoint.tls or (None if is_loopback(tcp.getpeername()[0]) else Tls())
+        plain = tls is not None and tls.mode is TlsMode.DISABLED
+        self.raw: Any = _Driver(
             host=endpoint.host,
             port=endpoint.port,
             user=endpoint.user,
             password=endpoint.password.encode(),
-            ssl=context,
+            ssl=tls_context(tls, role) if tls and not plain else None,
+            ssl_disabled=plain,
             charset="utf8mb4",
             # The driver's own option trusts the handshake, which hides a global autocommit=0.
             autocommit=None,
@@ -106,24 +121,15 @@ class Connection:
             write_timeout=timeout,
             defer_connect=True,
         )
-        self.raw = raw
-        with self.translating():
-            tcp = _dial(endpoint)
-            # TLS takes the socket over; a duplicate stays ours to cut.
-            self._cutter = tcp.dup()
-            try:
-                self.raw.connect(tcp)
-            except BaseException:
-                self._cutter.close()
-                raise
         try:
-            # A server can be set to hide the key that it generates for a table which has none.
-            shows = ", show_gipk_in_create_table_and_information_schema = 1"
-            self.execute("SET autocommit = 1" + shows * ((8, 0, 30) <= self.version < (10,)))
-        except SqlError:
-            self.close()
-            raise
-        self.raw._read_timeout = timeout
+            self.raw.connect(tcp)
+        except pymysql.OperationalError as error:
+            cause = getattr(error, "original_exception", None)
+            refusal = cause if isinstance(cause, ssl.SSLCertVerificationError) else None
+            if not (refusal or error.args[0] == _NO_TLS):
+                raise
+            message = f"cannot trust the {role} at {endpoint}. {remedy(role, tls, refusal)}"
+            raise SqlError(f"{role.capitalize()}Untrusted", message, False, _NO_TLS) from None
 
     @property
     def version(self) -> tuple[int, ...]:
@@ -146,16 +152,18 @@ class Connection:
 
     def execute(self, sql: str | bytes, args: Sequence[object] | None = None) -> int:
         """Return the rows matched. `%s` is a placeholder only when `args` is given."""
-        with self.translating(), self.raw.cursor() as cursor:
-            return int(cursor.execute(sql, args))
+        # The driver cuts a long statement into packets by copying all that is left, each time.
+        view = memoryview(sql) if isinstance(sql, bytes) and len(sql) > _ONE_PACKET else sql
+        with self.translating(sql), self.raw.cursor() as cursor:
+            return int(cursor.execute(view, args))
 
     def rows(self, sql: str | bytes, args: Sequence[object] | None = None) -> list[tuple[Any, ...]]:
-        with self.translating(), self.raw.cursor() as cursor:
+        with self.translating(sql), self.raw.cursor() as cursor:
             cursor.execute(sql, args)
             return list(cursor.fetchall())
 
     def named_rows(self, sql: str) -> list[dict[str, Any]]:
-        with self.translating(), self.raw.cursor(pymysql.cursors.DictCursor) as cursor:
+        with self.translating(sql), self.raw.cursor(pymysql.cursors.DictCursor) as cursor:
             cursor.execute(sql)
             return list(cursor.fetchall())
 
@@ -186,16 +194,20 @@ class Connection:
         self.close()
 
     @contextlib.contextmanager
-    def translating(self) -> Iterator[None]:
+    def translating(self, sql: str | bytes = b"") -> Iterator[None]:
         """Turn the driver's errors into `SqlError`, for code that uses `raw`."""
         self.busy_since = time.monotonic()
         try:
             yield
         except pymysql.Error as error:
             code, text = error.args if len(error.args) == 2 else (0, str(error))
-            raise self._error(code or _LOST, text or "the connection is closed") from None
-        except (OSError, UnicodeError) as error:
+            head = sql[:1000].encode(errors="replace") if isinstance(sql, str) else sql[:1000]
+            said = without_values(code or _LOST, text or "the connection is closed", head)
+            raise self._error(code or _LOST, said) from None
+        except OSError as error:
             raise self._error(_LOST, str(error)) from None
+        except UnicodeError:
+            raise self._error(_LOST, "it sent text that is not UTF-8") from None
         finally:
             self.busy_since = None
 
@@ -204,6 +216,9 @@ class Connection:
         if code in _ACCESS_DENIED:
             fix = "Check the user, and the password in its Secret."
             return SqlError(f"{role}AccessDenied", f"{where} said: {text}. {fix}", True, code)
+        if code == _INSECURE:
+            fix = "Choose a tls.mode other than Disabled."
+            return SqlError(f"{role}Untrusted", f"{where} said: {text} {fix}", False, code)
         if 2000 <= code < 3000:
             fix = "Check its address, its TLS settings, and that it is running."
             return SqlError(
@@ -221,24 +236,3 @@ def _dial(endpoint: Endpoint) -> socket.socket:
         if hasattr(socket, option):
             tcp.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
     return tcp
-
-
-def tls_context(tls: Tls, role: str) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cadata=tls.ca)
-        if tls.certificate:
-            # The ssl module loads a key only from a file.
-            with tempfile.NamedTemporaryFile("w") as pem:
-                pem.write(f"{tls.certificate}\n{tls.key or ''}")
-                pem.flush()
-                context.load_cert_chain(pem.name, password="")
-    except (ssl.SSLError, ValueError, TypeError) as error:
-        raise SqlError(
-            "InvalidTLSSecret",
-            f"the {role}'s TLS Secret is unusable: {error}. "
-            "Its ca.crt must be a PEM certificate. For a client certificate, tls.crt and tls.key "
-            "must be a PEM certificate and its matching key.",
-            True,
-            0,
-        ) from None
-    return context

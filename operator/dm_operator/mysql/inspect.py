@@ -41,6 +41,11 @@ class TableSize(NamedTuple):
     row_bytes: int
 
 
+def fresh_statistics(connection: Connection) -> str:
+    """To append to SET. MySQL 8 otherwise answers `table_size` from a cache that lasts a day."""
+    return ", information_schema_stats_expiry = 0" * ((8, 0, 3) <= connection.version < (10,))
+
+
 def variables(connection: Connection, *names: str) -> dict[str, str]:
     """Global variables, less those that this server does not have."""
     marks = ", ".join(["%s"] * len(names))

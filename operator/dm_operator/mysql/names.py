@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+CHECKPOINT_SCHEMA = "dm_operator"
+
 
 def quote(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"

@@ -15,12 +15,13 @@ class Splitter:
 
     def __init__(self) -> None:
         self._held: list[bytes] = []
-        self._missing = 0
+        self.missing = 0
+        """How many bytes the packet under way still needs."""
 
     def feed(self, chunk: bytes) -> list[bytes]:
         self._held.append(chunk)
-        self._missing -= len(chunk)
-        if self._missing > 0:
+        self.missing -= len(chunk)
+        if self.missing > 0:
             return []
         data = b"".join(self._held)
         packets = []
@@ -29,7 +30,7 @@ class Splitter:
             packets.append(data[at + 4 : end])
             at = end
         self._held = [data[at:]] if at < size else []
-        self._missing = end - size
+        self.missing = end - size
         return packets
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from dm_operator.ledger.schema import SCHEMA
+from dm_operator.ledger.schema import check_unused
 from dm_operator.mysql.binlog.stream import BinlogStream
 from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.grants import Grants, missing_privileges
@@ -52,7 +52,8 @@ def check_target(target: Connection) -> ServerFacts:
             "the target adds a column to tables that have no key, so they would differ from the "
             "source's. Set sql_generate_invisible_primary_key=OFF there.",
         )
-    check_writable(target, [TableName(SCHEMA, "checkpoints")])
+    check_writable(target, [TableName(target.endpoint.checkpoint_schema, "checkpoints")])
+    check_unused(target)
     return facts
 
 

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 
 from dm_operator.ledger.fence import ANSWER_SECONDS
 from dm_operator.mysql.connection import Connection, Endpoint, SqlError
-from dm_operator.mysql.inspect import SETTINGS, server_facts
+from dm_operator.mysql.inspect import SETTINGS, fresh_statistics, server_facts
 from dm_operator.problem import Problem
 from dm_operator.replication.contract import Host, Job
 from dm_operator.replication.idle_connections import IdleConnections
+from dm_operator.replication.throttle import Throttler
 
 SILENCE_SECONDS = 60
 SUSPECT_SECONDS = 5
@@ -39,7 +40,7 @@ def another_server(connection: Connection) -> Problem:
 def open_source(endpoint: Endpoint) -> Connection:
     source = Connection(endpoint, "source", timeout=SILENCE_SECONDS)
     try:
-        source.execute(_SOURCE_SETTINGS)
+        source.execute(_SOURCE_SETTINGS + fresh_statistics(source))
     except SqlError:
         source.close()
         raise
@@ -60,6 +61,7 @@ class Connections:
         self.failure: BaseException | None = None
         """The first error of any thread. Later ones follow from it."""
         self.cut_a_write = False
+        self.throttler = Throttler(host.throttle, self.check)
 
     def check(self) -> None:
         if self._stop.is_set() or self._halted.is_set():

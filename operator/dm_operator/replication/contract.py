@@ -13,6 +13,7 @@ from dm_operator.api.concerns import Concerns
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.source import Server
 from dm_operator.api.status import LoadProgress, Tally, Unit
+from dm_operator.api.task import Throttle
 from dm_operator.mysql.connection import Endpoint
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
@@ -76,6 +77,9 @@ class Host(Protocol):
     @property
     def stop(self) -> threading.Event:
         """Set to end the attempt."""
+
+    def throttle(self) -> Throttle:
+        """As it is now. Asked very often."""
 
     def owns(self) -> bool:
         """Whether the worker's lease surely still holds. Asked before every commit."""

@@ -211,11 +211,11 @@ class Follower:
         self._at.inside = True
         if self._window:
             self._window.add_rows(self._at.begin.gtid, rows)
+        if rows.table.name.table == MARKS:
+            self._trail.read(rows)
         table = self._applier.table(rows.table.name, self._copy)
         if table is None:
-            if rows.table.name.table == MARKS:
-                self._trail.read(rows)
-            elif rows.kind is not events.RowsKind.INSERT:
+            if rows.kind is not events.RowsKind.INSERT:
                 self._doubt_children(rows.table.name)
             return
         if self._trail.travelled:

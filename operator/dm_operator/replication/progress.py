@@ -12,6 +12,7 @@ from dm_operator.ledger.catalog import Catalog
 from dm_operator.ledger.records import MAIN, Phase, TableRecord
 from dm_operator.replication.contract import Host, Progress
 from dm_operator.replication.doubts import concerns_of
+from dm_operator.replication.throttle import Throttler
 
 _INTERVAL_SECONDS = 0.75  # longer than the lag probe's, whose news then saves a report
 
@@ -24,8 +25,15 @@ class ProgressTracker:
     """
 
     def __init__(
-        self, host: Host, catalog: Catalog, *, source_time: float, reload_serial: int
+        self,
+        host: Host,
+        catalog: Catalog,
+        throttler: Throttler,
+        *,
+        source_time: float,
+        reload_serial: int,
     ) -> None:
+        self._throttler = throttler
         self._reload_serial = reload_serial
         self._host = host
         self._catalog = catalog
@@ -121,6 +129,7 @@ class ProgressTracker:
             update={
                 "behind": self.upstream or concerns.behind,
                 "blocked": self.blocked,
+                "throttled": self._throttler.why,
                 "selects_nothing": all(r.phase in gone for r in self._catalog.tables.values()),
                 "unmatched": self.unmatched,
             }

@@ -96,7 +96,9 @@ def _run(job: Job, host: Host, connections: Connections) -> None:
             catalog.commit(session, Edit(tables=upgraded))
         serial = task.reload_serial
         if _has_finished(task, catalog):
-            progress = ProgressTracker(host, catalog, source_time=time.time(), reload_serial=serial)
+            progress = ProgressTracker(
+                host, catalog, connections.throttler, source_time=time.time(), reload_serial=serial
+            )
             progress.prove(*Unit)
             progress.publish()
             return
@@ -127,7 +129,9 @@ def _work(
     with connections.first_source() as source:
         facts = server_facts(source)
         now = float(source.value("SELECT UNIX_TIMESTAMP(NOW(6))"))
-        progress = ProgressTracker(host, catalog, source_time=now, reload_serial=task.reload_serial)
+        progress = ProgressTracker(
+            host, catalog, connections.throttler, source_time=now, reload_serial=task.reload_serial
+        )
         check_source(Scene(source, targets.router, session.target.uuid))
         settle_tables(session, source, facts, task.but(config=config), targets, connections.source)
     for name, record in catalog.tables.items():
@@ -198,7 +202,14 @@ def _followers(
             with contextlib.closing(stream):
                 yield Follower(
                     stream,
-                    Applier(lane, committer, targets, source, config.sync.batch_size),
+                    Applier(
+                        lane,
+                        committer,
+                        targets,
+                        source,
+                        config.sync.batch_size,
+                        connections.throttler,
+                    ),
                     Executor(
                         lane=lane,
                         session=session,

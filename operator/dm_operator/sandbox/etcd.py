@@ -4,6 +4,7 @@ import base64
 import contextlib
 import http.client
 import json
+import os
 import platform
 import ssl
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +17,8 @@ from dm_operator.sandbox.process import Process
 from dm_operator.sandbox.programs import ETCD
 
 _EVERY_KEY = {"key": "AA==", "range_end": "AA=="}
+
+PROGRAM_VARIABLE = "DM_OPERATOR_ETCD_PROGRAM"  # conda-forge has nothing newer than 3.4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +50,7 @@ class Etcd(Process):
         self._tls = tls
         peer = f"http://{LOOPBACK}:{reserve_port()}"
         command = [
-            str(ETCD.program("etcd")),
+            os.environ.get(PROGRAM_VARIABLE) or str(ETCD.program("etcd")),
             "--data-dir=data",
             f"--listen-client-urls={self.url}",
             f"--advertise-client-urls={self.url}",

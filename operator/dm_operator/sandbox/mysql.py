@@ -92,6 +92,11 @@ class MySQLServer(Process):
     def connect(self, user: str = "root") -> Connection:
         return Connection(self.endpoint(user), self.role)
 
+    @property
+    def authority(self) -> str:
+        """The PEM certificate of the authority that MySQL made for itself."""
+        return (self.data / "ca.pem").read_text()
+
     def program(self, name: str) -> Path:
         """A client of the same version: `mysql`, `mysqldump` or `mysqlbinlog`."""
         return self._bundle.program(name)

@@ -72,7 +72,7 @@ class Expect(EtcdRecord):
     """
 
     stages: dict[str, ExpectedStage]
-    memo: Memo = Memo()  # the operator's own; workers never read it
+    memo: Memo = Memo()  # the operator's own, but for the throttle
 
 
 class Owner(EtcdRecord):

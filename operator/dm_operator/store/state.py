@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.status import AnswerState, QuestionKind, Stage
+from dm_operator.api.task import Throttle
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
 from dm_operator.store.records import (
@@ -58,6 +59,10 @@ class TaskState:
     @property
     def problem(self) -> Problem | None:
         return self.problems[min(self.problems)] if self.problems else None
+
+    @property
+    def throttle(self) -> Throttle:
+        return self.expect.value.memo.throttle if self.expect else Throttle()
 
     @property
     def empty(self) -> bool:

@@ -17,11 +17,13 @@ import socket
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, cast
 
 from dm_operator.api.source import Server
+from dm_operator.api.task import Throttle
 from dm_operator.mysql.connection import Endpoint
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
@@ -76,7 +78,7 @@ def main(connection: socket.socket, plane: DataPlane, log_level: int) -> None:
 def internal_error(error: BaseException) -> Problem:
     return Problem(
         INTERNAL_ERROR,
-        f"unexpected {type(error).__name__}: {error}. "
+        f"there was an unexpected {type(error).__name__}. "
         "This is a bug in dm-operator: report it with the traceback in the worker's log.",
     )
 
@@ -88,7 +90,7 @@ def _perform(
         if isinstance(request, Job):
             return plane.replicate(request, host)
         if isinstance(request, Verify):
-            verify(request, report)
+            verify(request, report, host.throttle)
             return True
         plane.fence(
             request.target,
@@ -100,7 +102,9 @@ def _perform(
     except Problem as problem:
         return Problem(problem.reason, problem.message, problem.transient)  # sure to unpickle
     except Exception as error:
-        log.exception("the attempt crashed")
+        # Not the error's own text, which may quote a row.
+        where = "".join(traceback.format_tb(error.__traceback__))
+        log.error("the attempt crashed:\n%s%s", where, type(error).__name__)
         return internal_error(error)
     return True
 
@@ -125,6 +129,7 @@ class _Link:
         self._answers: queue.SimpleQueue[object] = queue.SimpleQueue()
         self.requests: queue.SimpleQueue[tuple[pipe.Request, _Host]] = queue.SimpleQueue()
         self.deadline = 0.0
+        self.throttle = Throttle()
 
     def send(self, message: pipe.Up) -> None:
         data = pipe.frame(message)
@@ -147,6 +152,8 @@ class _Link:
                 match message := pickle.loads(incoming.read(*pipe.LENGTH.unpack(header))):
                     case pipe.Deadline():
                         self.deadline = message.at
+                    case Throttle():
+                        self.throttle = message
                     case pipe.Stop():
                         host.stop.set()
                     case pipe.Answer():
@@ -169,6 +176,9 @@ class _Host:
     def end(self) -> None:
         self._ended = True
         self.stop.set()
+
+    def throttle(self) -> Throttle:
+        return self._link.throttle
 
     def owns(self) -> bool:
         return not self._ended and time.monotonic() < self._link.deadline

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.source import Server
+from dm_operator.api.task import Throttle
 from dm_operator.mysql.connection import Endpoint
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
@@ -90,7 +91,7 @@ class Done:
 
 Request = Job | Fence | Verify
 Query = TaskExists | SourceEndpoint | RecordedSerial | ReadMerge | SwapMerge
-Down = Request | Stop | Deadline | Answer
+Down = Request | Stop | Deadline | Throttle | Answer
 Up = Progress | Verified | Notice | Query | Log | Done
 
 

@@ -2,12 +2,14 @@
 
 import asyncio
 import multiprocessing
+import os
 import pickle
 import socket
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.process import BaseProcess
 
+from dm_operator.api.task import Throttle
 from dm_operator.problem import Problem
 from dm_operator.replication.contract import Progress, Verified
 from dm_operator.replication.notices import Notice
@@ -21,6 +23,9 @@ class Launcher:
 
     def __init__(self, plane: child.DataPlane) -> None:
         self._plane = plane
+        # Or glibc would keep the memory of one large row for each thread that has handled one.
+        os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2 << 20))
+        os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(8 << 20))
         self._context = multiprocessing.get_context("forkserver")
         modules = [child.__name__, plane.replicate.__module__, plane.fence.__module__]
         self._context.set_forkserver_preload(modules)
@@ -80,6 +85,7 @@ class Child:
         self._answer = answer
         self._process: BaseProcess | None = None
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
+        self._throttle = Throttle()
         self.busy = False  # the process has a request, and has not answered
 
     async def call(self, request: pipe.Request) -> bool:
@@ -87,6 +93,7 @@ class Child:
         try:
             reader = await self._connect()
             self.send_deadline()
+            self._send(self._throttle)
             self._send(request)
             self.busy = True
             result = await self._await_result(reader)
@@ -105,6 +112,11 @@ class Child:
 
     def stop(self) -> None:
         self._send(pipe.Stop())
+
+    def limit(self, throttle: Throttle) -> None:
+        if throttle != self._throttle:
+            self._throttle = throttle
+            self._send(throttle)
 
     def send_deadline(self) -> None:
         self._send(pipe.Deadline(at=self._deadline()))

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.status import AnswerState, ExpectedStage, QuestionKind
 from dm_operator.kube.client import Kube
-from dm_operator.kube.secrets import resolve
+from dm_operator.kube.secrets import resolve, resolve_target
 from dm_operator.problem import Problem
 from dm_operator.replication.contract import Verified, Verify
 from dm_operator.store import keys, records
@@ -65,6 +65,7 @@ class Replier:
         now, known = time.monotonic(), self._first_seen
         asked = [(nonce, question.revision) for nonce, question in state.questions.items()]
         self._state, self._first_seen = state, {key: known.get(key, now) for key in asked}
+        self._child.limit(state.throttle)
         if any(key not in known for key in self._unanswered_retries()):
             self._retry()
         if asked or known:
@@ -148,7 +149,7 @@ class Replier:
         return Verify(
             config=config,
             sources={s.name: await resolve(kube, namespace, s.server) for s in config.sources},
-            target=await resolve(kube, namespace, config.target),
+            target=await resolve_target(kube, config),
             so_far=self._verified,
         )
 

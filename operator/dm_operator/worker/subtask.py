@@ -13,6 +13,7 @@ from dm_operator.api.status import Unit
 from dm_operator.api.task import Mode
 from dm_operator.kube.client import Kube
 from dm_operator.kube.events import Events
+from dm_operator.kube.secrets import with_ledger
 from dm_operator.mysql.connection import Endpoint
 from dm_operator.problem import Problem
 from dm_operator.replication.contract import Job, Progress, Verified
@@ -134,6 +135,7 @@ class Subtask:
             return
         self._orders, order = (state.expect, state.config), order_for(state, self.source)
         self.config = state.config.value if state.config else self.config
+        self._child.limit(state.throttle)
         old, self._order = self._order, order
         if (order.answers, order.config_revision) != (old.answers, old.config_revision) or (
             order.fault or old.fault
@@ -234,7 +236,7 @@ class Subtask:
     async def _replicate(self, config: TaskConfig) -> bool | Problem:
         read, server = self._endpoints.read, config.source(self.source).server
         try:
-            target = await read("target", config.namespace, config.target)
+            target = with_ledger(await read("target", config.namespace, config.target), config)
             source: Endpoint | Problem
             try:
                 source = await read("source", config.namespace, server)
@@ -302,7 +304,10 @@ class Subtask:
                 )
                 await self._child.call(
                     pipe.Fence(
-                        target=target, namespace=namespace, name=config.name, source=self.source
+                        target=with_ledger(target, config),
+                        namespace=namespace,
+                        name=config.name,
+                        source=self.source,
                     )
                 )
         except TimeoutError:

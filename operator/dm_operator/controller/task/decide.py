@@ -11,6 +11,7 @@ from dm_operator.api.config import TaskConfig
 from dm_operator.api.memo import Memo, UpdateAttempt
 from dm_operator.api.resolve import resolve_config
 from dm_operator.api.status import ExpectedStage
+from dm_operator.api.task import Throttle
 from dm_operator.controller.objects import CachedSource, CachedTask
 from dm_operator.engines.interface import (
     Clear,
@@ -40,6 +41,7 @@ class DesiredState:
     source_paused: Mapping[str, bool] = field(default_factory=dict)  # of every listed source
     config: TaskConfig | None = None
     digest: str | None = None
+    throttle: Throttle | None = None  # None if the spec cannot be read
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +80,7 @@ def goal_of(
         source_paused=task.source_paused,
         config=config,
         digest=config.digest() if config else None,
+        throttle=None if isinstance(task.spec, Problem) else task.spec.throttle or Throttle(),
     )
     return goal, problem
 
@@ -185,7 +188,7 @@ def _raise_barrier(goal: DesiredState, state: Snapshot, now: float) -> SetStages
         late=earlier.late if earlier else (),
     )
     held = _held(goal, state, {*state.subtasks, *goal.source_paused})
-    return _stop(state, Memo(held=held, attempt=attempt))
+    return _stop(state, _memo(goal, state, held, attempt))
 
 
 def _run_stored_config(goal: DesiredState, state: Snapshot, now: float) -> Write | Requeue:
@@ -208,7 +211,7 @@ def _restore(
         return Requeue()
     stages = wanted_stages(goal, state)
     lowered = attempt.model_copy(update={"stopping_since": None}) if attempt else None
-    return SetStages(stages=stages, memo=Memo(held=_held(goal, state, stages), attempt=lowered))
+    return SetStages(stages=stages, memo=_memo(goal, state, _held(goal, state, stages), lowered))
 
 
 def _resumes(goal: DesiredState, state: Snapshot) -> bool:
@@ -218,6 +221,12 @@ def _resumes(goal: DesiredState, state: Snapshot) -> bool:
         to for name, to in wanted_stages(goal, state).items() if expected.get(name) is not to
     ]
     return bool(changed) and ExpectedStage.STOPPED not in changed
+
+
+def _memo(
+    goal: DesiredState, state: Snapshot, held: tuple[str, ...], attempt: UpdateAttempt | None
+) -> Memo:
+    return Memo(held=held, attempt=attempt, throttle=goal.throttle or state.memo.throttle)
 
 
 def _stop(state: Snapshot, memo: Memo) -> SetStages:

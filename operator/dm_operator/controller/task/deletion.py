@@ -9,6 +9,7 @@ from dm_operator.api.task import Update
 from dm_operator.controller.task.decide import Requeue, decide_deletion
 from dm_operator.engines.interface import Announce, Clear, Engine, Snapshot, TaskRef
 from dm_operator.engines.jobs import Jobs
+from dm_operator.mysql.names import CHECKPOINT_SCHEMA
 
 # How long a target may fail before its checkpoints are left behind.
 PATIENCE_SECONDS = 15.0
@@ -22,6 +23,7 @@ class DeletionRequest:
     pause_seconds: float = Update().pause_seconds
     checkpoints: bool = False  # whether to delete them
     target: Server | None = None  # the spec's, for a task with no stored config
+    checkpoint_schema: str = CHECKPOINT_SCHEMA
 
 
 class Deletions:
@@ -52,12 +54,13 @@ class Deletions:
     def _released(self, engine: Engine, request: DeletionRequest, state: Snapshot) -> bool:
         # Without a config nothing ran, but an earlier task of this name may have left checkpoints.
         target = state.config.target if state.config else request.target
+        schema = (state.config or request).checkpoint_schema
         if target is None or not (state.config or state.problem or request.checkpoints):
             return True
         job = self._jobs.ensure(
             request.task,
             request.checkpoints,
-            lambda: engine.forget(request.task, target, checkpoints=request.checkpoints),
+            lambda: engine.forget(request.task, target, schema, checkpoints=request.checkpoints),
             lambda: self._wake(request.task),
         )
         if job.problem is None:
@@ -69,7 +72,7 @@ class Deletions:
         if time.time() < job.started + PATIENCE_SECONDS and job.problem.reason != "SecretNotFound":
             return False
         message = (
-            "the checkpoints stay in the target's dm_operator schema, so a task of this name "
+            f"the checkpoints stay in the target's {schema} schema, so a task of this name "
             f"would resume from them. They could not be deleted: {job.problem}"
         )
         self._announce(request.task, "CheckpointsNotDeleted", message, warning=True)

@@ -3,7 +3,8 @@
 import asyncio
 import time
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from dm_operator.api.model import TASKS
 from dm_operator.api.status import Phase
@@ -27,6 +28,7 @@ from dm_operator.controller.task.status import (
 from dm_operator.controller.writer import KubeWriter
 from dm_operator.engines.builtin.engine import BuiltinEngine
 from dm_operator.engines.interface import Engine, Outdated, Snapshot, Standby, TaskRef
+from dm_operator.engines.jobs import in_thread
 from dm_operator.kube.client import Kube, KubeError, path
 from dm_operator.problem import Problem
 
@@ -135,7 +137,10 @@ class TaskReconciler:
         memory = self._memory_of(task)
         inputs = task.spec_version, *(s and s.spec_version for s in sources.values())
         if memory.goal is None or memory.inputs != inputs:
-            memory.inputs, memory.goal = inputs, goal_of(task, sources)
+            # Compiling a large manifest's patterns must not hold up the lease.
+            making = partial(goal_of, task, sources)
+            memory.goal = await in_thread(making) if task.is_large else making()
+            memory.inputs = inputs
         goal, unusable = memory.goal
         while True:
             state = await engine.observe(task.ref)
@@ -192,8 +197,9 @@ class TaskReconciler:
             task=task.ref,
             pause_seconds=task.pause_seconds,
             checkpoints=task.deletes_checkpoints,
-            target=task.spec.target if isinstance(task.spec, TaskSpec) else None,
         )
+        if isinstance(spec := task.spec, TaskSpec):
+            request = replace(request, target=spec.target, checkpoint_schema=spec.checkpoint_schema)
         left = await self._deletions.advance(engine, request)
         task = self._latest(task)
         if left is None:

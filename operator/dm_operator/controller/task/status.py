@@ -374,5 +374,6 @@ def _entry(name: str, subtask: Subtask) -> SubtaskStatus:
         lag_seconds=None if lag is None else max(0, int(lag)),
         missing_rows=at.missing_rows if at else None,
         load=at.load if at else None,
+        throttled=at.concerns.throttled if at and at.live else None,
         message=message and message[: MESSAGE_LIMIT // 2],
     )

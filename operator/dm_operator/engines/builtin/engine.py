@@ -109,9 +109,11 @@ class BuiltinEngine:
     async def check(self, new: TaskConfig, old: TaskConfig | None) -> PrecheckResult:
         return await self._servers.check(new, old)
 
-    async def forget(self, task: TaskRef, target: Server, *, checkpoints: bool) -> None:
+    async def forget(
+        self, task: TaskRef, target: Server, schema: str, *, checkpoints: bool
+    ) -> None:
         await self._servers.forget(
-            task, target, checkpoints=checkpoints, leads=lambda: self._term.lease.holds
+            task, target, schema, checkpoints=checkpoints, leads=lambda: self._term.lease.holds
         )
 
     async def sweep(self, uids: Collection[str]) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.model import TASKS
@@ -11,7 +12,7 @@ from dm_operator.api.source import Server
 from dm_operator.engines.interface import PrecheckResult, TaskRef
 from dm_operator.engines.jobs import in_thread
 from dm_operator.kube.client import Kube, KubeError, path
-from dm_operator.kube.secrets import resolve
+from dm_operator.kube.secrets import resolve, resolve_target
 from dm_operator.ledger.fence import fence
 from dm_operator.ledger.forget import forget_task
 from dm_operator.precheck.run import precheck
@@ -34,7 +35,7 @@ class MysqlAdmin:
             name: await resolve(self._kube, new.namespace, new.source(name).server)
             for name in changed_sources(new, old)
         }
-        target = await resolve(self._kube, new.namespace, new.target)
+        target = await resolve_target(self._kube, new)
         loop = asyncio.get_running_loop()
 
         def exists(namespace: str, name: str) -> bool:
@@ -50,7 +51,7 @@ class MysqlAdmin:
     async def fence(
         self, config: TaskConfig, sources: Sequence[str], *, leads: Callable[[], bool]
     ) -> None:
-        target = await resolve(self._kube, config.namespace, config.target)
+        target = await resolve_target(self._kube, config)
 
         def fence_all(owns: Callable[[], bool]) -> None:
             for source in sources:
@@ -61,9 +62,17 @@ class MysqlAdmin:
         await _while_wanted(fence_all, leads)
 
     async def forget(
-        self, task: TaskRef, target: Server, *, checkpoints: bool, leads: Callable[[], bool]
+        self,
+        task: TaskRef,
+        target: Server,
+        schema: str,
+        *,
+        checkpoints: bool,
+        leads: Callable[[], bool],
     ) -> None:
-        endpoint = await resolve(self._kube, task.namespace, target)
+        endpoint = replace(
+            await resolve(self._kube, task.namespace, target), checkpoint_schema=schema
+        )
         await _while_wanted(
             lambda owns: forget_task(
                 endpoint,

@@ -21,13 +21,14 @@ from dm_operator.engines.interface import (
 )
 from dm_operator.engines.tidb_dm.client import DmClient, Timing
 from dm_operator.engines.tidb_dm.driver import Driver
+from dm_operator.engines.tidb_dm.layout import check_tls
 from dm_operator.engines.tidb_dm.lease import NamespaceLease
 from dm_operator.engines.tidb_dm.link import NamespaceState, TaskLink, TaskResource, TaskStore
 from dm_operator.engines.tidb_dm.state import EngineState
 from dm_operator.engines.tidb_dm.urls import check_url
 from dm_operator.kube.client import Kube, KubeError
 from dm_operator.kube.secrets import read_tls
-from dm_operator.mysql.connection import Tls, tls_context
+from dm_operator.mysql.tls import Tls, tls_context
 from dm_operator.problem import Problem
 
 
@@ -90,6 +91,7 @@ class TidbDmEngine:
             self._drop(task.uid)
 
     async def check(self, new: TaskConfig, old: TaskConfig | None) -> PrecheckResult:
+        check_tls(new)
         await self._known(new.uid).check(new)
         if old and new.mode is Mode.INCREMENTAL and old.tables != new.tables:
             warning = "newly selected tables are not copied, and get only the changes from now on."
@@ -99,7 +101,9 @@ class TidbDmEngine:
     async def ask(self, task: TaskRef, asked: Mapping[str, Question]) -> Mapping[str, Reply]:
         return self._known(task.uid).ask(asked)
 
-    async def forget(self, task: TaskRef, target: Server, *, checkpoints: bool) -> None:
+    async def forget(
+        self, task: TaskRef, target: Server, schema: str, *, checkpoints: bool
+    ) -> None:
         """Nothing: the checkpoints are DM's, and `Clear` has it keep or delete them."""
 
     async def sweep(self, uids: Collection[str]) -> None:

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from dm_operator.api import tidb_dm as api
 from dm_operator.api.config import TaskConfig
+from dm_operator.api.source import Server
 from dm_operator.api.task import Mode, ShardMode, StartFrom
 from dm_operator.engines.tidb_dm.patterns import Pattern
 from dm_operator.engines.tidb_dm.rules import (
@@ -21,6 +22,7 @@ from dm_operator.engines.tidb_dm.rules import (
     unsupported,
 )
 from dm_operator.mysql.connection import Endpoint
+from dm_operator.mysql.tls import TlsMode, is_loopback
 
 Json = dict[str, Any]
 
@@ -104,7 +106,7 @@ class Layout:
             shard_mode=config.shard_mode.lower() if sharded else None,
             address=(config.target.host, config.target.port),
             user=config.target.user,
-            tls=config.target.tls is not None,
+            tls=_encrypts(config.target),
             threads=(min(config.load.threads, _MOST_DUMP_THREADS), config.load.threads),
             on_duplicate=config.load.on_duplicate.lower(),
             # Or every update would fail once the first binlog file has been purged.
@@ -187,12 +189,16 @@ class Layout:
 
 def login(server: Endpoint) -> Json:
     found = {"host": server.host, "port": server.port, "user": server.user}
-    security = server.tls and {
-        "ssl_ca_content": server.tls.ca or "",
-        "ssl_cert_content": server.tls.certificate or "",
-        "ssl_key_content": server.tls.key or "",
-    }
-    return _present(found | {"password": server.password, "security": security})
+    security = (
+        server.tls
+        and server.tls.mode is not TlsMode.DISABLED
+        and {
+            "ssl_ca_content": server.tls.ca or "",
+            "ssl_cert_content": server.tls.certificate or "",
+            "ssl_key_content": server.tls.key or "",
+        }
+    )
+    return _present(found | {"password": server.password, "security": security or None})
 
 
 def _refuse_fields(config: TaskConfig) -> None:
@@ -204,6 +210,39 @@ def _refuse_fields(config: TaskConfig) -> None:
             raise unsupported(f"{said.get(name, other)}.")
     if config.mode is Mode.INCREMENTAL and not all(s.start_from for s in config.sources):
         raise unsupported(f"{api.NEEDS_START}.")
+    for index, rule in enumerate(config.tables):
+        if rule.from_.also:
+            raise unsupported(f"spec.tables[{index}].from.also is not supported on TiDB DM.")
+    for index, filter_ in enumerate(config.filters):
+        if filter_.match.also or filter_.keep_sql:
+            raise unsupported(f"spec.filters[{index}]: TiDB DM has neither `also` nor keepSQL.")
+
+
+def check_tls(config: TaskConfig) -> None:
+    """For a config that is to be applied. A stored one must stay open to the edit that mends it."""
+    _check_tls("spec.target", config.target)
+    for source in config.sources:
+        _check_tls(f"DMSource {source.name}", source.server)
+
+
+def _encrypts(server: Server) -> bool:
+    return server.tls is not None and server.tls.mode is not TlsMode.DISABLED
+
+
+def _check_tls(place: str, server: Server) -> None:
+    """DM checks who signed a certificate, but not whom it is for. Without a CA it has no TLS."""
+    tls = server.tls
+    if tls is None and is_loopback(server.host):
+        return
+    if not (
+        tls
+        and (tls.mode is TlsMode.DISABLED or (tls.mode is TlsMode.VERIFY_CA and tls.secret_name))
+    ):
+        raise unsupported(
+            f"{place}: TiDB DM can only verify a server against a given authority, and does not "
+            "check its name. Set tls: {mode: VerifyCA, secretName: NAME}, with a Secret that has "
+            "ca.crt. To send everything in plain text instead, set tls: {mode: Disabled}."
+        )
 
 
 def _merges(parts: Collection[Part]) -> bool:

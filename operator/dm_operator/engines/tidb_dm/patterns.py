@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Self
 
+from dm_operator.api.regex import Regex
+
 _TOKEN = re.compile(r"\*+|\[!?+\]?+[^\]]*\]|.", re.S)
-_ESCAPE = re.compile(r"\\.", re.S)
-_NOT_IN_RE2 = re.compile(r"\(\?(?:[=!>#(]|<[=!]|P=|[a-zA-Z]*[axLu][a-zA-Z]*[:)])|[*+?}]\+")
 _LONGEST_RANGE = 4096
 
 
@@ -43,7 +43,6 @@ class Pattern:
     def of(cls, text: str, *, ignore_case: bool = False) -> Self:
         """From a DMTask's pattern or DM's own. Raises ValueError if DM has no equal."""
         if text.startswith("~"):
-            check_regex(text[1:])
             return cls(f"~(?i){text[1:]}" if ignore_case else text)
         tokens = _TOKEN.findall(text)
         glob = tuple(None if t[0] == "*" else _chars(t, ignore_case) for t in tokens)
@@ -68,7 +67,7 @@ class Pattern:
             return False
         if self.glob is not None and other.glob is not None:
             return _covers(self.glob, other.glob)
-        return other.is_literal and re.search(self.text[1:], other.text) is not None
+        return other.is_literal and Regex(self.text[1:]).search(other.text)
 
     def overlaps(self, other: "Pattern") -> bool:
         """Whether some name may match both."""
@@ -79,17 +78,6 @@ class Pattern:
     def meet(self, other: "Pattern") -> "Pattern | None":
         """What both match, if one pattern can say it."""
         return other if self.covers(other) else self if other.covers(self) else None
-
-
-def check_regex(text: str) -> None:
-    """Raise ValueError for what Python accepts and Go's regular expressions do not."""
-    escapes = {escape[1] for escape in _ESCAPE.findall(text)}
-    if escapes & set("123456789ZuUN") or _NOT_IN_RE2.search(_ESCAPE.sub("_", text)):
-        raise ValueError(f"{text!r} uses syntax that DM's regular expressions (RE2) lack")
-    try:
-        re.compile(text)
-    except re.error as error:
-        raise ValueError(f"{text!r} is not a regular expression ({error})") from None
 
 
 def _chars(token: str, ignore_case: bool) -> _Chars:

@@ -2,7 +2,7 @@
 
 from dm_operator.api.config import TaskConfig
 from dm_operator.engines.tidb_dm.classify import EditContext, Method, classify
-from dm_operator.engines.tidb_dm.layout import Layout
+from dm_operator.engines.tidb_dm.layout import Layout, check_tls
 from dm_operator.engines.tidb_dm.state import EngineState
 
 _SAID = {
@@ -15,6 +15,7 @@ _SAID = {
 def preview(new: TaskConfig, old: TaskConfig | None, engine_state: str | None) -> str:
     """One sentence. Raises `Problem` if the operator would refuse the edit."""
     record = EngineState.decode(engine_state)
+    check_tls(new)
     after = _layout(new)
     if old is None:
         return "DM creates the task, after its own prechecks."

@@ -16,12 +16,20 @@ from dm_operator.api.status import (
     Unit,
 )
 from dm_operator.engines.interface import SubtaskProgress
+from dm_operator.mysql.errors import without_values
 from dm_operator.problem import Problem
 
 _BINLOG = re.compile(r"\(.*\.(\d+), (\d+)\)")
 # Lost connections, which DM retries by itself.
 _HEALS = re.compile(
     r"code=1000[23]\b|connection (refused|reset|was bad)|(bad|invalid) connection|i/o timeout"
+)
+# DM quotes the statement that failed with its arguments, and then the server's own error.
+_SERVER_ERROR = re.compile(r"Error (\d+)(?: \(\w+\))?: (.*?)(?=, Workaround: |$)")
+_ROWS = re.compile(
+    r"(?:(?<=failed: )|(?<=statement: ))\W*(?:INSERT|REPLACE|UPDATE|DELETE)\b.*?(?=, RawCause: |$)"
+    r"|\b(?:args|values?|rows?|data)(?::| =|=) ?\[.*?(?=, RawCause: |$)",
+    re.IGNORECASE,
 )
 
 Coordinates = tuple[int, int]  # a binlog file's number, and an offset in it
@@ -45,7 +53,7 @@ class DmReport:
             stage=entry.get("stage") or "",
             unit=unit,
             worker=entry.get("worker_name") or None,
-            error=" ".join((entry.get("error_msg") or "").split()) or None,
+            error=_without_values(" ".join((entry.get("error_msg") or "").split())) or None,
             lock=entry.get("unresolved_ddl_lock_id") or None,
             detail=entry.get(f"{unit.lower()}_status") or {},
         )
@@ -171,3 +179,8 @@ def _change(*lists: Iterable[str] | None) -> PendingChange:
 def _coordinates(text: str | None) -> Coordinates | None:
     found = _BINLOG.fullmatch(text or "")
     return (int(found[1]), int(found[2])) if found else None
+
+
+def _without_values(error: str) -> str:
+    error = _SERVER_ERROR.sub(lambda m: f"Error {m[1]}: {without_values(int(m[1]), m[2])}", error)
+    return _ROWS.sub("[values withheld]", error)

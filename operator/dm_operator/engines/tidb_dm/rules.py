@@ -13,7 +13,7 @@ from typing import Self
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.task import Filter, TableMatch
 from dm_operator.api.tidb_dm import event_name
-from dm_operator.engines.tidb_dm.patterns import Pattern, check_regex
+from dm_operator.engines.tidb_dm.patterns import Pattern
 from dm_operator.problem import Problem
 
 EVERY = Pattern.of("*")
@@ -128,7 +128,7 @@ def rules_of(config: TaskConfig, source: str, routes: Sequence[Route]) -> tuple[
         if ignored.sources is not None and source not in ignored.sources:
             continue
         origin = f"spec.filters[{index}]"
-        events, sql = _ignored(ignored, origin)
+        events, sql = _ignored(ignored)
         for schema, table in _scopes(_match(ignored.match, origin), selected):
             # DM keeps only the first filter for a pair of patterns, so they become one.
             rule = rules.get((schema, table), Rule(schema=schema, table=table))
@@ -188,12 +188,7 @@ def _refuse_ambiguity(routes: Sequence[Route], rules: Sequence[Rule]) -> None:
                 )
 
 
-def _ignored(rule: Filter, origin: str) -> tuple[frozenset[str], frozenset[str]]:
-    try:
-        for text in rule.ignore_sql:
-            check_regex(text)
-    except ValueError as error:
-        raise unsupported(f"{origin}.ignoreSQL: {error}. Rewrite it.") from None
+def _ignored(rule: Filter) -> tuple[frozenset[str], frozenset[str]]:
     return frozenset(map(event_name, rule.ignore_events)), frozenset(rule.ignore_sql)
 
 

@@ -34,15 +34,22 @@ _HELPERS = {
     **{name: getattr(packed, name) for name in ("date", "datetime", "timestamp", "duration")},
     "from_bytes": int.from_bytes,
     "double": literals.double,
+    "long_string": literals.long_string,
     "document": binary_json.literal,
     "patched": binary_json.patched,
 }
 
 
 class RowDecoder:
-    """Gives rows over `schema.writable`. Raises SchemaMismatch unless `table` has that schema."""
+    """Gives rows over `schema.writable`. Raises SchemaMismatch unless `table` has that schema.
 
-    def __init__(self, table: TableMap, schema: TableSchema) -> None:
+    Before images give NULL for the `unneeded` columns, whose values are then not decoded.
+    """
+
+    def __init__(
+        self, table: TableMap, schema: TableSchema, unneeded: frozenset[str] = frozenset()
+    ) -> None:
+        self._unneeded = unneeded
         try:
             self._stored = read_layout(table.layout)
         except problems.DAMAGE as error:
@@ -72,10 +79,12 @@ class RowDecoder:
         body, at, end = rows.body, 0, len(rows.body)
         if not rows.columns and not rows.columns_after:
             raise ValueError("its images have no columns")
-        read = self._reader(rows.columns, False)
+        # A diff is applied to the document before it.
+        whole = rows.kind is RowsKind.INSERT or rows.json_diffs
+        read = self._reader(rows.columns, False, frozenset() if whole else self._unneeded)
         changes: list[Change] = []
         if rows.kind is RowsKind.UPDATE:
-            read_after = self._reader(rows.columns_after, rows.json_diffs)
+            read_after = self._reader(rows.columns_after, rows.json_diffs, frozenset())
             while at < end:
                 before, at = read(body, at, None)
                 after, at = read_after(body, at, before)
@@ -89,7 +98,7 @@ class RowDecoder:
             raise ValueError("its last row is cut short")
         return changes
 
-    def _build(self, present: int, json_diffs: bool) -> _Reader:
+    def _build(self, present: int, json_diffs: bool, unneeded: frozenset[str]) -> _Reader:
         lines = ["def image(b, p, before):"]
         if json_diffs:
             size = (sum(stored.type is Type.JSON for stored in self._stored) + 7) // 8
@@ -107,9 +116,13 @@ class RowDecoder:
             column = column if column and column.generated is None else None
             if present >> index & 1:
                 find, value, size_code = _code(stored, column or Column(name="", type="blob"))
-                if column and json_diffs and stored.type is Type.JSON:
+                if column and column.name in unneeded:
+                    value = "b'NULL'"
+                elif column and json_diffs and stored.type is Type.JSON:
                     subject = f"before[{len(values)}] or {quote(column.name).encode()!r}"
-                    value = f"patched({subject}, {_SIZED}) if diffs & {json_bit} else {value}"
+                    value = (
+                        f"patched({subject}, bytes({_SIZED})) if diffs & {json_bit} else {value}"
+                    )
                 lines += [
                     f" if n & {null_bit}: v{index} = b'NULL'",
                     f" else: {find}v{index} = {value if column else None}; p += {size_code}",
@@ -160,10 +173,14 @@ def _code(stored: Stored, column: Column) -> tuple[str, str, str | int]:
     width = (1 if size < 256 else 2) if kind in (Type.CHAR, Type.VARCHAR) else size
     find = f"s = {_integer(width)}; p += {width}; "
     if kind is Type.JSON:
-        return find, f"document({_SIZED})", "s"
+        return find, "document(b, p, s)", "s"
     # The binlog drops a BINARY's trailing zeros, without which it equals nothing.
     value = rf"{_SIZED}.ljust({size}, b'\0')" if column.type == "binary" else _SIZED
-    return find, literals.string_code(value, column), "s"
+    code = literals.string_code(value, column)
+    if width > 2:
+        long = f"long_string(b, p, s, {literals.introducer(column)!r})"
+        code = f"({long} if s > {literals.LONG} else {code})"
+    return find, code, "s"
 
 
 def _temporal_code(kind: Type, precision: int) -> tuple[str, int]:

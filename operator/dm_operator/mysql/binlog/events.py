@@ -51,6 +51,11 @@ class Rows:
     file: str
     offset: int
 
+    def release(self) -> None:
+        """Free a large body, which its one reader is done with. Nothing keeps such an event."""
+        if isinstance(self.body, bytearray):
+            self.body.clear()
+
     @property
     def partial(self) -> bool:
         """Whether an image may lack a column."""

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
+from typing import cast
 from zlib import crc32
 
 from dm_operator.mysql.binlog import bodies, problems
@@ -76,7 +77,7 @@ class Parser:
         self._tables: dict[bytes, TableMap] = {}
         self._table_maps: dict[bytes, TableMap] = {}
 
-        self._pieces: list[bytes] = []
+        self._gathered = bytearray()
         self._payload: Payload | None = None
         self._payload_left = self._payload_crc = 0
         self._payload_ending: Event | None = None
@@ -121,16 +122,16 @@ class Parser:
         try:
             if self._payload:
                 return self._unpack(self._payload, data, 0, more)
-            if self._pieces:
-                self._pieces.append(data)
+            if self._gathered:
+                self._gathered += data
                 if more:
                     return ()
-                data, self._pieces = b"".join(self._pieces), []
+                data, self._gathered = cast(bytes, self._gathered), bytearray()
             code, size, end = _header(data)
             if code == _PAYLOAD:
                 return self._start_payload(data, size, end, more)
             if more:
-                self._pieces.append(data)
+                self._gathered += data
                 return ()
             if size != len(data):
                 raise ValueError(f"it has {len(data)} bytes, and should have {size}")
@@ -139,7 +140,7 @@ class Parser:
             elif self._checksums:
                 if crc32(data) != _RESIDUE:
                     raise ValueError("its checksum is wrong")
-                data = data[:-4]
+                data = _cut(data, 0, size - 4)
             self._size = size
             if end > self._end:
                 self._end = end
@@ -270,7 +271,7 @@ class Parser:
     def _query(self, data: bytes, extra: int = 0) -> Events:
         if not self._open:
             raise ValueError(_OUTSIDE)
-        variables, schema, sql, error_code = bodies.query(data, extra)
+        variables, schema, sql, error_code = bodies.query(bytes(data), extra)
         if sql == b"BEGIN" or sql.startswith((b"XA START ", b"XA END ")):
             self._explicit = True
             starts = sql.startswith(b"XA START") and not self._muted
@@ -311,8 +312,8 @@ class Parser:
             self._tables.clear()
         width, at = packed_integer(data, 27 + extra if has_extra else 27)
         end = at + (width + 7) // 8 * (2 if kind is _UPDATE else 1)
-        columns, after = _bitmaps(data[at:end], width, kind is _UPDATE)
-        body = data[end:]
+        columns, after = _bitmaps(bytes(data[at:end]), width, kind is _UPDATE)
+        body = _cut(data, end, len(data))
         if table is None:
             if body:
                 raise ValueError("its rows belong to no table")
@@ -353,6 +354,15 @@ class Parser:
                 yield from self._finish(ending)
         except problems.DAMAGE as error:
             raise problems.corrupt(self._where, error) from None
+
+
+def _cut(data: bytes, start: int, end: int) -> bytes:
+    """An event of 16 MB or more is a bytearray, and is cut in place rather than copied."""
+    if type(data) is bytes:
+        return data[start:end]
+    large = cast(bytearray, data)
+    del large[end:], large[:start]
+    return data
 
 
 @lru_cache(maxsize=256)

@@ -2,11 +2,12 @@
 
 import struct
 from collections.abc import Iterator
+from typing import cast
 
 import zstandard
 
 from dm_operator.mysql.binlog.bodies import HEADER
-from dm_operator.mysql.packets import packed_bytes, packed_integer
+from dm_operator.mysql.packets import FULL, packed_bytes, packed_integer
 
 _COMPRESSION, _ZSTD, _NONE = 2, 0, 255
 # zstd takes no limit on its output, so the input is rationed: this can grow to 16 MB at most.
@@ -33,18 +34,21 @@ class Payload:
         self._buffer = bytearray()
 
     def events(self, piece: memoryview) -> Iterator[bytes]:
-        buffer = self._buffer
         for at in range(0, len(piece), _SIP):
             sip = piece[at : at + _SIP]
-            buffer += self._zstd.decompress(sip) if self._zstd else sip
-            while len(buffer) >= HEADER:
+            self._buffer += self._zstd.decompress(sip) if self._zstd else sip
+            while len(buffer := self._buffer) >= HEADER:
                 (size,) = struct.unpack_from("<I", buffer, 9)
                 if not HEADER <= size <= _LARGEST_EVENT:
                     raise ValueError("a compressed event has an impossible size")
                 if len(buffer) < size:
                     break
-                event = bytes(memoryview(buffer)[:size])
-                del buffer[:size]
+                if size >= FULL:  # handed over rather than copied, as the parser does
+                    event, self._buffer = cast(bytes, buffer), buffer[size:]
+                    del buffer[size:]
+                else:
+                    event = bytes(memoryview(buffer)[:size])
+                    del buffer[:size]
                 yield event
 
     @property

@@ -12,7 +12,7 @@ RELOAD = "Raise reload.serial to copy the tables again."
 
 
 def corrupt(where: str, cause: object) -> Problem:
-    if isinstance(cause, LookupError | struct.error):
+    if isinstance(cause, LookupError | struct.error | UnicodeError):
         cause = "it is cut short or holds an impossible value"
     return Problem(
         "BinlogCorrupt",

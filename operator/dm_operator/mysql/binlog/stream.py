@@ -166,7 +166,7 @@ class BinlogStream:
     def _end(self, packet: bytes) -> NoReturn:
         if packet[:1] == bytes([packets.ERROR]) and len(packet) > 3:
             try:
-                with self._conn.translating():
+                with self._conn.translating(b"SHOW"):  # what it says of a dump has no rows
                     raise_mysql_exception(packet)
             except SqlError as error:
                 if error.code != _CANNOT_DUMP:

@@ -1,12 +1,15 @@
 """MySQL's binary JSON, and the diffs that PARTIAL_JSON logs in its place."""
 
 import struct
+from functools import lru_cache
 from itertools import groupby
 
 from dm_operator.mysql.packets import packed_bytes, take
 from dm_operator.mysql.values import documents, literals, packed
 
 _LARGE_ARRAY, _CONSTANT, _UINT16, _UINT32, _DOUBLE, _STRING, _OPAQUE = 3, 4, 6, 8, 11, 12, 15
+_INT16, _FEW_KEYS = 5, 64
+_ENTRIES = {code: struct.Struct(f"<B{code}").iter_unpack for code in "HI"}
 _CONSTANTS = (b"null", b"true", b"false")
 _INTEGERS = {
     kind: (struct.Struct(f"<{code}").unpack_from, code.isupper())
@@ -17,8 +20,9 @@ _TEMPORALS = {7: "TIMESTAMP", 10: "DATE", 11: "TIME", 12: "DATETIME"}
 _REPLACE, _INSERT, _REMOVE = range(3)
 
 
-def literal(data: bytes) -> bytes:
-    return documents.literal(_document(data))
+def literal(data: bytes, start: int = 0, size: int | None = None) -> bytes:
+    end = len(data) if size is None else start + size
+    return documents.literal(_document(bytes(memoryview(data)[start:end])))
 
 
 def patched(subject: bytes, diffs: bytes) -> bytes:
@@ -36,9 +40,10 @@ def patched(subject: bytes, diffs: bytes) -> bytes:
         function = {_REPLACE: b"JSON_REPLACE", _INSERT: insert, _REMOVE: b"JSON_REMOVE"}[operation]
         steps.append((function, arguments))
     # One call takes many paths, in order, which keeps the nesting shallow.
-    for function, run in groupby(steps, key=lambda step: step[0]):
-        subject = b"%b(%b,%b)" % (function, subject, b",".join(step[1] for step in run))
-    return subject
+    runs = [(function, [*run]) for function, run in groupby(steps, key=lambda step: step[0])]
+    calls = [function + b"(" for function, _ in reversed(runs)]
+    ends = [b",%b)" % b",".join(step[1] for step in run) for _, run in runs]
+    return b"".join([*calls, subject, *ends])
 
 
 def _document(data: bytes) -> bytes:
@@ -69,20 +74,38 @@ def _container(data: bytes, kind: int, start: int, limit: int) -> bytes:
     values_at, end = entries_at + count * (width + 1), start + size
     if not values_at <= end <= limit:
         raise ValueError("a JSON container overruns its parent")
-    items = []
-    entry = entries_at + 1
-    for item, offset in struct.iter_unpack(f"<B{code}", data[entries_at:values_at]):
+    items: list[bytes] = []
+    add, entry = items.append, entries_at + 1
+    for item, offset in _ENTRIES[code](data[entries_at:values_at]):
+        at = start + offset
         if _CONSTANT <= item <= last_inlined:
-            items.append(_value(data, item, entry, end))
-        elif values_at <= start + offset < end:
-            items.append(_value(data, item, start + offset, end))
-        else:
+            small = item == _INT16 and offset < 0x8000
+            add(b"%d" % offset if small else _value(data, item, entry, end))
+        elif not values_at <= at < end:
             raise ValueError("a JSON value lies outside its container")
+        elif item == _STRING and (size := data[at]) < 128 and at + size < end:
+            add(documents.string(data[at + 1 : at + 1 + size]))
+        else:
+            add(_value(data, item, at, end))
         entry += width + 1
     if kind >= 2:
         return documents.array(items)
     spans = struct.iter_unpack(f"<{code}H", data[keys_at:entries_at])
-    return documents.members([take(data, start + at, length) for at, length in spans], items)
+    if count > _FEW_KEYS or documents.Expression in map(type, items):
+        return documents.members([take(data, start + at, size) for at, size in spans], items)
+    # A large document is mostly small objects with the same keys, which follow the entries.
+    last = max((start + at + size for at, size in spans), default=values_at)
+    keys = take(data, values_at, last - values_at)
+    return _template(code, data[keys_at:entries_at], keys, values_at - start) % tuple(items)
+
+
+@lru_cache(maxsize=256)
+def _template(code: str, entries: bytes, keys: bytes, first: int) -> bytes:
+    spans = list(struct.iter_unpack(f"<{code}H", entries))
+    if any(at < first for at, _ in spans):
+        raise ValueError("a JSON key lies outside its container")
+    names = [take(keys, at - first, size).replace(b"%", b"%%") for at, size in spans]
+    return documents.members(names, [b"%b"] * len(names))
 
 
 def _sized(data: bytes, at: int, limit: int) -> bytes:

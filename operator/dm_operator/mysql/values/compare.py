@@ -1,7 +1,5 @@
 """Comparisons with literals, where SQL's plain `=` and `<` would be too loose or the wrong kind."""
 
-import hashlib
-
 from dm_operator.mysql.names import quote
 from dm_operator.mysql.schema import INTEGER_BITS, Column
 from dm_operator.mysql.values import literals
@@ -40,8 +38,7 @@ def _same_bytes(column: Column, name: bytes, literal: bytes) -> bytes:
     # The target's column may have another charset than the source's.
     stored = b"CONVERT(%b USING %b)" % (name, literals.introducer(column)[1:])
     if len(literal) > _LONG:
-        digest = hashlib.sha256(literals.string_bytes(literal)).hexdigest().encode()
-        return b"SHA2(%b,256) = '%b'" % (stored, digest)
+        return b"SHA2(%b,256) = '%b'" % (stored, literals.string_digest(literal))
     same = b"CAST(%b AS BINARY) = _binary%b" % (stored, literal[literal.index(b"'") :])
     if column.type in literals.GEOMETRY_TYPES or column.type == "vector":
         return same

@@ -5,8 +5,9 @@ also misrounds long doubles: 0.9999999999999999 becomes 1.0. Only such leaves, a
 above them, become expressions. A node is its JSON text as `bytes`, or an `Expression`.
 """
 
+import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from dm_operator.mysql.values import literals
 from dm_operator.problem import Problem
@@ -14,6 +15,7 @@ from dm_operator.problem import Problem
 # The parser calls an integer unsigned exactly when it is larger than this.
 LARGEST_PARSED_AS_SIGNED = 2**32 - 1
 
+_MANY = 1000
 _SPECIAL = re.compile(rb'["\\\x00-\x1f]')
 _ESCAPES = {bytes([code]): b"\\u%04x" % code for code in range(32)} | {
     bytes([code]): b"\\%c" % letter
@@ -43,7 +45,7 @@ def as_json(node: bytes) -> bytes:
 def array(items: Sequence[bytes]) -> bytes:
     if Expression in map(type, items):
         return Expression(b"JSON_ARRAY(%b)" % b",".join(map(_argument, items)))
-    return b"[%b]" % b", ".join(items)
+    return _enclosed(b"[", items, b"]") if len(items) > _MANY else b"[%b]" % b", ".join(items)
 
 
 def members(keys: Sequence[bytes], items: Sequence[bytes]) -> bytes:
@@ -51,7 +53,19 @@ def members(keys: Sequence[bytes], items: Sequence[bytes]) -> bytes:
     if Expression in map(type, items):
         arguments = [b"%b,%b" % (literals.string(key), _argument(item)) for key, item in pairs]
         return Expression(b"JSON_OBJECT(%b)" % b",".join(arguments))
-    return b"{%b}" % b", ".join([b"%b: %b" % (string(key), item) for key, item in pairs])
+    return _enclosed(b"{", (b"%b: %b" % (string(key), item) for key, item in pairs), b"}")
+
+
+def _enclosed(opening: bytes, items: Iterable[bytes], closing: bytes) -> bytes:
+    """One by one, since a join of a million items would take more memory than they do."""
+    text, separator = io.BytesIO(), b""
+    text.write(opening)
+    for item in items:
+        text.write(separator)
+        text.write(item)
+        separator = b", "
+    text.write(closing)
+    return text.getvalue()
 
 
 def _argument(node: bytes) -> bytes:
@@ -59,11 +73,11 @@ def _argument(node: bytes) -> bytes:
 
 
 def string(value: bytes) -> bytes:
-    return b'"%b"' % _SPECIAL.sub(_escape, value)
-
-
-def _escape(match: re.Match[bytes]) -> bytes:
-    return _ESCAPES[match[0]]
+    if _SPECIAL.search(value):
+        value = value.replace(b"\\", b"\\\\")
+        for character in (c for c in _ESCAPES if c in value and c != b"\\"):
+            value = value.replace(character, _ESCAPES[character])
+    return b'"%b"' % value
 
 
 def integer(value: int, *, unsigned: bool) -> bytes:

@@ -3,8 +3,10 @@
 They are meant for a utf8mb4 session with time_zone '+00:00' and backslash escapes on.
 """
 
+import hashlib
+import io
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from dm_operator.mysql.schema import Column
@@ -13,6 +15,8 @@ from dm_operator.problem import Problem
 Row = tuple[bytes, ...]
 
 NULL = b"NULL"
+LONG = 1 << 20
+_VALUE_OVERHEAD = 45
 FLOAT_TYPES = frozenset({"float", "double"})
 DATE_TYPES = frozenset({"date", "datetime", "timestamp"})
 # Stored as a number, whatever SELECT shows.
@@ -38,8 +42,28 @@ def introducer(column: Column) -> bytes:
 
 
 def string(value: bytes, prefix: bytes = b"_utf8mb4") -> bytes:
+    if len(value) > LONG:
+        return long_string(value, 0, len(value), prefix)
     # Escaping by the byte suits any charset: the server scans the statement as UTF-8.
     return b"%b'%b'" % (prefix, value.replace(b"\\", b"\\\\").replace(b"'", b"\\'"))
+
+
+def long_string(data: bytes, start: int, size: int, prefix: bytes) -> bytes:
+    """`string` of a slice, made piece by piece so that no whole copy lies between the two."""
+    if start + size > len(data):
+        raise ValueError("a value runs past the end")
+    result = io.BytesIO()
+    result.write(prefix + b"'")
+    for at in range(start, start + size, LONG):
+        piece = data[at : min(at + LONG, start + size)]
+        result.write(piece.replace(b"\\", b"\\\\").replace(b"'", b"\\'"))
+    result.write(b"'")
+    return result.getvalue()
+
+
+def footprint(row: Sequence[bytes | None]) -> int:
+    """About how much memory it takes."""
+    return sum(map(len, filter(None, row))) + _VALUE_OVERHEAD * (len(row) + 1)
 
 
 def string_code(value: str, column: Column) -> str:
@@ -52,6 +76,18 @@ def string_bytes(literal: bytes) -> bytes:
     """The inverse of `string`."""
     body = literal[literal.index(b"'") + 1 : -1]
     return body.replace(b"\\'", b"'").replace(b"\\\\", b"\\")
+
+
+def string_digest(literal: bytes) -> bytes:
+    """The SHA-256 of `string_bytes` in hex, made piece by piece."""
+    digest, at, end = hashlib.sha256(), literal.index(b"'") + 1, len(literal) - 1
+    while at < end:
+        piece = literal[at : min(at + LONG, end)]
+        if (len(piece) - len(piece.rstrip(b"\\"))) % 2:  # it ends inside an escape
+            piece += literal[at + len(piece) : at + len(piece) + 1]
+        digest.update(string_bytes(b"'%b'" % piece))
+        at += len(piece)
+    return digest.hexdigest().encode()
 
 
 def double(value: float) -> bytes:

@@ -4,6 +4,7 @@ Strings are selected bare and quoted here, since CONCAT, HEX and QUOTE give NULL
 passes the source's max_allowed_packet. Rows are cut from the packets by code made for the table.
 """
 
+import io
 from collections.abc import Callable, Generator, Iterator
 from functools import lru_cache
 
@@ -17,10 +18,14 @@ from dm_operator.mysql.values import literals, selected_json
 from dm_operator.mysql.values.literals import Row
 from dm_operator.problem import Problem
 
+Gate = tuple[int, Callable[[], None]]
+"""A size, and what to call before the rest of a larger row is received."""
+
 _UNLIMITED = 2**64 - 1
 _HELPERS = {
     "packed_bytes": packets.packed_bytes,
     "double": literals.double,
+    "string": literals.string,
     "document": selected_json.literal,
 }
 
@@ -44,44 +49,53 @@ class RowReader:
         self._fields = sum(len(selected) for selected, _ in plans)
         self._row = _row_function(tuple((len(selected), code) for selected, code in plans))
 
-    def read(self, conn: Connection, sql: str | bytes) -> Iterator[Row]:
+    def read(self, conn: Connection, sql: str | bytes, gate: Gate | None = None) -> Iterator[Row]:
         """Stream a SELECT of `select_list`. Stopping before the end cuts the connection."""
         prepare_session(conn)
-        with conn.translating():
+        with conn.translating(sql):
             conn.raw.query(sql, unbuffered=True)
             result = conn.raw._result
             result.unbuffered_active = False
             try:
                 if result.field_count != self._fields:
                     raise TypeError("the statement must select exactly the reader's select_list")
-                error = yield from self._rows(conn.raw._rfile.read1)
+                error = yield from self._rows(conn.raw._rfile.read1, gate)
             except BaseException:
                 conn.cut()
                 raise
             if error:
                 raise_mysql_exception(error)
 
-    def _rows(self, receive: Callable[[int], bytes]) -> Generator[Row, None, bytes | None]:
+    def _rows(
+        self, receive: Callable[[int], bytes], gate: Gate | None
+    ) -> Generator[Row, None, bytes | None]:
         """Return the error packet, if one ended the rows."""
         splitter, row = packets.Splitter(), self._row
-        pieces: list[bytes] = []
+        pieces = io.BytesIO()
         while chunk := receive(packets.READ_BYTES):
-            for packet in splitter.feed(chunk):
-                if pieces or len(packet) == packets.FULL:
-                    pieces.append(packet)
+            arrived = splitter.feed(chunk)
+            arrived.reverse()
+            while arrived:
+                packet = arrived.pop()
+                if len(packet) == packets.FULL or pieces.tell():
+                    pieces.write(packet)
                     if len(packet) == packets.FULL:
                         continue
-                    packet, pieces = b"".join(pieces), []
+                    packet, pieces = pieces.getvalue(), io.BytesIO()
                 elif packet[0] >= packets.END:
                     return packet if packet[0] == packets.ERROR else None
                 try:
-                    yield row(packet)
+                    # Nothing here may still hold a large row while its reader writes it.
+                    made, packet = [row(packet)], b""
+                    yield made.pop()
                 except (ValueError, LookupError) as error:
                     raise Problem(
                         "UnsupportedValue",
-                        f"the source sent a value that cannot be read: {error}. "
+                        f"the source sent a value that cannot be read ({type(error).__name__}). "
                         "Run CHECK TABLE on the source, or leave the table out with spec.exclude.",
                     ) from None
+            if gate and splitter.missing > gate[0]:
+                gate[1]()
         raise ConnectionError("the connection closed in the middle of a result")
 
 
@@ -97,6 +111,8 @@ def _plan(column: Column) -> tuple[list[str], str]:
         return [f"{name} * 1e0"], "double(float(f0))"
     if kind in literals.DATE_TYPES or kind == "time":
         return [name], """b"'%b'" % f0"""
+    if literals.BLOB_TYPES.get(kind, 0) > 2:
+        return [name], f"string(f0, {literals.introducer(column)!r})"
     if kind in literals.STRING_TYPES:
         return [name], literals.string_code("f0", column)
     if kind == "json":

@@ -14,6 +14,7 @@ from dm_operator.replication.apply.committer import Committer
 from dm_operator.replication.apply.table import TableApplier
 from dm_operator.replication.tables.open_lane import OpenLane
 from dm_operator.replication.tables.targets import Targets
+from dm_operator.replication.throttle import Throttler
 
 BATCH_BYTES = 8 << 20
 # How often the checkpoint moves when only other tables are written.
@@ -30,7 +31,9 @@ class Applier:
         targets: Targets,
         source: Connection,
         batch_size: int,
+        throttler: Throttler,
     ) -> None:
+        self._throttler = throttler
         self._targets = targets
         self._servers = source.uuid, committer.idle_session().target.uuid
         self._lane = lane
@@ -73,9 +76,13 @@ class Applier:
     def add(self, table: TableApplier, rows: Rows) -> None:
         self.changed = True
         self._written.add(table)
-        table.add(rows, self._batch)
-        if self._batch.size > BATCH_BYTES:
+        batch, before = self._batch, self._batch.changes
+        table.add(rows, batch)
+        self._throttler.spend(batch.changes - before)
+        if batch.size > BATCH_BYTES:
             self.committer.send(self._take_batch(), None, lambda: None)
+            if batch.size > 2 * BATCH_BYTES:  # one very large row at a time
+                self.committer.drain()
 
     @property
     def full(self) -> bool:

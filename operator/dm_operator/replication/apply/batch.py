@@ -7,6 +7,7 @@ the cheaper upsert. A before image repeats the stored bytes, so folding by exact
 under every collation.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,6 +25,8 @@ Pair = tuple[Any, Any]
 class Net:
     gone: dict[Any, Row] = field(default_factory=dict)
     rows: dict[Any, Row] = field(default_factory=dict)
+    copies: Counter[Row] = field(default_factory=Counter)
+    """Without a key, how many of each row are in `rows`."""
     fleeting: list[Row] = field(default_factory=list)
     """Rows that came and went, whose AUTO_INCREMENT values are used up all the same."""
 
@@ -63,18 +66,33 @@ class Batch:
         for before, after in pairs:
             if before is not None:
                 key = key_of(before)
-                if net.rows.pop(key, None) is None:
+                if (written := net.rows.pop(key, None)) is None:
                     if key in net.gone:
                         net = self._start(dml)
                     net.gone[key] = before
                 elif counter is not None and (after is None or after[counter] != before[counter]):
-                    net.fleeting.append(before)
+                    net.fleeting.append(written)
             if after is not None:
                 key = key_of(after)
                 if key in net.rows:
                     # Only the target may decide a collision, so it must see both rows.
                     net = self._start(dml)
                 net.rows[key] = after
+
+    def fold_keyless(self, dml: TableDml, pairs: Iterable[Pair]) -> None:
+        """Equal rows are told apart only by number, so it does not matter which of them goes."""
+        nets = self._folding.get(dml.target)
+        net = nets.setdefault(dml, Net()) if nets else self._start(dml)
+        for before, after in pairs:
+            if before is not None and net.copies[before]:
+                del net.rows[before, net.copies[before]]
+                net.copies[before] -= 1
+                net.fleeting.append(before)
+            elif before is not None:
+                net.gone[object()] = before
+            if after is not None:
+                net.copies[after] += 1
+                net.rows[after, net.copies[after]] = after
 
     def append(self, change: Change) -> None:
         self._folding.pop(change.dml.target, None)
@@ -86,6 +104,11 @@ class Batch:
         net = last.get(dml) if isinstance(last, dict) else None
         (net or self._start(dml)).rows[object()] = row
         self._folding.pop(dml.target, None)
+
+    def forget_rows(self) -> None:
+        """Once they are rendered."""
+        self.operations.clear()
+        self._folding.clear()
 
     def _start(self, dml: TableDml) -> Net:
         nets = self._folding[dml.target] = {dml: Net()}

@@ -47,8 +47,8 @@ class Committer:
     def send(self, batch: Batch, checkpoint: Edit | None, then: Callable[[], None]) -> None:
         """Without a checkpoint, the transaction stays open for the next batch."""
         operations = render(batch)
+        batch.forget_rows()
         self.drain()
-        batch.operations.clear()
         self._sending = self._thread.submit(self._write, operations, batch, checkpoint, then)
 
     def drain(self) -> None:

@@ -4,13 +4,14 @@ from collections.abc import Callable, Collection, Sequence
 from operator import itemgetter
 
 from dm_operator.mysql.names import quote
-from dm_operator.mysql.schema import IndexKind, IndexPart, TableSchema
+from dm_operator.mysql.schema import INTEGER_BITS, IndexKind, IndexPart, TableSchema
 from dm_operator.mysql.values.compare import exact_match
-from dm_operator.mysql.values.literals import Row
+from dm_operator.mysql.values.literals import DATE_TYPES, NULL, SHORT_STRING_TYPES, Row
 from dm_operator.problem import Problem
 from dm_operator.replication.tables.mapping import TableMapping
 
 PartialRow = Sequence[bytes | None]
+_SIFTED = {*INTEGER_BITS, "decimal"} | DATE_TYPES | SHORT_STRING_TYPES
 
 
 class TableDml:
@@ -100,10 +101,27 @@ class TableDml:
         )
         return b"UPDATE %b SET %b WHERE %b LIMIT 1" % (self._keyed, changes, self._where(before))
 
-    def delete(self, before: PartialRow) -> bytes:
+    def delete(self, before: PartialRow, copies: int = 1) -> bytes:
         if self.key:
             return b"DELETE %b FROM %b WHERE %b" % (self._table, self._keyed, self._where(before))
-        return b"DELETE FROM %b WHERE %b LIMIT 1" % (self._table, self._where(before))
+        return b"DELETE FROM %b WHERE %b LIMIT %d" % (self._table, self._where(before), copies)
+
+    def finding(self, rows: Sequence[Row]) -> tuple[bytes, list[bytes]]:
+        """Without a key: a test that is quick to fail for most other rows, and one for each row."""
+        sieve = [
+            b"%b IN (%b)" % (self._names[i], b",".join(values))
+            for i, column in self._written.items()
+            if column.type in _SIFTED and NULL not in (values := {row[i] for row in rows})
+        ]
+        return b" AND ".join(sieve) or b"TRUE", [self._where(row) for row in rows]
+
+    def count_each(self, sieve: bytes, tests: Sequence[bytes]) -> bytes:
+        cases = b" ".join(b"WHEN %b THEN %d" % (test, n) for n, test in enumerate(tests))
+        return b"SELECT CASE %b END, COUNT(*) FROM %b WHERE %b GROUP BY 1" % (
+            cases,
+            self._table,
+            sieve,
+        )
 
     def delete_within(self, where: bytes) -> bytes:
         return b"DELETE FROM %b WHERE %b" % (self._table, where)

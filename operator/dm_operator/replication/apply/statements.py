@@ -1,5 +1,6 @@
 """A batch as SQL text of bounded size, made while the target is busy with the batch before."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
@@ -32,6 +33,13 @@ class Values:
         lists = [b"(%b)" % b"),(".join(some) for some in _bounded(dml.values(rows))]
         return cls(dml, lists, dml.needs_leniency(rows), [*rows] if dml.mapping.computed else [])
 
+    @classmethod
+    def taking(cls, dml: TableDml, rows: list[Row]) -> Self:
+        """Empties `rows`, so that their memory is free while the statements are sent."""
+        values = cls.of(dml, rows)
+        rows.clear()
+        return values
+
 
 @dataclass(frozen=True, slots=True)
 class Replacement:
@@ -40,9 +48,13 @@ class Replacement:
     deletes: list[bytes]
     gone: int
     values: Values
+    keyless: Counter[Row] | None = None
+    """In a table without a key, how many of each row go. It then has no `deletes`."""
 
     @classmethod
     def of(cls, dml: TableDml, gone: list[Row], rows: Collection[Row]) -> Self:
+        if not dml.key:
+            return cls([], len(gone), Values.of(dml, rows), Counter(gone))
         starts = range(0, len(gone), _KEYS_A_STATEMENT)
         deletes = [dml.delete_keys(gone[at : at + _KEYS_A_STATEMENT]) for at in starts]
         return cls(deletes, len(gone), Values.of(dml, rows))

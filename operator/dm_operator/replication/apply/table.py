@@ -5,6 +5,7 @@ from dm_operator.ledger.records import WHOLE, Bound, Doubt
 from dm_operator.mysql.binlog.decoder import Image, RowDecoder
 from dm_operator.mysql.binlog.events import Rows, RowsKind, TableMap
 from dm_operator.mysql.connection import Connection
+from dm_operator.mysql.values.literals import BLOB_TYPES, GEOMETRY_TYPES
 from dm_operator.replication.apply.batch import Batch, Change, Pair
 from dm_operator.replication.apply.dml import TableDml
 from dm_operator.replication.tables import ranges
@@ -17,6 +18,7 @@ _EVENTS = {
     RowsKind.UPDATE: EventKind.UPDATE,
     RowsKind.DELETE: EventKind.DELETE,
 }
+_LARGE = {*BLOB_TYPES, *GEOMETRY_TYPES, "json"}
 # What Python adds to each row's bytes, roughly.
 _VALUE_OVERHEAD = 60
 _CASCADED = Doubt("a foreign key cascaded while it was being copied", ours=True)
@@ -41,6 +43,8 @@ class TableApplier:
         whole_row = RowsKind.INSERT in self._ignored and RowsKind.UPDATE not in self._ignored
         dml = self._dml = TableDml(mapping, whole_row=whole_row)
         self._restores = bool(dml.key) and RowsKind.INSERT not in self._ignored
+        large = (c for i, c in enumerate(dml.columns) if c.type in _LARGE and i not in dml.key)
+        self._unneeded = frozenset(c.name for c in large if dml.key and not whole_row)
         self._row_bytes = _VALUE_OVERHEAD * (len(dml.columns) + 2)
         self._cascades = Cascades(name, mapping.source_schema, tables.groups)
         reached = map(tables.tracked, tables.groups.descendants(name))
@@ -50,7 +54,8 @@ class TableApplier:
             RowsKind.DELETE: at_risk(name, tables, update=False),
         }
         # Deleting and inserting a row would reset the columns that only the target has.
-        self._folds = self._restores and not tables.groups.of(name) and not dml.target_has_more
+        plain = self._restores if dml.key else not (self._ignored or mapping.computed)
+        self._folds = plain and not tables.groups.of(name) and not dml.target_has_more
         copy = record.copying
         self._copy = copy if copy and copy.todo and record.loading else None
 
@@ -59,7 +64,10 @@ class TableApplier:
         if rows.kind in self._ignored or (self._copy and self._copy.todo == WHOLE and not risked):
             return
         if self._decoder is None or self._decoder[0] is not rows.table:
-            self._decoder = rows.table, RowDecoder(rows.table, self.mapping.source_schema)
+            self._decoder = (
+                rows.table,
+                RowDecoder(rows.table, self.mapping.source_schema, self._unneeded),
+            )
         pairs: list[Pair] = self._decoder[1].decode(rows)
         if risked and any(self._cascades.set_off(rows, *pair) for pair in pairs):
             batch.doubts |= dict.fromkeys(risked, _CASCADED)
@@ -67,8 +75,9 @@ class TableApplier:
             pairs = self._copied_part(rows, pairs)
         batch.changes += len(pairs)
         batch.size += len(rows.body) + len(pairs) * self._row_bytes
+        rows.release()
         if self._folds and not rows.partial:
-            batch.fold(self._dml, pairs)
+            (batch.fold if self._dml.key else batch.fold_keyless)(self._dml, pairs)
         else:
             self._append(rows, pairs, batch)
 

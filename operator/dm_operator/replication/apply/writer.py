@@ -4,6 +4,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from dm_operator.api.task import OnDuplicate
 from dm_operator.ledger import marks
@@ -15,6 +16,7 @@ from dm_operator.mysql.names import TableName
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.mysql.values.literals import Row
 from dm_operator.problem import Problem
+from dm_operator.replication.apply import keyless
 from dm_operator.replication.apply.batch import Change
 from dm_operator.replication.apply.dml import PartialRow, TableDml
 from dm_operator.replication.apply.statements import Fold, Operation, Replacement, Values
@@ -134,7 +136,17 @@ class Writer:
         return False
 
     def _delete(self, rows: Replacement) -> int:
-        return rows.gone - sum(self._run(rows.values.dml, sql) for sql in rows.deletes)
+        dml = rows.values.dml
+        if rows.keyless:
+            return rows.gone - keyless.delete_rows(
+                self._session.target,
+                partial(self._run, dml),
+                dml,
+                rows.keyless,
+                insert=lambda spare: self._send(b"INSERT", Values.of(dml, spare), b""),
+                max_packet=self._max_packet,
+            )
+        return rows.gone - sum(self._run(dml, sql) for sql in rows.deletes)
 
     def _check_table(self, dmls: list[TableDml]) -> None:
         """After the first write, whose lock keeps the table as it is until the commit."""

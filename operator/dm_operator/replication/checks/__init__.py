@@ -12,6 +12,7 @@ CHECKS: tuple[Callable[[Scene], None], ...] = (
     visibility.check_visible,
     loops.check_not_own_copy,
     loops.check_no_task_back,
+    loops.check_no_clash,
 )
 
 

@@ -1,6 +1,9 @@
 """The task does not read its own writes, as far as can be seen before any comes back."""
 
-from dm_operator.ledger import fence, schema
+from dataclasses import replace
+
+from dm_operator.api.routing import checkpoints_in_the_way
+from dm_operator.ledger import fence
 from dm_operator.ledger.records import SubtaskKey
 from dm_operator.ledger.tables import SOURCE_TABLES, SUBTASKS
 from dm_operator.mysql.connection import SqlError
@@ -23,22 +26,33 @@ def check_not_own_copy(scene: Scene) -> None:
 
 def check_no_task_back(scene: Scene) -> None:
     """A task that writes to our source keeps its ledger there."""
-    if schema.SCHEMA not in scene.databases:
-        return
+    for ledger in scene.ledgers:
+        try:
+            _check_ledger(scene, ledger)
+        except SqlError as error:
+            # Otherwise it is half made, or not ours to read; the marks will tell.
+            if error.transient:
+                raise
+
+
+def _check_ledger(scene: Scene, ledger: str) -> None:
     source = scene.source
-    try:
-        back = source.rows(
-            f"SELECT namespace, name, source FROM {schema.SCHEMA}.{SUBTASKS.name} "
-            "WHERE record ->> '$.server_uuid' = %s",
-            [scene.target_uuid],
-        )
-    except SqlError as error:
-        if error.transient:
-            raise
-        return  # it is half made, or not ours to read; the marks will tell
+    subtasks, tables = replace(SUBTASKS, schema=ledger), replace(SOURCE_TABLES, schema=ledger)
+    back = source.rows(
+        f"SELECT namespace, name, source FROM {subtasks.sql(source)} "
+        "WHERE JSON_UNQUOTE(JSON_EXTRACT(record, '$.server_uuid')) = %s",
+        [scene.target_uuid],
+    )
     for key in (SubtaskKey(*key) for key in back):
-        if source.value("SELECT IS_USED_LOCK(%s)", [fence.slot_lock(key, fence.MAIN_SLOT)]):
-            for name, record in SOURCE_TABLES.under(source, key).items():
+        if source.value("SELECT IS_USED_LOCK(%s)", [fence.slot_lock(ledger, key, fence.MAIN_SLOT)]):
+            for name, record in tables.under(source, key).items():
                 if record.tracked and scene.router.route(record.target) == name:
                     how = f"the task {key.namespace}/{key.name} copies it back"
                     raise loop_found(record.target, TableName(*name), how)
+
+
+def check_no_clash(scene: Scene) -> None:
+    """A source's database may be named like the schema for the checkpoints."""
+    for name in filter(scene.router.clashes, scene.tables):
+        if name.schema not in scene.ledgers:
+            raise checkpoints_in_the_way(str(name), scene.router.checkpoint_schema)

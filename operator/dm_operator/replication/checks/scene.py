@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from dm_operator.api.routing import Router
+from dm_operator.ledger.schema import MARKS
 from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.inspect import database_collations, list_tables
 from dm_operator.mysql.names import TableName
@@ -27,6 +28,11 @@ class Scene:
     @cached_property
     def tables(self) -> list[TableName]:
         return list_tables(self.source)
+
+    @cached_property
+    def ledgers(self) -> set[str]:
+        """The schemas of tasks that write to this server."""
+        return {name.schema for name in self.tables if name.table == MARKS}
 
     @cached_property
     def channels(self) -> list[Channel]:

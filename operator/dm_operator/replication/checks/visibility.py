@@ -16,7 +16,10 @@ def check_visible(scene: Scene) -> None:
     if not grants.lacks(_SELECT):
         return
     for area, to in router.choices:
-        (schema,), (table,) = area.schema, area.table
+        schema, table = (
+            max(part, key=lambda pattern: (_is_exact(pattern), len(pattern.prefix)))
+            for part in (area.schema, area.table)
+        )
         if to is None:
             continue
         if not _is_exact(schema):

@@ -9,16 +9,15 @@ from dm_operator.ledger.records import Bound, Range, TableRecord
 from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.inspect import definition, table_size
 from dm_operator.mysql.schema import parse_create_table
-from dm_operator.mysql.values.literals import Row
+from dm_operator.mysql.values.literals import Row, footprint
 from dm_operator.mysql.values.select import RowReader
 from dm_operator.replication.apply.dml import TableDml
-from dm_operator.replication.apply.statements import STATEMENT_BYTES
+from dm_operator.replication.copy.share import Share
 from dm_operator.replication.copy.snapshot import Overlay
 from dm_operator.replication.tables import ranges
 from dm_operator.replication.tables.mapping import TableMapping
 
 CHUNK_ROWS = 10_000
-CHUNK_BYTES = 4 << 20
 _ROWS_A_STATEMENT = 2500
 
 
@@ -32,7 +31,9 @@ class Reshaped(Exception):
 class Chunks:
     """For one round. The record must stand at the position that `overlay` leads to."""
 
-    def __init__(self, mapping: TableMapping, record: TableRecord, overlay: Overlay) -> None:
+    def __init__(
+        self, mapping: TableMapping, record: TableRecord, overlay: Overlay, share: Share
+    ) -> None:
         assert record.copying
         schema = mapping.source_schema
         self.name, self.record, self.dml = mapping.source, record, TableDml(mapping)
@@ -42,6 +43,7 @@ class Chunks:
         self.free = list(self.spans)
         self.lock = threading.Lock()
         self._overlay = overlay
+        self._share = share
         self._reader = RowReader(schema)
         self._bounds = RowReader(replace(schema, columns=tuple(self.key)))
         self._row_bytes = 0
@@ -51,6 +53,7 @@ class Chunks:
             if not self.free:
                 return None
             span = low, high = self.free[0]
+            self._hold(source)
             cut = self._cut(source, span) if self.key else None
             if cut is None or cut == high:
                 return self.free.pop(0)
@@ -66,29 +69,54 @@ class Chunks:
         """
         held: list[list[Row]] = []
         count = size = 0
-        for rows, rows_size in _statements(self._rows(source, span)):
+        self._hold(source)
+        for rows, rows_size in self._statements(self._rows(source, span)):
             held.append(rows)
             count, size = count + len(rows), size + rows_size
-            while size > 2 * CHUNK_BYTES and held:
+            while (size > self._share.held_bytes or self._share.has_turn) and held:
                 yield held.pop(0)
         self._row_bytes = size // count if count else self._row_bytes
         # Instant DDL does not disturb a snapshot. We still hold the table.
         shown = definition(source, self.name)
-        # This frees it, or DDL would wait for us, and everyone for the DDL.
-        source.execute("ROLLBACK TO SAVEPOINT start")
+        self.release(source)
         if shown is None or columns_of(shown) != columns_of(self.record.definition):
             raise Reshaped(shown)
         yield from held
 
+    def _hold(self, source: Connection) -> None:
+        # Without a key the scan would have to begin again, and might never end.
+        if self.dml.mapping.source_schema.key:
+            self._share.lookout.begin(source, self.name)
+
+    def release(self, source: Connection) -> None:
+        """Free the table, or DDL would wait for us, and everyone for the DDL."""
+        source.execute("ROLLBACK TO SAVEPOINT start")
+        self._share.lookout.end(source)
+
+    def _statements(self, rows: Iterator[Row]) -> Iterator[tuple[list[Row], int]]:
+        """With the memory that they take."""
+        share, some, size = self._share, list[Row](), 0
+        most = share.chunk_rows(_ROWS_A_STATEMENT)
+        for row in rows:
+            some.append(row)
+            size += footprint(row)
+            if size > share.statement_bytes or len(some) >= most:
+                del row
+                yield some, size
+                some, size, most = [], 0, share.chunk_rows(_ROWS_A_STATEMENT)
+        if some:
+            yield some, size
+
     def _rows(self, source: Connection, span: Range) -> Iterator[Row]:
         sql = self._select(self._reader, ranges.within(self.key, span))
+        rows = self._reader.read(source, sql, (self._share.large_bytes, self._share.take_turn))
         if not self._overlay:
-            yield from self._reader.read(source, sql)
+            yield from rows
             return
         places = [self.dml.columns.index(column) for column in self.key]
         touched = {key if len(key) > 1 else key[0] for key in self._overlay}
         key_of = itemgetter(*places)
-        yield from (row for row in self._reader.read(source, sql) if key_of(row) not in touched)
+        yield from filter(lambda row: key_of(row) not in touched, rows)
         final = {key: row for key, row in self._overlay.items() if row}
         elsewhere = ranges.copied(source, self.key, [span], list(final))
         yield from (row for key, row in final.items() if key not in elsewhere)
@@ -97,8 +125,10 @@ class Chunks:
         return f"SELECT {reader.select_list} FROM {self.name.sql} WHERE ".encode() + where
 
     def _cut(self, source: Connection, span: Range) -> Bound | None:
-        self._row_bytes = self._row_bytes or max(1, table_size(source, self.name).row_bytes)
-        rows = max(1, min(CHUNK_ROWS, CHUNK_BYTES // self._row_bytes))
+        empty = footprint((b"",) * len(self.dml.columns))
+        self._row_bytes = self._row_bytes or empty + table_size(source, self.name).row_bytes
+        fitting = self._share.held_bytes * 3 // 4 // self._row_bytes
+        rows = max(1, self._share.chunk_rows(min(CHUNK_ROWS, fitting)))
 
         def select(where: bytes) -> list[Row]:
             return list(self._bounds.read(source, self._select(self._bounds, where)))
@@ -109,16 +139,3 @@ class Chunks:
 def columns_of(text: str) -> list[tuple[str, str]]:
     """What every server prints alike, and what rows are read by."""
     return [(column.name, column.type) for column in parse_create_table(text).writable]
-
-
-def _statements(rows: Iterator[Row]) -> Iterator[tuple[list[Row], int]]:
-    some: list[Row] = []
-    size = 0
-    for row in rows:
-        some.append(row)
-        size += sum(map(len, row))
-        if size > STATEMENT_BYTES // 2 or len(some) == _ROWS_A_STATEMENT:
-            yield some, size
-            some, size = [], 0
-    if some:
-        yield some, size

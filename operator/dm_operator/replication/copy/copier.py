@@ -20,6 +20,8 @@ from dm_operator.replication.apply.statements import Values
 from dm_operator.replication.apply.writer import Writer
 from dm_operator.replication.connections import Connections
 from dm_operator.replication.copy.chunks import Chunks, Reshaped
+from dm_operator.replication.copy.share import Share
+from dm_operator.replication.give_way import Lookout
 from dm_operator.replication.progress import ProgressTracker
 from dm_operator.replication.tables import ranges
 
@@ -60,7 +62,12 @@ class Copier:
     _hands: list[_Hand] = field(default_factory=list)
     _open: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
+    def __post_init__(self) -> None:
+        lookout = Lookout(self.connections.source)
+        self.share = Share(self.threads, self.connections.throttler, lookout)
+
     def close(self) -> None:
+        self.share.lookout.close()
         self._open.close()
 
     def connect(self) -> None:
@@ -76,6 +83,10 @@ class Copier:
             hand.source.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
 
     def drop_snapshots(self) -> None:
+        if self.share.lookout.ended_reads:
+            self.share.lookout.ended_reads.clear()
+            self._open.close()
+            self._hands.clear()
         for hand in self._hands:
             hand.source.execute("COMMIT")
 
@@ -97,7 +108,7 @@ class Copier:
     def _goes_on(self) -> bool:
         # While one thread scans a table without a key, the round lasts anyway.
         has_time = time.monotonic() < self._until or bool(self._pieces)
-        return has_time and not (self._reshaped or self._failures)
+        return has_time and not (self._reshaped or self._failures or self.share.lookout.ended_reads)
 
     def _run(self, hand: _Hand) -> None:
         try:
@@ -121,10 +132,13 @@ class Copier:
         except Reshaped as reshaped:
             self._reshaped[table.name] = reshaped.shown
         except SqlError as error:
-            if not (error.reason == "SourceError" and error.code in _RESHAPED):
-                raise
-            self._reshaped[table.name] = "" if error.code == _RESHAPED[-1] else None
+            if hand.source not in self.share.lookout.ended_reads:
+                if not (error.reason == "SourceError" and error.code in _RESHAPED):
+                    raise
+                self._reshaped[table.name] = "" if error.code == _RESHAPED[-1] else None
+                table.release(hand.source)
         finally:
+            self.share.end_turn()
             self._pieces.discard(hand)
         hand.session.rollback()
 
@@ -141,11 +155,14 @@ class Copier:
             for number, rows in enumerate(statements, 1):
                 if self._failures:
                     raise self._failures[0]
+                count += len(rows)
+                self.connections.throttler.spend(len(rows))
                 if mending is Mending.UPSERT:
                     hand.writer.restore(dml, rows)
                 else:
-                    collided |= hand.writer.load(Values.of(dml, rows), duplicates.choice)
-                count += len(rows)
+                    collided |= hand.writer.load(Values.taking(dml, rows), duplicates.choice)
+                rows.clear()
+                self.share.end_turn()
                 if number == _PROOF_STATEMENTS:
                     self._prove(hand)
         except SqlError as error:

@@ -6,11 +6,14 @@ lane's position, whenever a round ends and however it ends.
 """
 
 import contextlib
+import math
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 
 from dm_operator.api.config import TaskConfig
+from dm_operator.api.status import Unit
 from dm_operator.api.task import Mode, OnDuplicate
 from dm_operator.ledger.catalog import Catalog, Edit
 from dm_operator.ledger.records import MAIN, Doubt, Lane, Phase, TableRecord
@@ -34,10 +37,12 @@ from dm_operator.replication.tables import selection
 from dm_operator.replication.tables.groups import Groups
 from dm_operator.replication.tables.targets import Targets
 from dm_operator.replication.tables.tracked import TrackedTables
+from dm_operator.replication.throttle import LOOK_SECONDS
 
 # After so many rounds in which a table could not be read exactly, something else is tried.
 PATIENCE = 20
 _PAUSE_SECONDS = 0.02
+_LOCK_PAUSE_SECONDS = 3.0
 _TABLES_A_ROUND = 200  # to make ready, which takes a query or two each
 _COLLIDED = Doubt("its copy met rows with the same keys, and load.onDuplicate chose among them")
 _INEXACT = Doubt("it was copied while it changed in ways that the binlog does not show", ours=True)
@@ -114,6 +119,7 @@ class Load:
         self._unreadable: Counter[TableName] = Counter()
         self._reshaped: dict[TableName, tuple[TableRecord, str | None]] = {}
         self._caught_up = False
+        self._locked_at = -math.inf
 
     def step(self, follower: Follower) -> None:
         """Take the lane a little further, whatever its tables need."""
@@ -122,13 +128,18 @@ class Load:
             self._catalog.revisit(self._session)
         if waiting := self._catalog.of_lane(lane, Phase.WAITING):
             self._admission.empty_early(lane)
-        if not self._caught_up:  # or else the snapshots would be open for the whole backlog
-            follower.reach(current_position(self._source))
+        throttler = self._loader.connections.throttler
+        # A throttled stream can fall behind again.
+        if not self._caught_up or throttler.limits().rows_per_second:
+            follower.reach(current_position(self._source))  # or snapshots would wait for all of it
             self._caught_up = True
         copying = self._catalog.of_lane(lane, Phase.COPYING)
         done = {name for name, record in copying.items() if not _todo(record)}
         if waiting:
             self._admit(follower, waiting)
+        elif len(done) < len(copying) and throttler.is_busy(self._source):
+            self._loader.progress.prove(Unit.LOAD)
+            self._pass(follower, (), lambda: self._loader.connections.sleep(LOOK_SECONDS))
         elif len(done) < len(copying):
             self._copy(follower, copying)
         else:
@@ -208,10 +219,12 @@ class Load:
         """Without a key, nothing tells whether a snapshot has a change. A quiet moment does."""
         for name, rounds in self._unreadable.items():
             copy = records[name].copying if name in records else None
-            if copy and not copy.key and rounds % PATIENCE == 0:
+            rested = time.monotonic() > self._locked_at + _LOCK_PAUSE_SECONDS
+            if copy and not copy.key and rounds >= PATIENCE and rested:
+                self._locked_at = time.monotonic()
                 with (
                     self._loader.connections.source() as locker,
-                    read_lock(locker, name, insist=rounds >= 10 * PATIENCE) as locked,
+                    read_lock(locker, self._source, name, insist=rounds >= 5 * PATIENCE) as locked,
                 ):
                     yield name if locked else None
                 return
@@ -254,7 +267,7 @@ class Load:
                 self._doubt(record)
             if not (sure or exact):
                 self._doubt(record)
-            found[Chunks(mapping, record, rows)] = self._duplicates(record)
+            found[Chunks(mapping, record, rows, self._copier.share)] = self._duplicates(record)
         return found
 
     def _doubt(self, record: TableRecord) -> None:

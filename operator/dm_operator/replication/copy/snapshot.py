@@ -1,6 +1,7 @@
 """Snapshots of the source, and what makes their rows exact at a lane's position."""
 
 import contextlib
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,8 +18,9 @@ from dm_operator.replication.stream.window import Window
 from dm_operator.replication.tables.cascades import Cascades
 from dm_operator.replication.tables.tracked import TrackedTables
 
+_LOCK_SECONDS = 0.4
 # A timeout, a deadlock, or a table dropped just now.
-_CONTENDED = (1205, 1213, 1049, 1146)
+_CONTENDED = (1317, 1205, 1213, 1049, 1146)
 _DENIED = (1044, 1045, 1142, 1227)
 
 
@@ -69,12 +71,18 @@ def _decoded(changes: Sequence[Rows], schema: TableSchema) -> Iterator[tuple[Row
 
 
 @contextlib.contextmanager
-def read_lock(source: Connection, name: TableName, *, insist: bool) -> Iterator[bool]:
-    """Gives whether the table is locked. Its writers wait for a second at the most."""
+def read_lock(
+    source: Connection, other: Connection, name: TableName, *, insist: bool
+) -> Iterator[bool]:
+    """Gives whether the table is locked. Its writers wait for well under a second.
+
+    `other` is a second, idle connection. The server's own timeout is a whole second at the least.
+    """
     # If this worker freezes, the server ends the session and with it the lock.
     source.execute("SET lock_wait_timeout = 1, wait_timeout = 1")
     try:
-        source.execute(f"LOCK TABLES {name.sql} READ")
+        with _interrupted(source, other):
+            source.execute(f"LOCK TABLES {name.sql} READ")
     except SqlError as error:
         if error.code in _DENIED and insist:
             raise _lock_needed(source, name) from None
@@ -84,6 +92,21 @@ def read_lock(source: Connection, name: TableName, *, insist: bool) -> Iterator[
     else:
         yield True
         source.execute("UNLOCK TABLES")  # which also proves that the lock lasted
+
+
+@contextlib.contextmanager
+def _interrupted(connection: Connection, other: Connection) -> Iterator[None]:
+    def interrupt() -> None:
+        with contextlib.suppress(SqlError):
+            other.execute(f"KILL QUERY {connection.id}")
+
+    timer = threading.Timer(_LOCK_SECONDS, interrupt)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
 
 
 def _lock_needed(source: Connection, name: TableName) -> Problem:

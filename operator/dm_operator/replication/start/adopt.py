@@ -5,7 +5,7 @@ from dm_operator.api.config import TaskConfig
 from dm_operator.api.routing import Router
 from dm_operator.api.task import Reload
 from dm_operator.ledger import fence, health
-from dm_operator.ledger.locks import lock_name
+from dm_operator.ledger.locks import ledger_lock
 from dm_operator.ledger.records import Doubt, SubtaskKey, Tables, TargetRecord, TaskRecord, edited
 from dm_operator.ledger.session import Session
 from dm_operator.ledger.tables import (
@@ -28,7 +28,7 @@ _RETURNED = Doubt("its source was out of the task for a while")
 def adopt(session: Session, job: Job, host: Host) -> TaskRecord:
     config, target = job.config, session.target
     task = (config.namespace, config.name)
-    with session.locked(lock_name("task", *task)):
+    with session.locked(ledger_lock(session.ledger, "task", *task)):
         stored = TASKS.get(target, task)
         if stored and _same(stored.config, config):
             return stored

@@ -1,5 +1,6 @@
 """Finding which tables a subtask must copy under its config."""
 
+import contextlib
 from dataclasses import replace
 
 from dm_operator.api.config import TaskConfig
@@ -13,6 +14,7 @@ from dm_operator.mysql.binlog.problems import Rewound
 from dm_operator.mysql.binlog.stream import current_position
 from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.inspect import ServerFacts, list_tables
+from dm_operator.problem import Problem
 from dm_operator.replication.start.incremental import start_incremental
 from dm_operator.replication.stream.scan import Connect
 from dm_operator.replication.tables import selection
@@ -57,9 +59,8 @@ def settle_tables(
     tables = selection.rerouted(catalog.tables, targets.router)
     if known != subtask["selection"] or MAIN not in catalog.lanes:
         listed = list_tables(source)
-        if known and MAIN in catalog.lanes:
+        if known and MAIN in catalog.lanes and (old := _former_router(config, me, known)):
             # What the old rules selected too is known, or is on its way in the binlog.
-            old = _former_router(config, me, known)
             fresh = {name for name in listed if old.route(name) is None}
         else:
             fresh = set(listed)
@@ -75,7 +76,10 @@ def settle_tables(
         catalog.commit(session, Edit(tables=tables, lanes=lanes, subtask=subtask))
 
 
-def _former_router(config: TaskConfig, source: str, known: Selection) -> Router:
+def _former_router(config: TaskConfig, source: str, known: Selection) -> Router | None:
+    """None if this release refuses the rules, which the edit at hand has then corrected."""
     tables, exclude = for_source(known.tables, source), for_source(known.exclude, source)
     config = config.model_copy(update={"tables": tables, "exclude": exclude})
-    return Router(config, source)
+    with contextlib.suppress(Problem):
+        return Router(config, source)
+    return None

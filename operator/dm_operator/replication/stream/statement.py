@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from dm_operator.ledger.records import Logged
 from dm_operator.mysql.binlog.events import QueryContext
-from dm_operator.mysql.ddl.statements import Statement
+from dm_operator.mysql.ddl.statements import Dml, Statement, Unknown, Unreplicated
+from dm_operator.mysql.tokens import END, scan
 
 _STRICT_MODES = 3 << 21
 
@@ -24,6 +25,8 @@ class SourceStatement:
 
     @property
     def excerpt(self) -> str:
+        if isinstance(self.parsed, Dml | Unknown | Unreplicated):  # it may hold a row's values
+            return next(scan(self.text), END).key or "A statement"
         text = " ".join(self.text.encode(errors="replace").decode().split())
         return text if len(text) <= 200 else text[:200] + "…"
 

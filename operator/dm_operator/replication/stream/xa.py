@@ -12,7 +12,7 @@ from dm_operator.mysql.position import FIRST_EVENT, Position
 from dm_operator.problem import Problem
 from dm_operator.replication.stream.scan import Connect, scan
 
-_HELD_BYTES = 16 << 20
+_HELD_BYTES = 12 << 20  # below the size of an event whose body is released once it is applied
 
 
 class PreparedTransactions:

@@ -1,7 +1,7 @@
 """Whether a target table can take a source table's rows. Prechecks and workers ask the same."""
 
 from dm_operator.ledger.records import TableRecord
-from dm_operator.ledger.schema import SCHEMA
+from dm_operator.ledger.schema import qualified
 from dm_operator.ledger.tables import TARGET_TABLES
 from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.names import TableName, quote
@@ -37,7 +37,7 @@ def check_keyed(name: TableName, record: TableRecord, existing: str) -> None:
 def check_spelling(target: Connection, name: TableName) -> None:
     """For a table that exists, but that nobody has claimed under this spelling."""
     others = target.rows(
-        f"SELECT schema_name, table_name FROM {SCHEMA}.{TARGET_TABLES.name} WHERE "
+        f"SELECT schema_name, table_name FROM {TARGET_TABLES.sql(target)} WHERE "
         "@@lower_case_table_names AND LOWER(schema_name) = LOWER(%s) "
         "AND LOWER(table_name) = LOWER(%s)",
         name,
@@ -75,7 +75,7 @@ def has_triggers(target: Connection, name: TableName) -> bool:
     But a table with triggers cannot move to another schema, and the server says so before it
     finds that the column of this ALTER does not exist. Either way it fails, and waits for no row.
     """
-    probe = f"DROP COLUMN {quote(_NOWHERE)}, RENAME TO {TableName(SCHEMA, _NOWHERE).sql}"
+    probe = f"DROP COLUMN {quote(_NOWHERE)}, RENAME TO {qualified(target, _NOWHERE)}"
     try:
         target.execute(f"ALTER TABLE {name.sql} {probe}")
     except SqlError as error:

@@ -239,7 +239,8 @@ class Targets:
         same = foreign_keys.all_alike(its.foreign_keys, keys) and (
             replace(its, foreign_keys=()) == replace(wanted, foreign_keys=())
         )
-        return not same and policy_of(table.claim, self.shard_mode, existing).recreatable
+        ours = table.claim.creating or policy_of(table.claim, self.shard_mode, existing).recreatable
+        return ours and not same
 
     def _create(
         self,

@@ -121,7 +121,9 @@ class Auditor:
             self._servers = servers
             self._check()
             checkpoints = Checkpoints(servers, self._config, self._following, self._waiting)
-            verifier = TableVerifier(servers, self._config, checkpoints, self._check)
+            verifier = TableVerifier(
+                servers, self._config, checkpoints, self._connections.throttler, self._check
+            )
             records: dict[TableName, dict[Shard, TableRecord]] = {}
             for source, tables in checkpoints.tables().items():
                 for name, record in tables.items():

@@ -15,8 +15,6 @@ from dm_operator.problem import Problem
 from dm_operator.replication.tables.mapping import TableMapping
 from dm_operator.replication.verify.values import Field, Form
 
-_LABEL_COLUMNS = 3
-
 
 @dataclass(frozen=True, kw_only=True)
 class Side:
@@ -98,11 +96,6 @@ class Comparison:
     @property
     def sides(self) -> tuple[Side, ...]:
         return self.target, *self.shards
-
-    @property
-    def label(self) -> tuple[Field, ...]:
-        """What tells a person which row is meant."""
-        return self.key or tuple(field for field in self.fields if field.short)[:_LABEL_COLUMNS]
 
 
 def explained(router: Router, table: TableName, *, keyed: bool) -> set[Difference]:

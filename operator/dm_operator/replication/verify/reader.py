@@ -23,7 +23,7 @@ T = TypeVar("T")
 Bound = tuple[bytes, ...]
 Span = tuple[Bound | None, Bound | None]  # above the first, up to and including the second
 Identity = tuple[bytes | None, ...]
-"""A row's key. Where that is no use as a bound, its label and then a digest that identifies it."""
+"""A row's key. Where that is no use as a bound, each column's start and then a digest of it."""
 Rows = Mapping[Identity, Sequence[str]]
 """The sorted digests of the rows with each identity."""
 
@@ -84,7 +84,7 @@ class Reader:
 
     def identities(self, side: Side, images: Iterable[Image]) -> dict[Image, Identity] | None:
         """Of rows from the binlog. None if one lacks the columns that tell, or is too large."""
-        needed = {*self._identifying, *self._comparison.label}
+        needed = self._identifying
         literals = {image: self._literals(side, image, needed) for image in images}
         lists = {image: self._identity_sql(found) for image, found in literals.items() if found}
         rows = self._evaluate(side, set(lists.values()))
@@ -104,13 +104,13 @@ class Reader:
         target = self._comparison.target
         parts = [
             f"{field.name}={field.show(value, target.column(field).charset)}"
-            for field, value in zip(self._comparison.label, identity, strict=False)
+            for field, value in zip(self._comparison.key, identity, strict=False)
         ]
         return ", ".join(parts or [f"a row with the digest {(identity[-1] or b'').decode()}"])
 
     def _identity_sql(self, subjects: Mapping[Field, bytes]) -> bytes:
         values = [
-            b"CAST(%b AS BINARY)" % field.value(subjects[field]) for field in self._comparison.label
+            b"CAST(%b AS BINARY)" % field.value(subjects[field]) for field in self._comparison.key
         ]
         if not self._comparison.ranged:
             mark = digest(self._identifying, [subjects[field] for field in self._identifying])
@@ -120,7 +120,7 @@ class Reader:
 
     def _select(self, side: Side, what: bytes, where: bytes) -> list[tuple[Any, ...]]:
         sql = b"SELECT %b FROM %b WHERE %b" % (what, side.table.sql.encode(), where)
-        return self._servers.rows(side.source, sql)
+        return self._servers.scan(side, sql)
 
     def _rows(self, side: Side, tests: Sequence[bytes]) -> Rows:
         found: defaultdict[Identity, list[str]] = defaultdict(list)

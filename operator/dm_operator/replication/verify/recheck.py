@@ -12,13 +12,14 @@ from dataclasses import dataclass
 from dm_operator.api.status import Difference
 from dm_operator.mysql.binlog.decoder import Change, Image
 from dm_operator.mysql.position import Position
+from dm_operator.mysql.values.literals import footprint
 from dm_operator.replication.verify.checkpoints import Checkpoints
 from dm_operator.replication.verify.comparison import Comparison, Side
 from dm_operator.replication.verify.reader import Identity, Reader, Rows, merged
 from dm_operator.replication.verify.servers import Servers
 
 ROUNDS = 5
-MOST_CHANGES = 200_000  # to hold in memory from the binlog
+HELD_BYTES = 24 << 20  # of changes from the binlog
 
 # For each suspect that a shard has changed, its digests before that. None where that is unknown.
 History = Mapping[Identity, Sequence[str] | None]
@@ -90,12 +91,12 @@ class Rechecker:
         self, stands: Mapping[Side, Position], suspects: Collection[Identity]
     ) -> dict[Side, History]:
         logged: dict[Side, list[Change]] = {}
-        room = MOST_CHANGES
+        room = HELD_BYTES
         for source, end in self._checkpoints.now(self._sources).items():
             shards = {side: at for side, at in stands.items() if side.source == source}
             for side, changes in self._checkpoints.changes(shards, end):
                 logged.setdefault(side, []).extend(changes)
-                room -= len(changes)
+                room -= sum(footprint(image) for change in changes for image in change if image)
                 if room < 0:
                     return dict.fromkeys(stands, dict.fromkeys(suspects))
         return {side: self._history(side, changes, suspects) for side, changes in logged.items()}

@@ -3,7 +3,7 @@
 The sides are read at different moments, so a row that is being written shows up here too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from dm_operator.replication.verify.comparison import Comparison, Side
@@ -29,17 +29,18 @@ class Search:
         self._comparison = comparison
         self._reader = reader
 
-    def stretches(self) -> Iterator[Stretch]:
+    def stretches(self, rows: Callable[[], int]) -> Iterator[Stretch]:
+        """`rows` says how many to take next."""
         if not self._comparison.ranged:
             yield from self._by_buckets()
             return
         # The first and last spans are open, so together they hold every key of every side.
-        for span in self._cut(self._comparison.target, (None, None), CHUNK_ROWS):
+        for span in self._cut(self._comparison.target, (None, None), rows):
             yield from self._narrow(span, _DEPTH)
 
-    def _cut(self, side: Side, span: Span, rows: int) -> Iterator[Span]:
+    def _cut(self, side: Side, span: Span, rows: Callable[[], int]) -> Iterator[Span]:
         low, high = span
-        while cut := self._reader.cut(side, (low, high), rows):
+        while cut := self._reader.cut(side, (low, high), rows()):
             yield low, cut
             low = cut
         yield low, high
@@ -57,7 +58,7 @@ class Search:
             yield Stretch(sources.rows, self._unequal(found), span)
             return
         size = min(CHUNK_ROWS, max(LEAF_ROWS // 2, -(-rows // _PARTS)))
-        for part in self._cut(sides[fullest], span, size):
+        for part in self._cut(sides[fullest], span, lambda: size):
             yield from self._narrow(part, depth - 1)
 
     def _by_buckets(self) -> Iterator[Stretch]:

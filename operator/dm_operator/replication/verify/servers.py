@@ -3,12 +3,14 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
-from dm_operator.mysql.connection import Connection, Endpoint
+from dm_operator.mysql.connection import Connection, Endpoint, SqlError
 from dm_operator.mysql.values.select import prepare_session
 from dm_operator.problem import Problem
 from dm_operator.replication.connections import AttemptEnded, another_server
+from dm_operator.replication.give_way import Lookout
 from dm_operator.replication.verify.comparison import Side
 
 T = TypeVar("T")
@@ -30,6 +32,7 @@ class Servers:
         self._uuids: dict[str | None, str] = {}
         self._cut = False
         self._open: dict[str | None, Connection] = {}
+        self._lookouts: dict[str, Lookout] = {}
         self._pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="verify")
 
     def __getitem__(self, source: str | None) -> Connection:
@@ -61,8 +64,30 @@ class Servers:
 
     def close(self) -> None:
         self._pool.shutdown()
+        for lookout in self._lookouts.values():
+            lookout.close()
         for connection in self._open.values():
             connection.close()
+
+    def scan(self, side: Side, sql: bytes) -> list[tuple[Any, ...]]:
+        """`rows`, for a query of the side's table. On a source it gives way to DDL, and repeats."""
+        if side.source is None:
+            return self.rows(None, sql)
+        if side.source not in self._lookouts:
+            self._lookouts[side.source] = Lookout(partial(self.connect, side.source))
+        lookout = self._lookouts[side.source]
+        while True:
+            connection = self[side.source]
+            lookout.begin(connection, side.table)
+            try:
+                return self.rows(side.source, sql)
+            except SqlError:
+                if connection not in lookout.ended_reads:
+                    raise
+            finally:
+                lookout.end(connection)
+                if connection in lookout.ended_reads:
+                    self._open.pop(side.source).close()
 
     def rows(self, source: str | None, sql: bytes) -> list[tuple[Any, ...]]:
         connection = self[source]

@@ -1,7 +1,9 @@
 """Comparing one target table with the source tables that feed it."""
 
+import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.routing import Router
@@ -14,12 +16,12 @@ from dm_operator.mysql.inspect import definition, has_rows, server_facts
 from dm_operator.mysql.names import Shard, TableName, quote
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.problem import Problem, listed
-from dm_operator.replication.verify import findings, mending
+from dm_operator.replication.throttle import LOOK_SECONDS, Throttler
+from dm_operator.replication.verify import findings, mending, search
 from dm_operator.replication.verify.checkpoints import Checkpoints
 from dm_operator.replication.verify.comparison import Comparison, Side, explained
 from dm_operator.replication.verify.reader import Identity, Reader, Span
 from dm_operator.replication.verify.recheck import Rechecker, Verdict
-from dm_operator.replication.verify.search import Search
 from dm_operator.replication.verify.servers import Servers
 
 SUSPECTS_AT_ONCE = 10_000
@@ -48,8 +50,10 @@ class TableVerifier:
         servers: Servers,
         config: TaskConfig,
         checkpoints: Checkpoints,
+        throttler: Throttler,
         tell: Callable[[], None],
     ) -> None:
+        self._throttler = throttler
         self._servers = servers
         self._config = config
         self._checkpoints = checkpoints
@@ -198,8 +202,12 @@ class TableVerifier:
             notes.update(filter(None, (self._note(comparison, v) for v in verdicts.values())))
             return findings.with_rows(finding, sure, undecided=len(rows) - len(sure))
 
-        for stretch in Search(self._servers, comparison, reader).stretches():
+        self._wait_until_quiet(comparison)
+        size = partial(self._throttler.at_once, search.CHUNK_ROWS)
+        for stretch in search.Search(self._servers, comparison, reader).stretches(size):
             self.rows += stretch.rows
+            self._throttler.spend(stretch.rows)
+            self._wait_until_quiet(comparison)
             suspects += ((key, stretch.span) for key in stretch.suspects)
             while len(suspects) >= SUSPECTS_AT_ONCE and finding.different_rows < ENOUGH_DIFFERENCES:
                 finding = recheck()
@@ -211,6 +219,12 @@ class TableVerifier:
         else:
             finding = recheck()
         return finding.model_copy(update={"note": " ".join(sorted(notes))}), list(spans)
+
+    def _wait_until_quiet(self, comparison: Comparison) -> None:
+        for source in {side.source for side in comparison.shards}:
+            while self._throttler.is_busy(self._servers[source]):
+                self._tell()
+                time.sleep(LOOK_SECONDS)
 
     def _note(self, comparison: Comparison, verdict: Verdict) -> str:
         if comparison.key and len(verdict.holders) > 1:

@@ -4,11 +4,12 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from dm_operator.api.task import Mode
+from dm_operator.api.task import Mode, Throttle
 from dm_operator.mysql.inspect import list_tables
 from dm_operator.mysql.names import Shard, TableName
 from dm_operator.replication.contract import Verified, Verify
 from dm_operator.replication.tables.tracked import helper_for
+from dm_operator.replication.throttle import Throttler
 from dm_operator.replication.verify import findings
 from dm_operator.replication.verify.checkpoints import Checkpoints
 from dm_operator.replication.verify.record import compare_and_record
@@ -18,21 +19,32 @@ from dm_operator.replication.verify.table import Result, TableVerifier
 _REPORT_SECONDS = 1.0
 
 
-def verify(job: Verify, report: Callable[[Verified], None]) -> None:
+def verify(
+    job: Verify, report: Callable[[Verified], None], limits: Callable[[], Throttle] = Throttle
+) -> None:
     """The last report has the result. Raises `Problem`."""
     servers = Servers(lambda source: job.sources[source] if source else job.target)
     with contextlib.closing(servers):
-        _Verifier(job, servers, report).run()
+        _Verifier(job, servers, report, limits).run()
 
 
 class _Verifier:
-    def __init__(self, job: Verify, servers: Servers, report: Callable[[Verified], None]) -> None:
+    def __init__(
+        self,
+        job: Verify,
+        servers: Servers,
+        report: Callable[[Verified], None],
+        limits: Callable[[], Throttle],
+    ) -> None:
         self._config = config = job.config
         self._servers = servers
         self._report = report
         following = () if config.mode is Mode.FULL else config.source_names
         self._checkpoints = Checkpoints(servers, config, following, self._tell)
-        self._tables = TableVerifier(servers, config, self._checkpoints, self._tell)
+        self._throttler = Throttler(limits, self._tell)
+        self._tables = TableVerifier(
+            servers, config, self._checkpoints, self._throttler, self._tell
+        )
         self._tally, self._after = job.so_far.tally, job.so_far.after
         self._told = time.monotonic()
 
@@ -76,4 +88,5 @@ class _Verifier:
     def _tell(self, doing: str = "") -> None:
         if time.monotonic() - self._told >= _REPORT_SECONDS:
             self._told, rows = time.monotonic(), self._tables.rows
+            doing = doing or self._throttler.why or ""
             self._report(Verified(tally=self._tally, after=self._after, rows=rows, doing=doing))

@@ -67,7 +67,7 @@ def _is_harmless(router: Router, source: SourceStatement, written: tuple[TableNa
     if written and all(name.schema.lower() in SYSTEM_SCHEMAS for name in written):
         return True
     names = written or (TableName(source.database, ""),)
-    return all(router.ignores_sql(name, source.text) for name in names)
+    return all(router.ignores_sql(name, source.text, is_ddl=False) for name in names)
 
 
 def _refuse(
