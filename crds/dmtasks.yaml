@@ -117,6 +117,40 @@ spec:
                           == has(self.binlogPosition)
                       description: Where in the binlog this source first starts. Only
                         for mode Incremental.
+                    overrides:
+                      description: What to do with single transactions that cannot
+                        be applied. They are safe to leave here.
+                      items:
+                        properties:
+                          at:
+                            description: The transaction, as status.sources[].failedAt
+                              named it. It never stands for another.
+                            maxLength: 640
+                            minLength: 1
+                            type: string
+                          skip:
+                            description: Leave the whole transaction out.
+                            type: boolean
+                          replaceWith:
+                            items:
+                              maxLength: 65536
+                              minLength: 1
+                              type: string
+                            maxItems: 16
+                            minItems: 1
+                            type: array
+                            description: 'For DDL: statements to run in its place,
+                              which name the tables as the source does.'
+                            x-kubernetes-list-type: atomic
+                        required:
+                        - at
+                        type: object
+                        x-kubernetes-validations:
+                        - message: 'give either skip: true or replaceWith'
+                          rule: (has(self.skip) && self.skip) != has(self.replaceWith)
+                      maxItems: 100
+                      type: array
+                      x-kubernetes-list-type: atomic
                   required:
                   - name
                   type: object
@@ -758,6 +792,27 @@ spec:
                 type: integer
                 description: Target tables that are known to differ. The Diverged
                   condition names them.
+              notCopied:
+                properties:
+                  views:
+                    default: 0
+                    description: How many views.
+                    type: integer
+                  routines:
+                    default: 0
+                    description: How many functions and procedures.
+                    type: integer
+                  triggers:
+                    type: integer
+                    description: How many triggers. Absent if none is seen and the
+                      account lacks the TRIGGER privilege.
+                  events:
+                    type: integer
+                    description: How many events. Absent if none is seen and the account
+                      lacks the EVENT privilege.
+                type: object
+                description: What the selected schemas of the sources hold besides
+                  tables, until a cutover brings it.
               unmatchedRules:
                 description: Up to 100 entries of tables, exclude and filters that
                   match no table of any source.
@@ -831,6 +886,10 @@ spec:
                       - percent
                       type: object
                       description: How far the copy has come.
+                    failedAt:
+                      type: string
+                      description: The transaction that it cannot apply, for an entry
+                        of spec.sources[].overrides.
                     throttled:
                       type: string
                       description: Why spec.throttle is holding it back. Absent when
@@ -931,6 +990,7 @@ spec:
                       - CaughtUp
                       - Verify
                       - Retry
+                      - Repair
                       type: string
                       description: What was asked. Absent if the question can't be
                         read.
@@ -980,6 +1040,9 @@ spec:
                         undecidedRows:
                           description: Keys that were written too often to be compared.
                           type: integer
+                        repairedRows:
+                          description: Rows that a repair has changed.
+                          type: integer
                         uncheckedTables:
                           description: Tables of which some or all could not be compared.
                           type: integer
@@ -1012,6 +1075,10 @@ spec:
                                       description: The row's key or, in a table without
                                         one, a digest of the row.
                                       type: string
+                                    id:
+                                      description: The same, as kubectl dm verify
+                                        --values finds the row again.
+                                      type: string
                                     difference:
                                       enum:
                                       - Missing
@@ -1029,7 +1096,7 @@ spec:
                                       x-kubernetes-list-type: atomic
                                     filtered:
                                       description: Whether one of the task's filters
-                                        can cause such a difference.
+                                        or overrides can cause such a difference.
                                       type: boolean
                                   required:
                                   - key
@@ -1040,6 +1107,20 @@ spec:
                               unchecked:
                                 description: What was not compared, and why.
                                 type: string
+                              repaired:
+                                properties:
+                                  inserted:
+                                    description: Rows that the target lacked.
+                                    type: integer
+                                  updated:
+                                    description: Rows that had other values.
+                                    type: integer
+                                  deleted:
+                                    description: Rows that no source has.
+                                    type: integer
+                                type: object
+                                description: What a repair has changed. The other
+                                  numbers are from after it.
                               note:
                                 description: What else helps to read the numbers.
                                 type: string
@@ -1080,6 +1161,13 @@ spec:
                     description: When it ended.
                     format: date-time
                     type: string
+                  tables:
+                    description: The tables that it was limited to. Empty if it covered
+                      them all.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
                   tally:
                     properties:
                       tables:
@@ -1105,6 +1193,10 @@ spec:
                       undecidedRows:
                         default: 0
                         description: Keys that were written too often to be compared.
+                        type: integer
+                      repairedRows:
+                        default: 0
+                        description: Rows that a repair has changed.
                         type: integer
                       uncheckedTables:
                         default: 0
@@ -1139,6 +1231,10 @@ spec:
                                     description: The row's key or, in a table without
                                       one, a digest of the row.
                                     type: string
+                                  id:
+                                    description: The same, as kubectl dm verify --values
+                                      finds the row again.
+                                    type: string
                                   difference:
                                     enum:
                                     - Missing
@@ -1156,7 +1252,7 @@ spec:
                                     x-kubernetes-list-type: atomic
                                   filtered:
                                     description: Whether one of the task's filters
-                                      can cause such a difference.
+                                      or overrides can cause such a difference.
                                     type: boolean
                                 required:
                                 - key
@@ -1167,6 +1263,20 @@ spec:
                             unchecked:
                               description: What was not compared, and why.
                               type: string
+                            repaired:
+                              properties:
+                                inserted:
+                                  description: Rows that the target lacked.
+                                  type: integer
+                                updated:
+                                  description: Rows that had other values.
+                                  type: integer
+                                deleted:
+                                  description: Rows that no source has.
+                                  type: integer
+                              type: object
+                              description: What a repair has changed. The other numbers
+                                are from after it.
                             note:
                               description: What else helps to read the numbers.
                               type: string

@@ -9,6 +9,9 @@ class Problem(Exception):
     A `transient` problem can heal by itself (`Reconciling`); any other needs a person (`Stalled`).
     """
 
+    at = ""
+    """The source transaction that it is about, if any."""
+
     def __init__(self, reason: str, message: str, transient: bool = False) -> None:
         super().__init__(reason, message, transient)
         self.reason = reason
@@ -17,6 +20,12 @@ class Problem(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+    def plain(self) -> "Problem":
+        """Without its class and its traceback, so that it is sure to pickle."""
+        problem = Problem(self.reason, self.message, self.transient)
+        problem.at = self.at
+        return problem
 
 
 def listed(items: Sequence[object], most: int = 10) -> str:

@@ -84,7 +84,7 @@ def test_an_external_etcd_replaces_the_charts():
 
 def test_listed_namespaces_get_roles_and_nothing_is_bound_cluster_wide():
     found = render(namespaces=["a", "123"], etcd=OWN_CERTIFICATE)
-    bindings = [each for each in found if each["kind"].endswith("Binding")]
+    bindings = [each for each in found if each["kind"].endswith("RoleBinding")]
     assert sorted(each["metadata"]["namespace"] for each in bindings) == ["123", "123", "a", "a"]
     assert {"--namespace=a", "--namespace=123"} <= set(arguments(found))
 

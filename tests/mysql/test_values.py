@@ -185,7 +185,7 @@ def test_literals_convert_to_wider_types_and_other_charsets_or_fail(session, uni
     assert session.rows("SELECT l, f, b + 0, g FROM wide") == [
         ("Ã©€", 0.10000000149011612, 65, "中")
     ]
-    with pytest.raises(SqlError, match="Incorrect string value"):
+    with pytest.raises(SqlError, match="Incorrect value for column"):
         session.execute(b"INSERT INTO narrow VALUES (%b)" % b",".join(row))
 
 

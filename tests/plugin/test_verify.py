@@ -242,10 +242,10 @@ def test_duplicates_in_a_table_without_a_key_do_not_cancel_out(task, small_chunk
         "INSERT INTO t VALUES (2, NULL), (2, NULL), (77, 'x'), (77, 'x')",
         "DELETE FROM u WHERE k = '3'",
     )
-    assert found(verify(task)) == {
-        "t": {"a=1, b=NULL": "Missing", "a=2, b=NULL": "Extra", "a=77, b='x'": "Extra"},
-        "u": {"k=0x33": "Missing"},
-    }
+    differences = found(verify(task))
+    assert sorted(differences["t"].values()) == ["Extra", "Extra", "Missing"]
+    assert all(key.startswith("a row with the digest") for key in differences["t"])
+    assert differences["u"] == {"k=0x33": "Missing"}
 
 
 def test_a_table_merged_from_two_sources(
@@ -424,8 +424,8 @@ def test_a_filtered_column_is_named_with_the_reason():
 
 @pytest.mark.full
 def test_an_emptied_table_ends_its_search_early(task, monkeypatch, small_chunks):
-    monkeypatch.setattr("dm_operator.replication.verify.table.SUSPECTS_AT_ONCE", 20)
-    monkeypatch.setattr("dm_operator.replication.verify.table.ENOUGH_DIFFERENCES", 40)
+    monkeypatch.setattr("dm_operator.replication.verify.sweep.SUSPECTS_AT_ONCE", 20)
+    monkeypatch.setattr("dm_operator.replication.verify.sweep.ENOUGH_DIFFERENCES", 40)
     task.create("t", 500)
     task.start().synced()
     task.downstream("TRUNCATE t")

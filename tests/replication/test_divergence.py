@@ -4,6 +4,7 @@ cases/silent-faults.md."""
 import pytest
 
 from dm_operator.api.status import Outcome
+from dm_operator.ledger.tables import TARGET_TABLES
 from dm_operator.mysql.inspect import counter
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
@@ -141,7 +142,9 @@ def test_22_only_the_ranges_that_differ_are_mended_and_the_table_is_never_empty(
     task.start().synced().downstream(
         "ALTER TABLE t ADD mine INT DEFAULT 1", "UPDATE t SET mine = 7"
     )
-    task.restart()
+    # A difference that follows a person's ALTER at once would be left to that person.
+    eventually(lambda: TARGET_TABLES.get(task.on("target"), (task.db, "t")).their_columns)
+    task.restart().synced()
     online(task, "ENGINE = InnoDB", copy="id, IF(id IN (5, 2500), 'other', v)")
     assert task.synced().rows("SELECT id, v FROM t") == task.on().rows("SELECT * FROM t")
     assert task.rows("SELECT DISTINCT mine FROM t") == [(7,)]

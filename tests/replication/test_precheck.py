@@ -34,7 +34,7 @@ def test_binlog_settings(make_task, start_mysql):
         ("binlog_row_image", "MINIMAL", "FULL"),
     ]:
         task.sql(f"SET GLOBAL {name} = '{bad}'")
-        assert f"Set {name}={good}" in refusal(task).message
+        assert f"SET PERSIST {name} = '{good}'" in refusal(task).message
         task.sql(f"SET GLOBAL {name} = '{good}'")
     task = make_task({"one": start_mysql(options={"skip_log_bin": None})})
     assert "Set log_bin=ON" in refusal(task).message

@@ -334,7 +334,7 @@ def refusing(merge):
 
 def test_a_refused_alter_is_visible_blocks_nobody_else_and_can_be_retried(refusing):
     refusing.alter(THREE, "ADD UNIQUE u (qty)")
-    assert "Duplicate entry '7'" in refusing.conflicts
+    assert "Duplicate entry for key" in refusing.conflicts
     refusing.alter(BOTH, "ADD a INT")
     assert refusing.parked == {THREE}
     refusing.sql.execute(f"DELETE FROM {refusing.target} WHERE id = 2")
@@ -354,7 +354,7 @@ def test_a_refused_alter_can_be_skipped(refusing):
 def test_a_tightening_that_is_refused_after_a_shard_has_left_is_visible(refusing):
     refusing.run(THREE, "DROP TABLE {t}")
     refusing.settle()
-    assert "Duplicate entry '7'" in refusing.conflicts
+    assert "Duplicate entry for key" in refusing.conflicts
     assert refusing.parked == set()
 
 

@@ -129,6 +129,7 @@ class Task:
         self.endpoints = {name: server.endpoint("dm") for name, server in sources.items()}
         self.endpoints["target"] = target.endpoint("dm")
         self.start_from = {}
+        self.overrides = []
         self.active = list(sources)
         self.runs = {}
         self.notices = []
@@ -184,7 +185,12 @@ class Task:
             return {"host": end.host, "port": end.port, "user": end.user}
 
         sources = [
-            {"name": name, "server": server(name), "startFrom": self.start_from.get(name)}
+            {
+                "name": name,
+                "server": server(name),
+                "startFrom": self.start_from.get(name),
+                "overrides": self.overrides,
+            }
             for name in self.active
         ]
         identity = {"namespace": "test", "name": self.name, "uid": self.uid, "generation": 1}

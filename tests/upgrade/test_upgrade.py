@@ -42,7 +42,10 @@ def contents(task, servers):
         with server.connect() as connection:
             connection.execute(f"USE {task.name}")
             for (table,) in connection.rows("SHOW TABLES"):
-                if table.startswith("_") and server is not task.target:
+                # A tool's copy that lingers, with no sign of the tool, is copied like any table.
+                if table.startswith("_") and not task.sql(
+                    task.target, f"SHOW TABLES LIKE '{table}'"
+                ):
                     continue
                 columns = [column for column, *_ in connection.rows(f"SHOW COLUMNS IN {table}")]
                 for row in connection.rows(f"SELECT * FROM {table}"):
@@ -52,10 +55,8 @@ def contents(task, servers):
 
 
 def becomes_equal(task):
-    wanted = contents(task, task.sources.values())
-
     def differences():
-        found = contents(task, [task.target])
+        wanted, found = contents(task, task.sources.values()), contents(task, [task.target])
         status = task.get()["status"]
         faults = [each["message"] for each in status["conditions"] if each["type"] == "Ready"]
         return found != wanted and (faults, "missing", wanted - found, "extra", found - wanted)

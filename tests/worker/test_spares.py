@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from dm_operator.api.task import Throttle
 from dm_operator.mysql.inspect import server_facts
 from dm_operator.replication.connections import Connections
 from dm_operator.replication.idle_connections import IdleConnections
@@ -23,7 +24,7 @@ def attempt(source, target, monkeypatch):
     @contextlib.contextmanager
     def run(*, user="dm", uuid=its_uuid, stopped=True):
         job = SimpleNamespace(source=source.endpoint(user), target=target.endpoint(user))
-        host = SimpleNamespace(stop=threading.Event())
+        host = SimpleNamespace(stop=threading.Event(), throttle=Throttle)
         connections = Connections(job, host, idle)
         with (
             connections.guarded(),

@@ -185,7 +185,7 @@ def test_a_source_with_no_config_answers_stopped(task, worker):
 def test_a_newer_config_fails_the_subtask_but_can_be_stopped(task, worker):
     task.run_on(worker)
     task.answer("Running")
-    task.write(Put(key=keys.config(task.name), value=b'{"version": 2}'))
+    task.write(Put(key=keys.config(task.name), value=b'{"version": 99}'))
     task.answer("Failed", reason="NewerFormat")
     task.expect(a="Stopped")
     task.answer("Paused")

@@ -14,12 +14,16 @@
 {{- define "dm.rules.operator" -}}
 {{ include "dm.rules.worker" . }}
 - apiGroups: [dm-operator.dev]
-  resources: [dmtasks, dmsources]
+  resources: [dmtasks, dmsources, dmqueries]
   verbs: [list, watch]
 # A task itself is patched only for its finalizer.
 - apiGroups: [dm-operator.dev]
-  resources: [dmtasks, dmtasks/status, dmsources/status]
+  resources: [dmtasks, dmtasks/status, dmsources/status, dmqueries/status]
   verbs: [patch]
+# Those that kubectl dm has left behind.
+- apiGroups: [dm-operator.dev]
+  resources: [dmqueries]
+  verbs: [delete]
 # Elects who drives a namespace's TiDB DM tasks. RBAC cannot limit a create by name.
 - apiGroups: [coordination.k8s.io]
   resources: [leases]

@@ -11,7 +11,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
 rules:
   - apiGroups: [dm-operator.dev]
-    resources: [dmtasks, dmsources]
+    resources: [dmtasks, dmsources, dmqueries]
     verbs: [{{ $verbs }}]
 {{- end }}
 {{- end }}

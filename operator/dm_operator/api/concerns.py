@@ -1,11 +1,14 @@
 """What keeps a running subtask from vouching for its tables. Workers say it; status shows it."""
 
 from dm_operator.api.model import Model
+from dm_operator.api.status import NotCopied
 
 
 class Cause(Model):
     reason: str
     message: str
+    at: str = ""
+    """The transaction that it is about, if any."""
 
 
 class Concerns(Model):
@@ -22,6 +25,7 @@ class Concerns(Model):
     """Why some tables cannot be copied, while the others sync."""
     throttled: str | None = None
     """Why spec.throttle is holding it back."""
+    not_copied: NotCopied | None = None
     selects_nothing: bool = False
     unmatched: tuple[str, ...] | None = None
     """This source's rules that match none of its tables. None until it has looked."""

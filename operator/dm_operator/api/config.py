@@ -16,6 +16,7 @@ from dm_operator.api.task import (
     Filter,
     Load,
     Mode,
+    Override,
     Reload,
     ShardMode,
     StartFrom,
@@ -34,6 +35,7 @@ class SourceConfig(Model):
     server: Server
     start_from: StartFrom | None = None
     generation: int = 1
+    overrides: tuple[Override, ...] = added(())
 
 
 class TaskConfig(Model):

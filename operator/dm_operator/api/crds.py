@@ -10,7 +10,8 @@ from typing import Any
 
 import yaml
 
-from dm_operator.api.model import GROUP, SOURCES, TASKS, VERSION, Model
+from dm_operator.api.model import GROUP, QUERIES, SOURCES, TASKS, VERSION, Model
+from dm_operator.api.query import QuerySpec, QueryStatus
 from dm_operator.api.source import Server
 from dm_operator.api.status import Status, TaskStatus
 from dm_operator.api.task import TaskSpec
@@ -49,6 +50,15 @@ def manifests() -> list[dict[str, Any]]:
             spec=Server,
             status=Status,
             columns=[("Host", "string", ".spec.host"), ("Port", "integer", ".spec.port"), ready],
+        ),
+        _definition(
+            kind="DMQuery",
+            plural=QUERIES,
+            short="dmq",
+            description="A request of kubectl dm to a worker. It lasts as long as the command.",
+            spec=QuerySpec,
+            status=QueryStatus,
+            columns=[("Kind", "string", ".spec.kind"), ("State", "string", ".status.state")],
         ),
     ]
 

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 from pydantic import Field, ValidationError
 
-from dm_operator.api.model import GROUP, Model
+from dm_operator.api.model import GROUP, Model, added
 from dm_operator.api.status import AnswerState, QuestionKind, Tally
+from dm_operator.api.task import TargetTable
 from dm_operator.problem import Problem
 
 PREFIX = f"question.{GROUP}/"
@@ -20,6 +21,8 @@ VERSION = 1
 class Question(Model):
     version: int = VERSION
     kind: QuestionKind
+    tables: tuple[TargetTable, ...] = added((), max_length=1000)
+    """To compare or repair only these."""
     keep_seconds: int | None = Field(default=None, ge=0, le=10**8)
     """The operator removes the annotation this long after answering. Otherwise the asker must."""
 
@@ -55,7 +58,7 @@ def _parse(text: str) -> Question | Problem:
         return question
     return Problem(
         "InvalidQuestion",
-        f'this release reads only {{"version": {VERSION}, "kind": "CaughtUp", "Verify" or '
-        '"Retry"}, with an optional keepSeconds. Ask again under a new nonce, or upgrade the '
-        "operator.",
+        f'this release reads only {{"version": {VERSION}, "kind": "CaughtUp", "Verify", '
+        '"Repair" or "Retry"}, with optional tables and keepSeconds. Ask again under a new nonce, '
+        "or upgrade the operator.",
     )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from dm_operator.api.config import SourceConfig, TaskConfig
+from dm_operator.api.overrides import check_overrides
 from dm_operator.api.routing import Router
 from dm_operator.api.source import Server
 from dm_operator.api.task import TaskSpec
@@ -34,9 +35,14 @@ def resolve_config(
         server, version = servers[source.name]
         if isinstance(server, Problem):
             raise Problem(server.reason, f"DMSource {source.name}: {server}")
+        check_overrides(source)
         sources.append(
             SourceConfig(
-                name=source.name, server=server, start_from=source.start_from, generation=version
+                name=source.name,
+                server=server,
+                start_from=source.start_from,
+                generation=version,
+                overrides=source.overrides,
             )
         )
     shared = {field: value for field, value in spec if field in TaskConfig.model_fields}

@@ -46,3 +46,9 @@ class Server(Model):
     tls: TlsRef | None = None
     """How the connection is secured. Omitting it means VerifyIdentity, except for a loopback
     address, which is not verified."""
+
+    @property
+    def secrets(self) -> set[str]:
+        """The names of those that a connection to it needs."""
+        password = self.password_secret_ref.name if self.password_secret_ref else None
+        return set(filter(None, (password, self.tls.secret_name if self.tls else None)))

@@ -65,6 +65,11 @@ class QuestionKind(StrEnum):
     CAUGHT_UP = "CaughtUp"
     VERIFY = "Verify"
     RETRY = "Retry"
+    REPAIR = "Repair"
+
+    @property
+    def compares(self) -> bool:
+        return self in (QuestionKind.VERIFY, QuestionKind.REPAIR)
 
 
 class AnswerState(StrEnum):
@@ -140,6 +145,8 @@ class SubtaskStatus(_StatusModel):
     """Updates and deletes that found no row in the target."""
     load: LoadProgress | None = None
     """How far the copy has come."""
+    failed_at: str | None = None
+    """The transaction that it cannot apply, for an entry of spec.sources[].overrides."""
     throttled: str | None = None
     """Why spec.throttle is holding it back. Absent when it is not."""
     message: str | None = None
@@ -185,12 +192,38 @@ class MergeStatus(_StatusModel):
 class DifferingRow(_StatusModel):
     key: str
     """The row's key or, in a table without one, a digest of the row."""
+    id: str = ""
+    """The same, as kubectl dm verify --values finds the row again."""
     difference: Difference
     """The target lacks the row, has one too many, or has other values in it."""
     sources: tuple[str, ...] = ()
     """The first few source tables that have the row."""
     filtered: bool = False
-    """Whether one of the task's filters can cause such a difference."""
+    """Whether one of the task's filters or overrides can cause such a difference."""
+
+
+class Repairs(_StatusModel):
+    inserted: int = 0
+    """Rows that the target lacked."""
+    updated: int = 0
+    """Rows that had other values."""
+    deleted: int = 0
+    """Rows that no source has."""
+
+    @property
+    def total(self) -> int:
+        return self.inserted + self.updated + self.deleted
+
+
+class NotCopied(_StatusModel):
+    views: int = 0
+    """How many views."""
+    routines: int = 0
+    """How many functions and procedures."""
+    triggers: int | None = None
+    """How many triggers. Absent if none is seen and the account lacks the TRIGGER privilege."""
+    events: int | None = None
+    """How many events. Absent if none is seen and the account lacks the EVENT privilege."""
 
 
 class TableFinding(_StatusModel):
@@ -206,6 +239,8 @@ class TableFinding(_StatusModel):
     """Up to 10 of the rows that differ, those that no filter explains first."""
     unchecked: str = ""
     """What was not compared, and why."""
+    repaired: Repairs | None = None
+    """What a repair has changed. The other numbers are from after it."""
     note: str = ""
     """What else helps to read the numbers."""
 
@@ -223,6 +258,8 @@ class Tally(_StatusModel):
     """Keys that differ in a way that a filter explains."""
     undecided_rows: int = 0
     """Keys that were written too often to be compared."""
+    repaired_rows: int = 0
+    """Rows that a repair has changed."""
     unchecked_tables: int = 0
     """Tables of which some or all could not be compared."""
     findings: tuple[TableFinding, ...] = ()
@@ -247,6 +284,8 @@ class Verification(_StatusModel):
     """The generation of the spec that the task was running."""
     finished_at: str = Field(json_schema_extra={"format": "date-time"})
     """When it ended."""
+    tables: tuple[str, ...] = ()
+    """The tables that it was limited to. Empty if it covered them all."""
     tally: Tally
     """What was compared and found."""
 
@@ -308,6 +347,8 @@ class TaskStatus(Status):
     """Target tables that may differ from their sources, and are being compared with them."""
     diverged_tables: int | None = None
     """Target tables that are known to differ. The Diverged condition names them."""
+    not_copied: NotCopied | None = None
+    """What the selected schemas of the sources hold besides tables, until a cutover brings it."""
     unmatched_rules: tuple[str, ...] = ()
     """Up to 100 entries of tables, exclude and filters that match no table of any source."""
     sources: tuple[SubtaskStatus, ...] = Field(default=(), json_schema_extra=keyed_by("name"))

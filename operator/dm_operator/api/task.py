@@ -18,9 +18,11 @@ Pattern = Annotated[str, Field(min_length=1, max_length=1024)]
 MAX_THREADS = 64
 
 Identifier = Annotated[str, Field(min_length=1, max_length=64)]
+Statement = Annotated[str, Field(min_length=1, max_length=65536)]
 SourceNames = Annotated[tuple[ObjectName, ...], Field(min_length=1, max_length=MAX_SOURCES)]
 
 _ONE_POSITION = "give either gtidSet, or both binlogFile and binlogPosition"
+_ONE_ACTION = "give either skip: true or replaceWith"
 _ONLY_INCREMENTAL = "startFrom needs mode: Incremental; other modes start where their copy was made"
 
 
@@ -89,6 +91,27 @@ class StartFrom(Model):
         return self
 
 
+class Override(Model):
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            ("(has(self.skip) && self.skip) != has(self.replaceWith)", _ONE_ACTION)
+        )
+    )
+
+    at: str = Field(min_length=1, max_length=640)
+    """The transaction, as status.sources[].failedAt named it. It never stands for another."""
+    skip: bool = False
+    """Leave the whole transaction out."""
+    replace_with: tuple[Statement, ...] | None = Field(default=None, min_length=1, max_length=16)
+    """For DDL: statements to run in its place, which name the tables as the source does."""
+
+    @model_validator(mode="after")
+    def _one_action(self) -> Self:
+        if self.skip == (self.replace_with is not None):
+            raise ValueError(_ONE_ACTION)
+        return self
+
+
 class TaskSource(Model):
     name: ObjectName
     """A DMSource in the same namespace."""
@@ -96,6 +119,8 @@ class TaskSource(Model):
     """Stop this source alone, at a transaction boundary."""
     start_from: StartFrom | None = None
     """Where in the binlog this source first starts. Only for mode Incremental."""
+    overrides: tuple[Override, ...] = Field(default=(), max_length=100)
+    """What to do with single transactions that cannot be applied. They are safe to leave here."""
 
 
 class Names(Model):

@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
 from dm_operator.api.questions import PREFIX, Question
 from dm_operator.api.status import QuestionKind
+from dm_operator.api.task import TargetTable
 from dm_operator.client.tasks import Task
+from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
 
 # An asker that is killed leaves its annotation, which the operator removes this long after
@@ -31,15 +33,19 @@ class Asker:
 
     def __init__(self, patch: Patch) -> None:
         self._patch = patch
-        self._unsent: dict[tuple[str, QuestionKind], _Shared] = {}
+        self._unsent: dict[tuple[str, Question], _Shared] = {}
 
     @contextlib.asynccontextmanager
-    async def asking(self, task: Task, kind: QuestionKind) -> AsyncIterator[str]:
+    async def asking(
+        self, task: Task, kind: QuestionKind, tables: Sequence[TableName] = ()
+    ) -> AsyncIterator[str]:
         """Gives the nonce, once the question is on the task."""
-        key = task.uid, kind
+        named = tuple(TargetTable.parse(name._asdict()) for name in tables)
+        question = Question(kind=kind, tables=named, keep_seconds=KEEP_SECONDS)
+        key = task.uid, question
         shared = self._unsent.setdefault(key, _Shared())
         shared.askers += 1
-        sent = shared.sent = shared.sent or asyncio.create_task(self._send(task, kind, shared))
+        sent = shared.sent = shared.sent or asyncio.create_task(self._send(task, question, shared))
         try:
             await asyncio.shield(sent)
             yield shared.nonce
@@ -54,9 +60,8 @@ class Asker:
                     async with asyncio.timeout(_WITHDRAW_SECONDS):
                         await self._annotate(task, shared.nonce, None)
 
-    async def _send(self, task: Task, kind: QuestionKind, shared: _Shared) -> None:
-        del self._unsent[task.uid, kind]
-        question = Question(kind=kind, keep_seconds=KEEP_SECONDS)
+    async def _send(self, task: Task, question: Question, shared: _Shared) -> None:
+        del self._unsent[task.uid, question]
         await self._annotate(task, shared.nonce, question.annotation())
 
     async def _annotate(self, task: Task, nonce: str, text: str | None) -> None:

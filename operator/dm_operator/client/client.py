@@ -12,13 +12,14 @@ import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from dm_operator.api.model import TASKS, is_namespace
 from dm_operator.api.status import Answer, QuestionKind, Verification
 from dm_operator.client import goals, login
 from dm_operator.client.asking import Asker
 from dm_operator.client.goals import Goal
+from dm_operator.client.pausing import pause_patch
 from dm_operator.client.tasks import (
     Aborted,
     Deleted,
@@ -31,6 +32,7 @@ from dm_operator.client.tasks import (
 )
 from dm_operator.client.waiters import RETRY_SECONDS, Outages, Registry
 from dm_operator.kube.client import Kube, KubeError, path
+from dm_operator.mysql.names import TableName
 
 FIELD_MANAGER = "kubectl-dm"
 
@@ -38,6 +40,7 @@ Observer = Callable[[Task, Answer | None], None]
 """Is shown the task at each change, with the answer so far if the wait has asked a question."""
 
 RETRY_PATIENCE_SECONDS = 20.0
+_CLEARING_SECONDS = 10.0
 _FOLLOW_SECONDS = 1.0
 _PRECONDITION_FAILED = (404, 409, 422)
 
@@ -185,19 +188,54 @@ class Client:
             return task
 
     async def verify(
-        self, name: str, *, timeout: float | None = None, observer: Observer | None = None
+        self,
+        name: str,
+        *,
+        tables: Sequence[str] = (),
+        timeout: float | None = None,
+        observer: Observer | None = None,
     ) -> Verification:
         """Have a worker compare the sources with the target. Giving up the wait stops it."""
         _needs_time("verifying", timeout)
         seen = _LastSeen(observer)
         async with self._call(name, "be verified", timeout, seen):
-            _, answer = await self._ask(await self._pin(name), QuestionKind.VERIFY, seen)
+            return await self._compare(name, QuestionKind.VERIFY, tables, seen)
+
+    async def repair(
+        self,
+        name: str,
+        *,
+        tables: Sequence[str] = (),
+        timeout: float | None = None,
+        observer: Observer | None = None,
+    ) -> Verification:
+        """Make the rows that differ equal to the sources'. The result is from afterwards."""
+        _needs_time("repairing", timeout)
+        seen = _LastSeen(observer)
+        async with self._call(name, "be repaired", timeout, seen):
+            result = await self._compare(name, QuestionKind.REPAIR, tables, seen)
+            mended = [each.table for each in result.tally.findings if not each.different_rows]
+            whole = not (tables or result.tally.different_rows or result.tally.unchecked_tables)
+            # The workers learn of it within a second, and the caller may look at once.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_CLEARING_SECONDS):
+                    await self.waiters.until(
+                        name, lambda task: goals.cleared(task, mended, whole) or None
+                    )
+            return result
+
+    async def _compare(
+        self, name: str, kind: QuestionKind, tables: Sequence[str], seen: _LastSeen
+    ) -> Verification:
+        names = [_table_name(text) for text in tables]
+        _, answer = await self._ask(await self._pin(name), kind, seen, names)
         assert answer.tally
         return Verification(
             nonce=answer.nonce,
             outcome=answer.tally.outcome,
             generation=answer.generation or 0,
             finished_at=answer.answered_at or "",
+            tables=tuple(each.plain for each in names),
             tally=answer.tally,
         )
 
@@ -235,7 +273,7 @@ class Client:
         async with self._call(name, "pause" if paused else "resume", seconds, seen):
             task, edited = await self._pin(name), None
             while edited is None:
-                edited = await self._patch(task, _pause_patch(task, sources, paused))
+                edited = await self._patch(task, pause_patch(task, sources, paused))
                 task = edited or await self._pin(name, task.uid)
             pinned = edited.generation
 
@@ -265,10 +303,12 @@ class Client:
                 await self.waiters.until(name, judge, uid=task.uid)
         return task.uid
 
-    async def _ask(self, pinned: Task, kind: QuestionKind, seen: _LastSeen) -> tuple[Task, Answer]:
+    async def _ask(
+        self, pinned: Task, kind: QuestionKind, seen: _LastSeen, tables: Sequence[TableName] = ()
+    ) -> tuple[Task, Answer]:
         goals.check_not_stalled(pinned, pinned.generation, kind)
         while True:
-            async with self._asker.asking(pinned, kind) as nonce:
+            async with self._asker.asking(pinned, kind, tables) as nonce:
 
                 def judge(task: Task, nonce: str = nonce) -> tuple[Task, Answer | None] | None:
                     seen.see(task, nonce)
@@ -329,24 +369,14 @@ def _needs_time(work: str, seconds: float | None) -> None:
         raise Impossible(f"{work} takes time, so the timeout must be more than 0.")
 
 
-def _pause_patch(task: Task, sources: Sequence[str], paused: bool) -> list[dict[str, Any]]:
-    """A JSON patch, since a merge patch would replace the whole list of sources."""
-    names = list(task.source_paused)
-    if unknown := [name for name in sources if name not in names]:
-        raise Impossible(f"{task} has no source {unknown[0]}. It has {', '.join(names[:20])}.")
-    if sources and task.paused and not paused:
-        raise Impossible(f"{task} is paused as a whole. Resume it without naming a source.")
-    patch: list[dict[str, Any]] = [{"op": "test", "path": "/metadata/uid", "value": task.uid}]
-    for name in sources:
-        entry = f"/spec/sources/{names.index(name)}"
-        patch.append({"op": "test", "path": f"{entry}/name", "value": name})
-        if paused or task.source_paused[name]:
-            # Added first, so that removing it also works when the patch is repeated.
-            patch.append({"op": "add", "path": f"{entry}/paused", "value": True})
-            patch += [] if paused else [{"op": "remove", "path": f"{entry}/paused"}]
-    if not sources:
-        patch.append({"op": "add", "path": "/spec/paused", "value": paused})
-    return patch
+def _table_name(text: str) -> TableName:
+    name = TableName.parse(text)
+    if name is None or max(map(len, name)) > 64:
+        raise Impossible(
+            f"{text!r} is not the name of a table. Write SCHEMA.TABLE, with backquotes around a "
+            "part that has a dot."
+        )
+    return name
 
 
 def _valid(name: str) -> bool:

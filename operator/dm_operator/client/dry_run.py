@@ -35,7 +35,11 @@ async def dry_run(kube: Kube, manifest: Manifest, live: Body | None) -> Body | P
     except KubeError as error:
         said = error.message.partition(f"{url}: ")[2]
         # A server-side apply answers 500 to an unknown field.
-        if error.status in (400, 404, 413, 422) or "typed patch object" in said:
+        if (
+            error.status in (400, 404, 413, 422)
+            or "typed patch object" in said
+            or "AdmissionPolicy" in said
+        ):
             return Problem("Invalid", _plain(said))
         raise
 
@@ -66,7 +70,7 @@ def _replacing(old: object, new: object) -> object:
 
 def _plain(said: str) -> str:
     """Without the parts that repeat the whole object."""
-    for lead in ("strict decoding error: ", " is invalid: "):
+    for lead in ("strict decoding error: ", " is invalid: ", " denied request: "):
         if lead in said:
             return said.rpartition(lead)[2]
     return said

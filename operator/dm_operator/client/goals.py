@@ -67,6 +67,12 @@ def answer_to(task: Task, nonce: str, generation: int, kind: QuestionKind) -> An
     return answer
 
 
+def cleared(task: Task, tables: Collection[str], all_of_them: bool) -> bool:
+    """Whether Diverged no longer speaks of these tables."""
+    diverged = task.holding(ConditionType.DIVERGED, 0)
+    return not (diverged and (all_of_them or any(name in diverged.message for name in tables)))
+
+
 def settled(task: Task, sources: Collection[str] | None, paused: bool, generation: int) -> bool:
     """Whether the sources report the stage that was asked for. None is all that it applies to.
 
@@ -93,7 +99,7 @@ def settled(task: Task, sources: Collection[str] | None, paused: bool, generatio
 def check_not_stalled(task: Task, generation: int, asking: QuestionKind | None = None) -> None:
     # Not of a generation that has been replaced: the new one may be the repair.
     if stalled := task.holding(ConditionType.STALLED, max(generation, task.generation)):
-        if asking is QuestionKind.VERIFY and stalled.reason == ConditionType.DIVERGED:
+        if asking and asking.compares and stalled.reason == ConditionType.DIVERGED:
             return  # its sources still run, and a verification is what shows the rows
         raise Stalled(f"{task} is stalled ({stalled.reason}): {stalled.message}")
 

@@ -28,6 +28,8 @@ from dm_operator.kube.client import Kube, KubeError, path
 from dm_operator.problem import Problem
 
 Objects = Mapping[tuple[str, str], Body]  # of one namespace, by kind and name
+Tried = Mapping[str, tuple[Objects, Mapping[tuple[str, str], Body | Problem]]]
+"""By namespace, what is there, and what the API server makes of each manifest."""
 
 
 class Impact(StrEnum):
@@ -72,7 +74,11 @@ class Plan(Model):
 
 async def plan(client: Client, manifests: Manifests) -> Plan:
     """Needs `list`, and for the dry runs `create` and `patch`, on DMTasks and DMSources."""
-    planned: list[ObjectPlan] = []
+    return plan_of(await dry_runs(client, manifests))
+
+
+async def dry_runs(client: Client, manifests: Manifests) -> Tried:
+    tried = {}
     for namespace in dict.fromkeys(each.namespace for each in manifests.objects):
         live = await _objects(client.kube, namespace)
         results = {}
@@ -81,7 +87,12 @@ async def plan(client: Client, manifests: Manifests) -> Plan:
             if _lacks_namespace(result) and namespace in manifests.new_namespaces:
                 result = await _dry_run_elsewhere(client.kube, each)
             results[each.kind, each.name] = result
-        planned += _plans(namespace, live, results)
+        tried[namespace] = live, results
+    return tried
+
+
+def plan_of(tried: Tried) -> Plan:
+    planned = [each for namespace, its in tried.items() for each in _plans(namespace, *its)]
     worst = max((each.impact for each in planned), key=list(Impact).index, default=Impact.NONE)
     return Plan(impact=worst, objects=tuple(planned))
 
@@ -157,7 +168,7 @@ def _plans(
 def _task_facts(
     was: Body | None, body: Body, live: Objects, after: Objects, impact: Impact
 ) -> dict[str, Any]:
-    new, wanted = _config(body, after), Task.of(body)
+    new, wanted = config_of(body, after), Task.of(body)
     if wanted.deleting:
         raise Problem("Deleting", "the task is being deleted. Apply it again once it is gone.")
     old, notes = _running(was, live) if was else (None, [])
@@ -202,7 +213,7 @@ def _running(body: Body, live: Objects) -> tuple[TaskConfig | None, list[str]]:
         return None, ["The task has not started yet."]
     doubt = "The operator has not reported which config the sources run since the last edit"
     try:
-        config = _config(body, live)
+        config = config_of(body, live)
     except Problem:
         raise Problem("NotObserved", f"{doubt}. Check that it is up, and plan again.") from None
     if config.digest() == status.config_digest:
@@ -210,7 +221,7 @@ def _running(body: Body, live: Objects) -> tuple[TaskConfig | None, list[str]]:
     return config, [f"{doubt}, so this plan assumes that they run the spec in the cluster."]
 
 
-def _config(task: Body, objects: Objects) -> TaskConfig:
+def config_of(task: Body, objects: Objects) -> TaskConfig:
     spec, metadata = TaskSpec.parse(task["spec"]), task["metadata"]
     found = {s.name: objects[SOURCE, s.name] for s in spec.sources if (SOURCE, s.name) in objects}
     servers = {n: (Server.parse(s["spec"]), s["metadata"]["generation"]) for n, s in found.items()}

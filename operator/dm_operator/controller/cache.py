@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from dm_operator.api.model import SOURCES, TASKS
-from dm_operator.controller.objects import Body, CachedSource, CachedTask, Resource
+from dm_operator.api.model import QUERIES, SOURCES, TASKS
+from dm_operator.controller.objects import Body, CachedQuery, CachedSource, CachedTask, Resource
 from dm_operator.kube.client import Kube, path
 
 R = TypeVar("R", bound=Resource)
@@ -89,6 +89,12 @@ class Cache:
         self.namespaces = namespaces
         self.tasks = ResourceCache(TASKS, CachedTask.of, self._task_changed)
         self.sources = ResourceCache(SOURCES, CachedSource.of, self._source_changed)
+        self.queries = ResourceCache(QUERIES, CachedQuery.of, self._query_changed)
+        self.kinds: dict[type, ResourceCache[Any]] = {
+            CachedSource: self.sources,
+            CachedTask: self.tasks,
+            CachedQuery: self.queries,
+        }
         self.names: dict[str, Name] = {}  # of the tasks, by uid
         self._kube = kube
         self._wake = wake
@@ -107,7 +113,7 @@ class Cache:
         async with self._listing:
             return {
                 resources.plural
-                for resources in (self.sources, self.tasks)
+                for resources in self.kinds.values()
                 if await resources.relist(self._kube, self.namespaces)
             }
 
@@ -126,6 +132,11 @@ class Cache:
                 self._users[source] = users
             self._wake(SOURCES, *source)
         self._wake(TASKS, task.namespace, task.name)
+
+    def _query_changed(self, before: CachedQuery | None, after: CachedQuery | None) -> None:
+        query = after or before
+        assert query
+        self._wake(QUERIES, *query.key)
 
     def _source_changed(self, before: CachedSource | None, after: CachedSource | None) -> None:
         source = after or before

@@ -5,14 +5,15 @@ import contextlib
 import logging
 import secrets
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, NamedTuple
 
-from dm_operator.api.model import SOURCES, TASKS
+from dm_operator.api.model import QUERIES, SOURCES, TASKS
 from dm_operator.api.status import Phase
-from dm_operator.controller.cache import Cache
+from dm_operator.controller.cache import Cache, Name
 from dm_operator.controller.conditions import Readiness
 from dm_operator.controller.metrics import MetricsSnapshot
+from dm_operator.controller.query import QueryReconciler
 from dm_operator.controller.queue import WorkQueue
 from dm_operator.controller.source.reconciler import SourceReconciler
 from dm_operator.controller.task.engine_state import CachedTaskStore
@@ -22,6 +23,7 @@ from dm_operator.controller.watch import Watch
 from dm_operator.controller.writer import KubeWriter
 from dm_operator.engines.builtin.engine import BuiltinEngine
 from dm_operator.engines.builtin.leadership import Election, Term
+from dm_operator.engines.builtin.relay import Relay
 from dm_operator.engines.builtin.servers import MysqlAdmin
 from dm_operator.engines.interface import Outdated, TaskRef
 from dm_operator.engines.tidb_dm.engine import DmOptions, TidbDmEngine
@@ -108,9 +110,10 @@ class Manager:
             if etcd and mirror:
                 mirror.on_task(self._etcd_task_changed)
                 mirror.on_members(self._etcd_members_changed)
+                mirror.on_queries(self._wake_queries)
                 await race(self._watch.run(), mirror.run(), self._stand_by(etcd, mirror))
             else:
-                await race(self._watch.run(), self._work(self._writer(lambda: True), None))
+                await race(self._watch.run(), self._work(self._writer(lambda: True), None, None))
         finally:
             await self._events.close(seconds=1)
 
@@ -164,9 +167,11 @@ class Manager:
             announce=writer.announce,
         )
         with contextlib.closing(engine):
-            await self._work(writer, engine)
+            await self._work(writer, engine, Relay(etcd, mirror, term))
 
-    async def _work(self, writer: KubeWriter, engine: BuiltinEngine | None) -> None:
+    async def _work(
+        self, writer: KubeWriter, engine: BuiltinEngine | None, relay: Relay | None
+    ) -> None:
         self._engine = engine
         tidb_dm = TidbDmEngine(
             kube=self._kube,
@@ -188,9 +193,14 @@ class Manager:
             backlog=lambda: len(self._queue or ()),
         )
 
+        reconcilers: dict[str, Callable[[Name], Awaitable[float | None]]] = {
+            TASKS: tasks.reconcile,
+            SOURCES: sources.reconcile,
+            QUERIES: QueryReconciler(self._kube, self._cache, writer, relay).reconcile,
+        }
+
         async def reconcile(key: QueueKey) -> float | None:
-            reconciler = tasks if key.plural == TASKS else sources
-            return await reconciler.reconcile((key.namespace, key.name))
+            return await reconcilers[key.plural]((key.namespace, key.name))
 
         try:
             await self._watch.listed.wait()
@@ -208,10 +218,9 @@ class Manager:
     async def _resync(self, engine: BuiltinEngine | None, tidb_dm: TidbDmEngine) -> None:
         """Starts a term's work. After that it is only a safety net: events drive everything."""
         while True:
-            for name in self._cache.tasks.objects:
-                self._wake(TASKS, *name)
-            for name in self._cache.sources.objects:
-                self._wake(SOURCES, *name)
+            for kind in self._cache.kinds.values():
+                for name in kind.objects:
+                    self._wake(kind.plural, *name)
             if engine:
                 for task in engine.tasks():
                     self._wake_task(task)
@@ -250,6 +259,10 @@ class Manager:
     def _wake(self, plural: str, namespace: str, name: str) -> None:
         if self._queue is not None and self._cache.serves(namespace):
             self._queue.add(QueueKey(plural, namespace, name))
+
+    def _wake_queries(self) -> None:
+        for name in self._cache.queries.objects:
+            self._wake(QUERIES, *name)
 
     def _wake_task(self, task: TaskRef) -> None:
         self._wake(TASKS, task.namespace, task.name)

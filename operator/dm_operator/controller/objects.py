@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 from dm_operator.api.model import GROUP, Model
+from dm_operator.api.query import RENEWED, QuerySpec, QueryStatus
 from dm_operator.api.questions import Question, questions_in
 from dm_operator.api.source import Server
-from dm_operator.api.status import Status, TaskStatus
+from dm_operator.api.status import AnswerState, Status, TaskStatus
 from dm_operator.api.task import DeletionPolicy, TaskSpec, Update
 from dm_operator.engines.interface import TaskRef
 from dm_operator.problem import Problem
@@ -47,6 +48,26 @@ class CachedSource(Resource):
     @classmethod
     def of(cls, body: Body) -> Self:
         return cls(**_metadata(body), spec=_parse(Server, body["spec"]), status=_read(Status, body))
+
+
+@dataclass(frozen=True, kw_only=True)
+class CachedQuery(Resource):
+    spec: QuerySpec | Problem
+    status: QueryStatus
+    renewed: str
+
+    @classmethod
+    def of(cls, body: Body) -> Self:
+        return cls(
+            **_metadata(body),
+            spec=_parse(QuerySpec, body["spec"]),
+            status=_read(QueryStatus, body),
+            renewed=(body["metadata"].get("annotations") or {}).get(RENEWED, ""),
+        )
+
+    @property
+    def answered(self) -> bool:
+        return self.status.state is not AnswerState.PENDING
 
 
 @dataclass(frozen=True, kw_only=True)

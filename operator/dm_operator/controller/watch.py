@@ -67,7 +67,7 @@ class Watch:
         loop, stop = asyncio.get_running_loop(), threading.Event()
         registry = kopf.OperatorRegistry()
         kopf.on.login(registry=registry)(_login)
-        for kind in (self._cache.tasks, self._cache.sources):
+        for kind in self._cache.kinds.values():
             handler = self._handler(kind, loop, stop)
             kopf.on.event(GROUP, VERSION, kind.plural, id=kind.plural, registry=registry)(handler)
         namespaces = self._cache.namespaces

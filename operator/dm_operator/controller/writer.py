@@ -11,7 +11,7 @@ from dm_operator.api.questions import PREFIX
 from dm_operator.api.status import Status
 from dm_operator.controller.cache import Cache, ResourceCache
 from dm_operator.controller.metrics import WARNINGS
-from dm_operator.controller.objects import FINALIZER, CachedSource, CachedTask, Resource
+from dm_operator.controller.objects import FINALIZER, CachedTask, Resource
 from dm_operator.engines.interface import Outdated, TaskRef
 from dm_operator.kube.client import Kube, KubeError, path
 from dm_operator.kube.events import Events
@@ -44,8 +44,8 @@ class KubeWriter:
             warning=warning,
         )
 
-    async def status(self, resource: CachedTask | CachedSource, status: Status) -> None:
-        resources = self._cache.tasks if isinstance(resource, CachedTask) else self._cache.sources
+    async def status(self, resource: Resource, status: Status) -> None:
+        resources = self._cache.kinds[type(resource)]
         # A merge patch keeps whatever it does not set to null.
         absent = {field.alias: None for field in type(status).model_fields.values()}
         absent.pop("engineState", None)
@@ -66,6 +66,14 @@ class KubeWriter:
         if latest and latest.uid == task.uid:  # status may just have been written
             metadata = {"annotations": dict.fromkeys(PREFIX + nonce for nonce in nonces)}
             await self._patch(self._cache.tasks, latest, "", {"metadata": metadata})
+
+    async def delete(self, resource: Resource) -> None:
+        url = path(self._cache.kinds[type(resource)].plural, *resource.key)
+        try:
+            await self._kube.request("DELETE", url, {"preconditions": {"uid": resource.uid}})
+        except KubeError as error:
+            if error.status not in (404, 409):
+                raise
 
     async def _patch(
         self, resources: ResourceCache[Any], resource: Resource, part: str, patch: dict[str, Any]

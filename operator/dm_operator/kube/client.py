@@ -18,7 +18,7 @@ from kubernetes.aio import config as kubeconfig
 from kubernetes.aio.client.api_client import ApiClient
 from kubernetes.aio.client.configuration import Configuration
 
-from dm_operator.api.model import GROUP, SOURCES, TASKS, VERSION
+from dm_operator.api.model import GROUP, VERSION
 from dm_operator.problem import Problem
 
 GROUP_VERSION = f"{GROUP}/{VERSION}"
@@ -41,7 +41,7 @@ class KubeError(Problem):
 
 def path(plural: str, namespace: str | None, name: str | None = None) -> str:
     """The URL path of a core resource or one of ours; without a namespace, of all of them."""
-    parts = [f"/apis/{GROUP_VERSION}" if plural in (TASKS, SOURCES) else "/api/v1"]
+    parts = [f"/apis/{GROUP_VERSION}" if plural.startswith("dm") else "/api/v1"]
     parts += ["namespaces", quote(namespace, safe="")] if namespace else []
     parts += [plural, quote(name, safe="")] if name else [plural]
     return "/".join(parts)

@@ -60,11 +60,7 @@ async def read_tls(client: Getter, namespace: str, name: str) -> Tls:
 async def _read(client: Getter, namespace: str, name: str, *keys: str) -> dict[str, str]:
     secret = await client.get(path("secrets", namespace, name))
     if secret is None:
-        raise Problem(
-            "SecretNotFound",
-            f"Secret {namespace}/{name} does not exist. Create it, or correct the reference.",
-            transient=True,
-        )
+        raise not_found(namespace, name, keys[0])
     data = secret.get("data") or {}
     try:
         return {key: base64.b64decode(data[key] or "").decode() for key in keys if key in data}
@@ -75,6 +71,15 @@ async def _read(client: Getter, namespace: str, name: str, *keys: str) -> dict[s
             "Check that the value was base64-encoded exactly once.",
             transient=True,
         ) from None
+
+
+def not_found(namespace: str, name: str, key: str = "password") -> Problem:
+    return Problem(
+        "SecretNotFound",
+        f"Secret {namespace}/{name} does not exist. Correct the reference, or run: "
+        f"kubectl create secret generic {name} -n {namespace} --from-file={key}=FILE",
+        transient=True,
+    )
 
 
 def _missing_key(namespace: str, name: str, what: str) -> Problem:

@@ -134,6 +134,8 @@ class Copy(LedgerRecord):
     estimate: int = 0
     mending: Mending | None = None
     """The target has the other rows already, so the binlog applies to all of them."""
+    fixing: bool = False
+    """The mend's statements are yet to run."""
 
 
 class Logged(LedgerRecord):
@@ -160,6 +162,13 @@ class Ghost(LedgerRecord):
         return self.signed or bool(self.alters)
 
 
+class Skipped(LedgerRecord):
+    """The rows of a table that an override left out, each by the columns that identify it."""
+
+    at: str
+    rows: tuple[dict[str, bytes], ...] = ()
+
+
 class TableRecord(LedgerRecord):
     """A source table, as it stands at its lane's position."""
 
@@ -171,6 +180,9 @@ class TableRecord(LedgerRecord):
     changes: int = 0
     """How many statements have altered it. A merged table's record knows them by number."""
     copying: Copy | None = None
+    copied_rows: int = 0
+    """By its last load."""
+    skipped: tuple[Skipped, ...] = ()
     omitted: tuple[str, ...] = ()
     """Columns that a filtered statement added: the target need not have them."""
     foreign_keys: tuple[ForeignKey, ...] = ()
@@ -198,6 +210,10 @@ class TableRecord(LedgerRecord):
     def loading(self) -> bool:
         """Whether it has rows that the target has never had."""
         return self.phase is Phase.WAITING or bool(self.copying and not self.copying.mending)
+
+    @property
+    def rows_copied(self) -> int:
+        return self.copying.rows if self.copying and self.loading else self.copied_rows
 
     def gone(self, lane: int) -> "TableRecord | None":
         """What must still be known of the name, once no table has it."""
@@ -273,12 +289,16 @@ class ShardRanges(LedgerRecord):
     changes: int
     """As in the shard's record. The ranges hold only for that definition."""
     todo: tuple[Range, ...]
+    statements: tuple[bytes, ...] = ()
+    """For rows that no range can mend: those of no shard, and those of a table without a key."""
 
 
 class Mend(LedgerRecord):
     serial: int
     how: Mending
     ranges: tuple[ShardRanges, ...]
+    asked_for: bool = False
+    """By a person, so that whatever is in the way may go."""
 
 
 class Health(LedgerRecord):

@@ -205,7 +205,7 @@ class Connection:
             said = without_values(code or _LOST, text or "the connection is closed", head)
             raise self._error(code or _LOST, said) from None
         except OSError as error:
-            raise self._error(_LOST, str(error)) from None
+            raise self._error(_LOST, error.strerror or str(error)) from None
         except UnicodeError:
             raise self._error(_LOST, "it sent text that is not UTF-8") from None
         finally:
@@ -220,7 +220,7 @@ class Connection:
             fix = "Choose a tls.mode other than Disabled."
             return SqlError(f"{role}Untrusted", f"{where} said: {text} {fix}", False, code)
         if 2000 <= code < 3000:
-            fix = "Check its address, its TLS settings, and that it is running."
+            fix = "Check its host and port, and that it is running."
             return SqlError(
                 f"{role}Unreachable", f"cannot reach {where}: {text}. {fix}", True, code
             )

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from glob import escape
 from typing import Self
 
 from dm_operator.mysql.connection import Connection
@@ -64,9 +66,14 @@ def _covers(schema: str, table: str, name: TableName | None) -> bool:
         return schema == "*"
     if table != "*":
         return (_bare(schema), _bare(table)) == name
-    wild = {"%": ".*", "_": "."}
-    pattern = _WILDCARD.sub(lambda m: wild.get(m[2]) or re.escape(m[1] or m[2]), _bare(schema))
-    return re.fullmatch(pattern, name.schema, re.DOTALL) is not None
+    return like(_bare(schema), name.schema)
+
+
+def like(pattern: str, name: str) -> bool:
+    """As a grant's pattern for schemas matches."""
+    wild = {"%": "*", "_": "?"}
+    glob = _WILDCARD.sub(lambda m: wild.get(m[2]) or escape(m[1] or m[2]), pattern)
+    return fnmatchcase(name, glob)
 
 
 def _bare(name: str) -> str:

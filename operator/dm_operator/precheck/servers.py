@@ -1,33 +1,48 @@
 """Whether a server is of a kind, and is set up in a way, that the built-in engine can use."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterator
 
 from dm_operator.ledger.schema import check_unused
+from dm_operator.mysql import inspect
 from dm_operator.mysql.binlog.stream import BinlogStream
-from dm_operator.mysql.connection import Connection
+from dm_operator.mysql.connection import Connection, Endpoint
 from dm_operator.mysql.grants import Grants, missing_privileges
 from dm_operator.mysql.inspect import ServerFacts, server_facts, variables
 from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.position import Position
+from dm_operator.precheck.report import Report
 from dm_operator.problem import Problem
 
+WRITING = ("SELECT", "INSERT", "UPDATE", "DELETE", "CREATE", "ALTER", "DROP", "INDEX")
+_ANSWER_SECONDS = 20
 _OLDEST = 80000
 _BINLOG = {"log_bin": "ON", "binlog_format": "ROW", "binlog_row_image": "FULL"}
-_WRITING = ("SELECT", "INSERT", "UPDATE", "DELETE", "CREATE", "ALTER", "DROP", "INDEX")
 
 
-def check_source(source: Connection) -> ServerFacts:
+@contextlib.contextmanager
+def connect(endpoint: Endpoint, role: str) -> Iterator[Connection]:
+    with Connection(endpoint, role, timeout=_ANSWER_SECONDS) as connection:
+        connection.execute(f"SET {inspect.SETTINGS}{inspect.fresh_statistics(connection)}")
+        yield connection
+
+
+def check_source(source: Connection, report: Report, subject: str) -> ServerFacts:
+    """Raises for a server of the wrong kind, of which nothing more can be said."""
     facts = server_facts(source)
     check_kind(facts, "source")
     found = variables(source, *_BINLOG)
     for name, wanted in _BINLOG.items():
-        if found[name] != wanted:
-            raise Problem(
-                "SourceMisconfigured",
-                f"{name} is {found[name]}, so the binlog does not hold every changed row. "
-                f"Set {name}={wanted} on the source.",
-            )
-    _require(source, Grants.of(source).lacks(("REPLICATION SLAVE", "REPLICATION CLIENT")), "*.*")
+        with report.checking(subject):
+            if found[name] != wanted:
+                fix = f"Run there: SET PERSIST {name} = '{wanted}'. Then reconnect its writers."
+                raise Problem(
+                    "SourceMisconfigured",
+                    f"{name} is {found[name]}, so the binlog does not hold every changed row. "
+                    + ("Restart the source with log_bin=ON." if name == "log_bin" else fix),
+                )
+    with report.checking(subject):
+        require(source, Grants.of(source).lacks(("REPLICATION SLAVE", "REPLICATION CLIENT")), "*.*")
     return facts
 
 
@@ -38,29 +53,25 @@ def check_available(source: Connection, position: Position) -> None:
         stream.read(0.01)
 
 
-def check_target(target: Connection) -> ServerFacts:
+def check_target(target: Connection, report: Report) -> ServerFacts:
     facts = server_facts(target)
     check_kind(facts, "target")
-    if (
-        variables(target, "sql_generate_invisible_primary_key").get(
-            "sql_generate_invisible_primary_key"
-        )
-        == "ON"
-    ):
-        raise Problem(
-            "TargetMisconfigured",
-            "the target adds a column to tables that have no key, so they would differ from the "
-            "source's. Set sql_generate_invisible_primary_key=OFF there.",
-        )
-    check_writable(target, [TableName(target.endpoint.checkpoint_schema, "checkpoints")])
-    check_unused(target)
+    with report.checking("target"):
+        if "ON" in variables(target, "sql_generate_invisible_primary_key").values():
+            raise Problem(
+                "TargetMisconfigured",
+                "the target adds a column to tables that have no key, so they would differ from "
+                "the source's. Run there: SET PERSIST sql_generate_invisible_primary_key = OFF.",
+            )
+    with report.checking("target"):
+        ledger = TableName(target.endpoint.checkpoint_schema, "checkpoints")
+        check_writable(target, Grants.of(target), ledger)
+        check_unused(target)
     return facts
 
 
-def check_writable(target: Connection, tables: Iterable[TableName]) -> None:
-    grants = Grants.of(target)
-    for name in tables:
-        _require(target, grants.lacks(_WRITING, name), f"{quote(name.schema)}.*")
+def check_writable(target: Connection, grants: Grants, name: TableName, *more: str) -> None:
+    require(target, grants.lacks((*WRITING, *more), name), f"{quote(name.schema)}.*")
 
 
 def check_kind(facts: ServerFacts, role: str) -> None:
@@ -74,6 +85,6 @@ def check_kind(facts: ServerFacts, role: str) -> None:
         )
 
 
-def _require(connection: Connection, lacking: list[str], scope: str) -> None:
+def require(connection: Connection, lacking: list[str], scope: str) -> None:
     if lacking:
         raise missing_privileges(connection, lacking, scope)

@@ -58,6 +58,7 @@ class Verified:
     tally: Tally = field(default_factory=Tally)
     after: TableName | None = None
     rows: int = 0  # compared in the next table
+    partway: str = ""  # where in that table to go on
     doing: str = ""  # what it waits for, if anything
 
 
@@ -68,6 +69,8 @@ class Verify:
     config: TaskConfig
     sources: Mapping[str, Endpoint]
     target: Endpoint
+    tables: tuple[TableName, ...] = ()  # empty for all
+    repair: bool = False
     so_far: Verified = field(default_factory=Verified)
 
 

@@ -51,9 +51,9 @@ def _divergence(diverged: Mapping[TableName, Health]) -> str:
     if not diverged[names[0]].stalled:
         return " ".join([*said, "The task is mending or comparing them again."])
     remedy = (
-        "Run kubectl dm verify to see the rows. To copy a table again, raise reload.serial and "
-        "name it in reload.tables. If the target is meant to keep rows that its sources no longer "
-        "have, say so with a filter that ignores Delete."
+        "Run kubectl dm verify to see the rows, and kubectl dm repair to mend them. To copy a "
+        "table again, raise reload.serial and name it in reload.tables. If the target is meant to "
+        "keep rows that its sources no longer have, say so with a filter that ignores Delete."
     )
     return " ".join([*said, remedy])
 

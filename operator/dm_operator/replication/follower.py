@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from dm_operator.api.task import Override
 from dm_operator.ledger.records import Doubt, Lane
 from dm_operator.ledger.schema import MARKS
 from dm_operator.ledger.session import Session
@@ -19,7 +20,10 @@ from dm_operator.replication.apply.writer import DuplicateKey, TargetTableChange
 from dm_operator.replication.ddl.execute import Executor
 from dm_operator.replication.ddl.plan import parts
 from dm_operator.replication.merge.shards import Parked
+from dm_operator.replication.notices import overridden
+from dm_operator.replication.overrides import Overrides, with_skipped
 from dm_operator.replication.stream.lag import LagProbe
+from dm_operator.replication.stream.statement import SourceStatement
 from dm_operator.replication.stream.trail import Trail
 from dm_operator.replication.stream.transactions import Event, TransactionStream
 from dm_operator.replication.stream.window import Window
@@ -41,6 +45,9 @@ class _Reading:
     inside: bool = False
     """The batch holds part of a transaction."""
     wrote: bool = False
+    failed: bool = False
+    """Applying the transaction that began last has raised."""
+    override: Override | None = None
     retracked: bool = False
     """The transaction has changed tables' records, so it commits at once."""
     read: int = 0
@@ -59,8 +66,10 @@ class Follower:
         ddl: Executor,
         lag: LagProbe,
         trail: Trail,
+        overrides: Overrides,
         check: Callable[[], None],
     ) -> None:
+        self._overrides = overrides
         self._lane = ddl.lane
         self._stream = stream
         self._applier = applier
@@ -145,7 +154,11 @@ class Follower:
             check()
             event = read(0) or self._wait()
             if event is not None:
-                handlers[type(event)](event)
+                try:
+                    handlers[type(event)](event)
+                except Problem:
+                    at.failed = True
+                    raise
         self._settle()
 
     def _narrow_down(self, problem: Problem) -> None:
@@ -158,6 +171,8 @@ class Follower:
             self.copy_again(problem.table, "a row that it should not have was in the way")
         else:
             problem.message += f" The checkpoint stays before it, at {self._lane.stored.position}."
+            if self._at.failed:
+                self._overrides.blame(problem, self._at.begin)
             raise problem from None
         self._rewind()
         self._refresh()
@@ -201,6 +216,8 @@ class Follower:
 
     def _begin(self, begin: events.Begin) -> None:
         self._at.begin = begin
+        if self._overrides.by_name:
+            self._at.override = self._overrides.by_name.get(begin.name)
         self._trail.begin(begin)
         if self._applier.rebinds != self._lane.catalog.rebinds:
             raise TargetTableChanged
@@ -218,6 +235,9 @@ class Follower:
             if rows.kind is not events.RowsKind.INSERT:
                 self._doubt_children(rows.table.name)
             return
+        if self._at.override:
+            self._skip(self._at.override, rows)
+            return
         if self._trail.travelled:
             table.path |= self._trail.follow(rows.table.name, table.mapping.target)
         if self._one_by_one and not self._applier.changed:
@@ -227,6 +247,18 @@ class Follower:
             self._applier.add(table, rows)
         except CopySpoiled as why:
             self._copy(rows.table.name, str(why))
+
+    def _skip(self, override: Override, rows: events.Rows) -> None:
+        at, name = self._at.begin.name, rows.table.name
+        if not override.skip:
+            raise Problem(
+                "InvalidSpec",
+                f"the override at {at} has replaceWith, but that transaction changes rows. Only "
+                "DDL can be replaced, so use skip: true.",
+            )
+        self._ddl.targets.notify(overridden(at))
+        self._lane.track(name, with_skipped(self._lane.tables.records[name], at, rows))
+        self._applier.changed = self._at.retracked = True
 
     def _unread(self, unread: events.Unread) -> None:
         self._at.inside = True
@@ -253,10 +285,26 @@ class Follower:
         self._applier.refresh()
         self._applier.changed = self._at.retracked = True
 
+    def _read(self, query: events.Query) -> SourceStatement | None:
+        """None if an override leaves it out, and it is no DDL whose effect must be tracked."""
+        override, statement = self._at.override, None
+        try:
+            statement = self._ddl.observer.source.read(query.sql, query.schema, query.context)
+        except Problem as problem:
+            if not (override and override.skip and problem.reason == "UnreadableStatement"):
+                raise
+        if override:
+            self._ddl.targets.notify(overridden(self._at.begin.name))
+        if statement is None or (override and override.skip and not parts.is_ddl(statement.parsed)):
+            return None
+        failed, databases = bool(query.error_code), query.databases
+        return replace(statement, failed=failed, databases=databases, override=override)
+
     def _query(self, query: events.Query) -> None:
         at = self._at
-        statement = self._ddl.observer.source.read(query.sql, query.schema, query.context)
-        statement = replace(statement, failed=bool(query.error_code), databases=query.databases)
+        if (statement := self._read(query)) is None:
+            at.inside = True
+            return
         if self._window:
             self._window.add_statement(parts.reach(statement.parsed))
         if not self._ddl.concerns(statement):

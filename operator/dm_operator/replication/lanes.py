@@ -13,14 +13,12 @@ from dm_operator.ledger.records import (
     MAIN,
     WHOLE,
     Copy,
-    Health,
     Lane,
     Phase,
-    Range,
     TableRecord,
     Tables,
 )
-from dm_operator.mysql.names import Shard, TableName
+from dm_operator.mysql.names import TableName
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.replication.tables.ranges import chunk_key
 from dm_operator.replication.tables.tracked import TrackedTables
@@ -63,21 +61,19 @@ def mends(catalog: Catalog, source: str, lane: int) -> dict[TableName, TableReco
     """The lane's tables that have a mend to begin, as they are once it has."""
     found = {}
     for target, health in catalog.troubles.items():
-        for shard, changes, todo in _ranges(health):
-            record = catalog.tables.get(shard.table) if shard.source == source else None
+        for part in health.mend.ranges if health.mend else ():
+            record = catalog.tables.get(part.shard.table) if part.shard.source == source else None
             if not (record and health.mend and record.mended < health.mend.serial):
                 continue
             if (record.phase, record.lane, record.target) == (Phase.LIVE, lane, target):
                 key = tuple(c.name for c in chunk_key(parse_create_table(record.definition)))
-                todo = todo if key and changes == record.changes else WHOLE
-                copy = Copy(key=key, todo=todo, mending=health.mend.how)
+                same = part.changes == record.changes
+                todo = part.todo if (key and same) or not part.todo else WHOLE
+                fixing = same and bool(part.statements)
+                copy = Copy(key=key, todo=todo, mending=health.mend.how, fixing=fixing)
                 mending = record.but(phase=Phase.COPYING, copying=copy, mended=health.mend.serial)
-                found[shard.table] = mending
+                found[part.shard.table] = mending
     return found
-
-
-def _ranges(health: Health) -> list[tuple[Shard, int, tuple[Range, ...]]]:
-    return [(r.shard, r.changes, r.todo) for r in health.mend.ranges] if health.mend else []
 
 
 def parked(tables: TrackedTables, number: int, lane: Lane) -> Edit:

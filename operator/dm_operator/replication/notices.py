@@ -39,3 +39,8 @@ def helper_table(name: TableName) -> Notice:
         message=f"{name} belongs to an online schema change, so its rows are not copied. The "
         "change reaches the target when the tool puts its new table in place.",
     )
+
+
+def overridden(at: str) -> Notice:
+    message = f"the transaction {at} was skipped or replaced, as an override asks."
+    return Notice(reason="Overridden", message=message, warning=True)

@@ -40,5 +40,5 @@ class Obstacles:
 
     def _set(self, met: dict[Subject, tuple[Problem, float]]) -> None:
         self._met = met
-        causes = (Cause(reason=p.reason, message=p.message) for p, _ in met.values())
+        causes = (Cause(reason=p.reason, message=p.message, at=p.at) for p, _ in met.values())
         self._progress.blocked = next(causes, None)

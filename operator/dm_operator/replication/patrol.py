@@ -77,6 +77,7 @@ class Patrol:
         scene = Scene(source, self._targets.router, session.target.uuid)
         check_source(scene)
         self._progress.unmatched = tuple(scene.router.unmatched(scene.tables)[:_MOST_UNMATCHED])
+        self._progress.not_copied = scene.not_copied
         self._look_for_strays(scene)
         self._next = self._next or deque(self._catalog.tables)
         until = time.monotonic() + _TABLE_SECONDS

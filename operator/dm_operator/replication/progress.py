@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 
 from dm_operator.api.concerns import Cause, Concerns
-from dm_operator.api.status import LoadProgress, Unit
+from dm_operator.api.status import LoadProgress, NotCopied, Unit
 from dm_operator.ledger.catalog import Catalog
 from dm_operator.ledger.records import MAIN, Phase, TableRecord
 from dm_operator.replication.contract import Host, Progress
@@ -48,6 +48,7 @@ class ProgressTracker:
         self.upstream: Cause | None = None
         self.blocked: Cause | None = None
         self.unmatched: tuple[str, ...] | None = None
+        self.not_copied: NotCopied | None = None
         self._first_sample: tuple[float, int] | None = None
         self._news = threading.Event()
 
@@ -129,6 +130,7 @@ class ProgressTracker:
             update={
                 "behind": self.upstream or concerns.behind,
                 "blocked": self.blocked,
+                "not_copied": self.not_copied,
                 "throttled": self._throttler.why,
                 "selects_nothing": all(r.phase in gone for r in self._catalog.tables.values()),
                 "unmatched": self.unmatched,

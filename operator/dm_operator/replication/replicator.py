@@ -36,6 +36,7 @@ from dm_operator.replication.merge.parking import Parking
 from dm_operator.replication.merge.shards import Shards
 from dm_operator.replication.merge.state import Merges
 from dm_operator.replication.notices import once_each
+from dm_operator.replication.overrides import Overrides
 from dm_operator.replication.patrol import Patrol
 from dm_operator.replication.progress import ProgressTracker
 from dm_operator.replication.schedule import Schedule
@@ -132,7 +133,10 @@ def _work(
         progress = ProgressTracker(
             host, catalog, connections.throttler, source_time=now, reload_serial=task.reload_serial
         )
-        check_source(Scene(source, targets.router, session.target.uuid))
+        scene = Scene(source, targets.router, session.target.uuid)
+        check_source(scene)
+        if not catalog.tables:  # later the patrol counts them, which keeps an edit quick
+            progress.not_copied = scene.not_copied
         settle_tables(session, source, facts, task.but(config=config), targets, connections.source)
     for name, record in catalog.tables.items():
         if record.tracked and record.target in catalog.troubles:
@@ -219,6 +223,7 @@ def _followers(
                     ),
                     LagProbe(progress, source, lambda: lane.number == MAIN),
                     Trail(facts.uuid, session.target.uuid, targets.router),
+                    Overrides(session.key.source, config.source(session.key.source).overrides),
                     check,
                 )
 

@@ -10,10 +10,11 @@ ROOT = "/dm/v1/"
 LEADER = f"{ROOT}leader"
 WORKERS = f"{ROOT}workers/"
 TASKS = f"{ROOT}tasks/"
+NO_TASK = "/"  # in place of a task's uid, for queries and their results
 
 Kind = (
     Literal["leader", "worker", "config", "expect", "latch", "owner", "report", "progress"]
-    | Literal["merge", "question", "reply"]
+    | Literal["merge", "question", "reply", "query", "result"]
 )
 
 
@@ -67,6 +68,14 @@ def reply(uid: str, nonce: str, source: str = "") -> str:
     return f"{task(uid)}reply/{_segment(nonce)}/{_segment(source)}"
 
 
+def query(uid: str) -> str:
+    return f"{ROOT}queries/{_segment(uid)}"
+
+
+def result(uid: str) -> str:
+    return f"{ROOT}results/{_segment(uid)}"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Key:
     kind: Kind
@@ -86,6 +95,8 @@ def parse(key: str) -> Key | None:
             return Key(kind="leader", name=namespace)
         case ["workers", name] if name:
             return Key(kind="worker", name=name)
+        case ["queries" | "results" as kind, uid] if uid:
+            return Key(kind="query" if kind == "queries" else "result", uid=NO_TASK, name=uid)
         case ["tasks", uid, kind] if uid and kind in _PER_TASK:
             return Key(kind=_PER_TASK[kind], uid=uid)
         case ["tasks", uid, kind, source] if uid and source and kind in _PER_SOURCE:

@@ -35,6 +35,8 @@ _MODELS: dict[keys.Kind, type[BaseModel]] = {
     "progress": records.Progress,
     "question": records.Question,
     "reply": records.Reply,
+    "query": records.Query,
+    "result": records.Result,
 }
 
 
@@ -52,6 +54,7 @@ class Mirror:
         self._problems: dict[str, dict[str, Problem]] = {}  # uid, key
         self._task_listeners: list[Callable[[str], None]] = []
         self._member_listeners: list[Callable[[], None]] = []
+        self._query_listeners: list[Callable[[], None]] = []
         self._advanced = asyncio.Event()
         self._probing = False
         self.revision = 0
@@ -67,6 +70,18 @@ class Mirror:
     def on_members(self, listener: Callable[[], None]) -> None:
         """Call `listener()` after the leader or any worker's registration changes."""
         self._member_listeners.append(listener)
+
+    def on_queries(self, listener: Callable[[], None]) -> None:
+        self._query_listeners.append(listener)
+
+    @property
+    def queries(self) -> Mapping[str, Stored[records.Query]]:
+        """By the DMQuery's uid, as are the `results`."""
+        return self._records.get(keys.NO_TASK, {}).get("query", {})
+
+    @property
+    def results(self) -> Mapping[str, Stored[records.Result]]:
+        return self._records.get(keys.NO_TASK, {}).get("result", {})
 
     @property
     def current(self) -> bool:
@@ -84,7 +99,7 @@ class Mirror:
         return any(name in ("", *namespaces) or not namespaces for name in leaders)
 
     def uids(self) -> set[str]:
-        return (self._records.keys() | self._problems.keys()) - {""}
+        return (self._records.keys() | self._problems.keys()) - {"", keys.NO_TASK}
 
     def task(self, uid: str) -> TaskState:
         """A snapshot that later changes leave alone; `empty` if etcd knows no such task."""
@@ -167,7 +182,9 @@ class Mirror:
             self.workers = {name: stored.value for name, stored in workers.items()}
             for member_listener in self._member_listeners:
                 member_listener()
-        for uid in touched - {""}:
+        for query_listener in self._query_listeners if touched & {"", keys.NO_TASK} else ():
+            query_listener()
+        for uid in touched - {"", keys.NO_TASK}:
             for listener in self._task_listeners:
                 listener(uid)
 

@@ -11,8 +11,10 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
 from dm_operator.api.concerns import Concerns
+from dm_operator.api.config import TaskConfig
 from dm_operator.api.memo import Memo
 from dm_operator.api.model import read_stored
+from dm_operator.api.query import QueryKind, Request
 from dm_operator.api.status import (
     CAUGHT_UP_SECONDS,
     AnswerState,
@@ -114,6 +116,7 @@ class Report(EtcdRecord):
     message: str = ""
     transient: bool = False
     fenced: bool = True
+    failed_at: str = ""
 
 
 class Progress(EtcdRecord):
@@ -146,12 +149,14 @@ class Question(EtcdRecord):
     """`question/<nonce>`: the operator's. It goes, with its replies, once status has them."""
 
     kind: QuestionKind
+    tables: tuple[TableName, ...] = ()
 
 
 class Reply(EtcdRecord):
     """`reply/<nonce>/<source>`. It counts only under its config, but outlives its writer.
 
-    A verification that is Pending goes on from the table `after`, whoever owns the subtask next.
+    A verification that is Pending goes on after the table `after`, or `partway`, whoever
+    owns the subtask next.
     """
 
     config_revision: int
@@ -160,6 +165,26 @@ class Reply(EtcdRecord):
     tally: Tally = Tally()
     after: TableName | None = None
     rows: int = 0  # compared in the next table, and not in the tally yet
+    partway: str = ""
+
+
+class Query(EtcdRecord):
+    """`queries/<uid>`: a DMQuery that the operator has given to a worker, under its own lease."""
+
+    worker: Registration
+    namespace: str
+    kind: QueryKind
+    request: Request
+    running: TaskConfig | None = None  # the config that a checked one would replace
+    unusable: dict[str, str] = {}  # why the asker may not have these Secrets used
+    public_key: str
+
+
+class Result(EtcdRecord):
+    """`results/<uid>`: the worker's answer, under the query's lease."""
+
+    sealed: str = ""
+    failure: str = ""
 
 
 def encode(record: BaseModel) -> bytes:

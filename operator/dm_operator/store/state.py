@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from dm_operator.api.config import TaskConfig
-from dm_operator.api.status import AnswerState, QuestionKind, Stage
+from dm_operator.api.status import AnswerState, Stage
 from dm_operator.api.task import Throttle
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
@@ -122,7 +122,7 @@ class TaskState:
         waiting = [
             (question.revision, nonce)
             for nonce, question in self.questions.items()
-            if question.value.kind is QuestionKind.VERIFY
+            if question.value.kind.compares
             and (
                 (r := self.reply(nonce, self.verifier or "")) is None
                 or r.state is AnswerState.PENDING

@@ -27,10 +27,11 @@ from dm_operator.api.task import Throttle
 from dm_operator.mysql.connection import Endpoint
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
-from dm_operator.replication.contract import Host, Job, Progress, Verified, Verify
+from dm_operator.replication.contract import Host, Job, Progress, Verify
 from dm_operator.replication.notices import Notice
 from dm_operator.replication.verify.verifier import verify
 from dm_operator.worker import pipe
+from dm_operator.worker.inquiry import Inquiry, answer
 
 log = logging.getLogger(__name__)
 
@@ -84,13 +85,16 @@ def internal_error(error: BaseException) -> Problem:
 
 
 def _perform(
-    plane: DataPlane, request: pipe.Request, host: Host, report: Callable[[Verified], None]
+    plane: DataPlane, request: pipe.Request, host: Host, report: Callable[[pipe.Up], None]
 ) -> bool | Problem:
     try:
         if isinstance(request, Job):
             return plane.replicate(request, host)
         if isinstance(request, Verify):
             verify(request, report, host.throttle)
+            return True
+        if isinstance(request, Inquiry):
+            report(answer(request, host.task_exists))
             return True
         plane.fence(
             request.target,
@@ -100,11 +104,11 @@ def _perform(
             owns=host.owns,
         )
     except Problem as problem:
-        return Problem(problem.reason, problem.message, problem.transient)  # sure to unpickle
+        return problem.plain()
     except Exception as error:
         # Not the error's own text, which may quote a row.
         where = "".join(traceback.format_tb(error.__traceback__))
-        log.error("the attempt crashed:\n%s%s", where, type(error).__name__)
+        log.error("the attempt crashed. Traceback:\n%s%s", where, type(error).__name__)
         return internal_error(error)
     return True
 

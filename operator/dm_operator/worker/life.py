@@ -154,6 +154,7 @@ class Verdict:
     message: str = ""
     transient: bool = False
     fenced: bool = True
+    failed_at: str = ""
 
 
 def verdict(order: Order, life: Life, now: float) -> Verdict:
@@ -186,4 +187,5 @@ def _troubled(problem: Problem, setback: Problem | None = None) -> Verdict:
         reason=problem.reason,
         message=problem.message + (f" The last retry ended early: {setback}" if setback else ""),
         transient=problem.transient,
+        failed_at=problem.at,
     )

@@ -17,6 +17,7 @@ from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
 from dm_operator.replication.contract import Job, Progress, Verified, Verify
 from dm_operator.replication.notices import Notice
+from dm_operator.worker.inquiry import Inquiry, Sealed
 
 LENGTH = struct.Struct("!I")
 
@@ -89,10 +90,10 @@ class Done:
     result: bool | Problem
 
 
-Request = Job | Fence | Verify
+Request = Job | Fence | Verify | Inquiry
 Query = TaskExists | SourceEndpoint | RecordedSerial | ReadMerge | SwapMerge
 Down = Request | Stop | Deadline | Throttle | Answer
-Up = Progress | Verified | Notice | Query | Log | Done
+Up = Progress | Verified | Sealed | Notice | Query | Log | Done
 
 
 def _as_json(config: TaskConfig) -> tuple[Callable[[str], TaskConfig], tuple[str]]:

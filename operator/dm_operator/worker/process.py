@@ -154,7 +154,7 @@ class Child:
         try:
             return await self._answer(query)
         except Problem as problem:
-            return Problem(problem.reason, problem.message, problem.transient)
+            return problem.plain()
 
     def _send(self, message: pipe.Down) -> None:
         if self._streams and not self._streams[1].is_closing():

@@ -119,9 +119,12 @@ class Replier:
             await self._stop()
         if due and state.config and not self._verifying and not state.not_at_work():
             said = state.reply(due[0], self._source)
-            self._verified = Verified(tally=said.tally, after=said.after) if said else Verified()
+            self._verified = Verified()
+            if said:
+                self._verified = Verified(tally=said.tally, after=said.after, partway=said.partway)
             self._ending = AnswerState.PENDING, ""
-            self._verifying = due, asyncio.create_task(self._verify(state.config.value))
+            work = self._verify(state.config.value, state.questions[due[0]].value)
+            self._verifying = due, asyncio.create_task(work)
 
     async def _stop(self) -> None:
         if self._verifying:
@@ -129,14 +132,14 @@ class Replier:
             running.cancel()
             await asyncio.wait([running])
 
-    async def _verify(self, config: TaskConfig) -> None:
+    async def _verify(self, config: TaskConfig, question: records.Question) -> None:
         failures = 0
         while self._ending[0] is AnswerState.PENDING:
             try:
-                await self._child.call(await self._job(config))
+                await self._child.call(await self._job(config, question))
                 self._ending = AnswerState.DONE, ""
             except Problem as problem:
-                failures += not problem.transient
+                failures += _TRIES if problem.reason == "InvalidQuestion" else not problem.transient
                 state = AnswerState.FAILED if failures >= _TRIES else AnswerState.PENDING
                 self._ending = state, problem.message
             finally:
@@ -144,12 +147,14 @@ class Replier:
             self._changed.set()
             await asyncio.sleep(RETRY_SECONDS)
 
-    async def _job(self, config: TaskConfig) -> Verify:
+    async def _job(self, config: TaskConfig, question: records.Question) -> Verify:
         kube, namespace = self._kube, config.namespace
         return Verify(
             config=config,
             sources={s.name: await resolve(kube, namespace, s.server) for s in config.sources},
             target=await resolve_target(kube, config),
+            tables=question.tables,
+            repair=question.kind is QuestionKind.REPAIR,
             so_far=self._verified,
         )
 
@@ -186,5 +191,6 @@ class Replier:
                 tally=self._verified.tally,
                 after=self._verified.after,
                 rows=self._verified.rows,
+                partway=self._verified.partway,
             )
         return replies

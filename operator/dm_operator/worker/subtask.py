@@ -44,7 +44,7 @@ from dm_operator.worker.reporter import Reporter, Truth
 STOP_SECONDS = 5.0
 FENCE_SECONDS = 10.0
 STALE_LAG_SECONDS = 10.0
-_MESSAGE_LIMIT = 2000
+_MESSAGE_LIMIT = 1900  # with room for a prefix in a condition
 
 _NOTHING_TO_COPY = Progress(
     working=True,
@@ -243,7 +243,7 @@ class Subtask:
             except Problem as problem:
                 if config.mode is not Mode.FULL:
                     raise
-                source = Problem(problem.reason, problem.message, problem.transient)
+                source = problem.plain()
             job = Job(config=config, source_name=self.source, source=source, target=target)
             try:
                 return await self._child.call(job)
@@ -358,6 +358,7 @@ class Subtask:
             message=_text(said.message),
             transient=said.transient,
             fenced=said.fenced,
+            failed_at=said.failed_at,
         )
         if progress is None or self._heard is None:
             return report, None

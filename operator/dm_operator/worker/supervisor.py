@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator
 
 from dm_operator.store.state import TaskState
+from dm_operator.worker.answerer import Answerer
 from dm_operator.worker.membership import Membership, register
 from dm_operator.worker.subtask import Services, Subtask
 
@@ -21,6 +22,7 @@ class Supervisor:
         self._subtasks: dict[str, dict[str, Subtask]] = {}  # by uid and source
         self._running: set[asyncio.Task[None]] = set()
         self._listed = False  # the mirror has shown this incarnation
+        Answerer(services, lambda: self._membership.incarnation if self._membership else None)
         self._mirror.on_task(self._task_changed)
         self._mirror.on_members(self._members_changed)
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _FILES, _NO_FILES = ":0", ":4"
 _SECONDS = 5
+_OF_A_TASK = ("sources", "tables")
 _CHOICES: dict[str, list[str]] = {"goal": [*Goal], "output": [*Format], "timeout": []}
 
 
@@ -80,14 +81,18 @@ def _values(flag: Any, given: dict[str, str], arguments: list[str]) -> list[str]
         return _CHOICES[flag.name]
     if flag.name == "context":
         return login.contexts(given.get("kubeconfig"))
-    if flag.name == "namespace" or (flag.name == "sources" and arguments):
-        return _ask(given, flag.name, arguments[0] if arguments else "")
-    return [] if flag.name == "sources" else None
+    if flag.name == "namespace" or (flag.name in _OF_A_TASK and arguments):
+        return _ask(given, flag.name, arguments[0].rpartition("/")[2] if arguments else "")
+    return [] if flag.name in _OF_A_TASK else None
 
 
 def _ask(given: dict[str, str], what: str, task: str) -> list[str]:
     async def names(client: "Client") -> list[str]:
         async with asyncio.timeout(_SECONDS):
+            if what == "tables":
+                from dm_operator.client.inspecting import tables
+
+                return [each.table for each in await tables(client, await client.get(task))]
             if what == "tasks":
                 return [each.name for each in await client.tasks()]
             if what == "sources":

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import typer
 
-from dm_operator.cli.plugin import importing, plan, status, verify, waiting
+from dm_operator.cli.plugin import check, importing, plan, status, tables, verify, waiting
 from dm_operator.cli.plugin.options import Exit, Failure, one_line
 from dm_operator.cli.signals import Interrupted
 from dm_operator.client import tasks
@@ -21,8 +21,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(status.status)
+app.command("tables")(tables.command)
 app.command()(waiting.wait)
 app.command()(verify.verify)
+app.command()(verify.repair)
 app.command()(waiting.pause)
 app.command()(waiting.resume)
 
@@ -41,6 +43,7 @@ def _root() -> None:
     """Watch, check and steer the migrations that dm-operator runs."""
 
 
+app.command("check")(check.command)
 app.command("plan")(plan.command)
 app.command("import")(importing.command)
 

@@ -19,8 +19,10 @@ from rich.console import Console
 
 from dm_operator.api import times
 from dm_operator.cli.signals import Interrupted
+from dm_operator.problem import Problem
 
 if TYPE_CHECKING:
+    from dm_operator.api.manifests import Manifests
     from dm_operator.client.client import Client
 
 T = TypeVar("T")
@@ -63,7 +65,13 @@ Kubeconfig = Annotated[
 ]
 Output = Annotated[Format | None, typer.Option("--output", "-o", help="Print data, not text.")]
 
+Files = Annotated[
+    list[str],
+    typer.Option("--filename", "-f", metavar="FILE", help="Manifests; - for stdin. Repeatable."),
+]
+
 TaskName = Annotated[str, typer.Argument(metavar="TASK", help="A DMTask.")]
+OptionalTaskName = Annotated[str | None, typer.Argument(metavar="[TASK]", help="A DMTask.")]
 
 
 def _duration(text: str) -> float:
@@ -95,6 +103,12 @@ def task_name(word: str) -> str:
     if not re.fullmatch(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?", name):
         raise Failure(f"{word!r} is not the name of a DMTask.", Exit.USAGE)
     return name
+
+
+def one_task(word: str | None, all_namespaces: bool) -> str | None:
+    if word is not None and all_namespaces:
+        raise Failure("a task can't be named across all namespaces. Use -n.", Exit.USAGE)
+    return None if word is None else task_name(word)
 
 
 @dataclass(frozen=True)
@@ -131,6 +145,34 @@ class Cluster:
         except asyncio.CancelledError:
             if signals:
                 raise Interrupted(signals[0]) from None
+            raise
+
+    def run_on_files(
+        self, names: list[str], work: Callable[["Client", "Manifests"], Awaitable[T]]
+    ) -> T:
+        from dm_operator.api.manifests import manifests_in
+        from dm_operator.documents import read_files
+
+        async def checked(client: "Client") -> T:
+            manifests = manifests_in(documents, namespace=client.namespace)
+            if not manifests.objects:
+                raise Failure("the file has no DMTask or DMSource. Check its name.", Exit.USAGE)
+            for each in manifests.objects:
+                if self.namespace and each.namespace != self.namespace:
+                    where = f"{each.kind} {each.name} is for namespace {each.namespace}"
+                    raise Failure(
+                        f"{where}, not {self.namespace}. Leave out --namespace.", Exit.USAGE
+                    )
+            for warning in manifests.warnings:
+                warn(warning)
+            return await work(client, manifests)
+
+        try:
+            documents = read_files(names)
+            return self.run(checked)
+        except Problem as problem:
+            if problem.reason == "InvalidFile":
+                raise Failure(problem.message, Exit.USAGE) from None
             raise
 
 

@@ -1,6 +1,6 @@
 """`kubectl dm plan`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
@@ -9,12 +9,11 @@ import typer
 
 from dm_operator.cli.plugin import options
 from dm_operator.cli.plugin.options import Exit, Failure
-from dm_operator.problem import Problem, listed
+from dm_operator.problem import listed
 
 if TYPE_CHECKING:
-    from dm_operator.client.client import Client
     from dm_operator.client.effects import TableChange
-    from dm_operator.client.plan import ObjectPlan, Plan
+    from dm_operator.client.plan import ObjectPlan
 
 
 class Limit(StrEnum):
@@ -31,12 +30,7 @@ _DIFF_STYLES = {"+": "green", "-": "red"}
 
 
 def command(
-    filename: Annotated[
-        list[str],
-        typer.Option(
-            "--filename", "-f", metavar="FILE", help="Manifests; - for stdin. Repeatable."
-        ),
-    ],
+    filename: options.Files,
     fail_on: Annotated[
         Limit | None, typer.Option(help="Exit with 7 if applying would do this, or anything worse.")
     ] = None,
@@ -46,36 +40,13 @@ def command(
     output: options.Output = None,
 ) -> None:
     """Show what applying a file would do, and change nothing. Exits with 5 if it is refused."""
-    from dm_operator.api.manifests import manifests_in
     from dm_operator.client.plan import Impact, plan
-    from dm_operator.documents import read_files
 
-    async def work(client: "Client") -> "Plan":
-        manifests = manifests_in(documents, namespace=client.namespace)
-        if not manifests.objects:
-            raise Failure("the file has no DMTask or DMSource. Check its name.", Exit.USAGE)
-        for each in manifests.objects:
-            if namespace and each.namespace != namespace:
-                where = f"{each.kind} {each.name} is for namespace {each.namespace}"
-                raise Failure(f"{where}, not {namespace}. Leave out --namespace.", Exit.USAGE)
-        for warning in manifests.warnings:
-            options.warn(warning)
-        return await plan(client, manifests)
-
-    try:
-        documents = read_files(filename)
-        planned = options.Cluster(kubeconfig, context, namespace).run(work)
-    except Problem as problem:
-        if problem.reason == "InvalidFile":
-            raise Failure(problem.message, Exit.USAGE) from None
-        raise
+    planned = options.Cluster(kubeconfig, context, namespace).run_on_files(filename, plan)
     if output:
         options.emit(planned.wire(), output)
     else:
-        console = options.console()
-        for text, style in (line for each in planned.objects for line in _lines(each)):
-            indent = text[: len(text) - len(text.lstrip(" "))]
-            console.print(indent + options.one_line(text), style=style, soft_wrap=True)
+        show(planned.objects)
     if refused := [f"{each.kind} {each.name}" for each in planned.objects if each.refusal]:
         raise Failure(f"{_some(refused)} would be refused.", Exit.STALLED)
     if fail_on and planned.impact.reaches(Impact(fail_on.title())):
@@ -83,7 +54,14 @@ def command(
         raise Failure(what, Exit.DIFFERENT)
 
 
-def _lines(plan: "ObjectPlan") -> Iterator[Line]:
+def show(plans: Iterable["ObjectPlan"], *, checked: bool = False) -> None:
+    console = options.console()
+    for text, style in (line for each in plans for line in _lines(each, checked)):
+        indent = text[: len(text) - len(text.lstrip(" "))]
+        console.print(indent + options.one_line(text), style=style, soft_wrap=True)
+
+
+def _lines(plan: "ObjectPlan", checked: bool) -> Iterator[Line]:
     title = f"{plan.kind} {plan.namespace}/{plan.name}: {_verdict(plan)}"
     yield title, _STYLES.get(plan.impact, "bold yellow")
     for line in plan.diff:
@@ -102,10 +80,10 @@ def _lines(plan: "ObjectPlan") -> Iterator[Line]:
         yield f"  {change.step:<8}  {_tables(change)}", ""
     for note in plan.notes:
         yield f"  {note}", "yellow"
-    if plan.prechecks:
+    if plan.prechecks and not checked:
         unknown = "which tables exist, or whether Secrets, grants and checkpoints allow the edit"
         yield f"  The operator will first check {_some(plan.prechecks)}.", "dim"
-        yield f"  This plan can't tell {unknown}.", "dim"
+        yield f"  This plan can't tell {unknown}. kubectl dm check can.", "dim"
 
 
 def _verdict(plan: "ObjectPlan") -> str:

@@ -98,6 +98,8 @@ def _facts(task: Task) -> RenderableType:
         grid.add_row("Update:", _text(f"{update.step}{whom}"))
     if status.unmatched_rules:
         grid.add_row("Unmatched:", _text(", ".join(status.unmatched_rules), "yellow"))
+    if left := [f"{count:,} {kind}" for kind, count in status.not_copied or () if count]:
+        grid.add_row("Not copied:", _text(", ".join(left), "yellow"))
     if last := status.verification:
         when = f" ({last.finished_at}, generation {last.generation})"
         grid.add_row("Verified:", Text.assemble(verdict(last), when))
@@ -122,6 +124,8 @@ def _sources(entries: Sequence[SubtaskStatus]) -> Iterator[RenderableType]:
     for entry in entries:
         if entry.message:
             yield _text(f"{entry.name}: {entry.message}", "yellow")
+        if entry.throttled:
+            yield _text(f"{entry.name} is throttled: {entry.throttled}")
         if entry.missing_rows:
             advice = "changes found no row in the target. Run kubectl dm verify."
             yield _text(f"{entry.name}: {entry.missing_rows:,} {advice}", "yellow")
@@ -155,6 +159,13 @@ def _events(events: Sequence[Event]) -> list[RenderableType]:
         kind = Text("Warning", "yellow") if event.warning else Text("Normal")
         table.add_row(event.time, kind, _text(event.reason), _text(event.message))
     return [table] if events else []
+
+
+def columns(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """As kubectl prints a list. Plain text, since rich takes seconds over 10,000 rows."""
+    lines = [[one_line(cell) for cell in row] for row in (headers, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("   ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
 def _table(*headers: str) -> Table:

@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.text import Text
 
 from dm_operator.cli.plugin import options, screen
-from dm_operator.cli.plugin.options import Cluster, Exit, Failure, Format
+from dm_operator.cli.plugin.options import Cluster, Format
 from dm_operator.cli.plugin.waiting import summary
 from dm_operator.client.tasks import Deleted, Task, no_such_task
 from dm_operator.problem import Problem
@@ -24,7 +24,7 @@ View = RenderableType | dict[str, object]  # as the output format wants
 
 
 def status(
-    task: Annotated[str | None, typer.Argument(metavar="[TASK]", help="A DMTask.")] = None,
+    task: options.OptionalTaskName = None,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date.")] = False,
     all_namespaces: options.AllNamespaces = False,
     namespace: options.Namespace = None,
@@ -33,9 +33,7 @@ def status(
     output: options.Output = None,
 ) -> None:
     """Show whether a task is healthy and, if not, what to do. Without one, list them all."""
-    name = None if task is None else options.task_name(task)
-    if name and all_namespaces:
-        raise Failure("a task can't be named across all namespaces. Use -n.", Exit.USAGE)
+    name = options.one_task(task, all_namespaces)
 
     async def work(client: "Client") -> None:
         view: View | None = None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dm_operator.cli.plugin import options
-from dm_operator.cli.plugin.options import Cluster, Format
+from dm_operator.cli.plugin.options import Cluster, Exit, Failure, Format
 from dm_operator.cli.plugin.progress import showing_progress
 from dm_operator.client.goals import Goal
 from dm_operator.client.tasks import Task
@@ -28,8 +28,10 @@ Sources = Annotated[
 
 
 def wait(
-    tasks: Annotated[list[str], typer.Argument(metavar="TASK...", help="DMTasks.")],
     goal: Annotated[Goal, typer.Option("--for", help="What to wait for.")],
+    tasks: Annotated[list[str] | None, typer.Argument(metavar="TASK...", help="DMTasks.")] = None,
+    every: Annotated[bool, typer.Option("--all", help="Every DMTask of the namespace.")] = False,
+    all_namespaces: options.AllNamespaces = False,
     timeout: options.Timeout = None,
     namespace: options.Namespace = None,
     context: options.Context = None,
@@ -41,13 +43,27 @@ def wait(
     Caught up means that the target has all that the sources had committed when the wait began.
     Exit codes: 0 reached, 1 timed out, 2 usage, 3 no such task, 4 deleted, 5 stalled, 6 error.
     """
-    names = list(dict.fromkeys(map(options.task_name, tasks)))
+    names = list(dict.fromkeys(map(options.task_name, tasks or ())))
+    if bool(names) == (every or all_namespaces):
+        raise Failure("name the TASK to wait for, or else give --all or -A.", Exit.USAGE)
 
     async def work(client: "Client") -> list[Task]:
+        found = [(client.namespace, name) for name in names] or [
+            (task.namespace, task.name)
+            for task in await client.tasks(all_namespaces=all_namespaces)
+        ]
+        if not found:
+            raise Failure("there is no DMTask to wait for.", Exit.NO_SUCH_TASK)
+        clients = {
+            at: client if at == client.namespace else type(client)(client.kube, at)
+            for at, _ in found
+        }
         with showing_progress() as observer:
             waits = [
-                asyncio.create_task(client.wait(name, goal, timeout=timeout, observer=observer))
-                for name in names
+                asyncio.create_task(
+                    clients[at].wait(name, goal, timeout=timeout, observer=observer)
+                )
+                for at, name in found
             ]
             try:
                 return await asyncio.gather(*waits)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from dm_operator.api.concerns import Concerns
 from dm_operator.api.config import TaskConfig
-from dm_operator.api.status import Stage
+from dm_operator.api.status import NotCopied, Stage
 from dm_operator.engines.interface import Subtask
 from dm_operator.problem import Problem, listed
 
@@ -69,3 +69,14 @@ def unmatched(config: TaskConfig, subtasks: Mapping[str, Subtask]) -> tuple[str,
     }
     found = (f for f, sources in fields.items() if all(f in said[s] for s in sources or said))
     return tuple(found)[:MOST_UNMATCHED]
+
+
+def not_copied(subtasks: Mapping[str, Subtask]) -> NotCopied | None:
+    """Summed over the sources. None until each has looked."""
+    said = [s.position.concerns.not_copied for s in subtasks.values() if s.position]
+    counts = [dict(each) for each in said if each]
+    if not counts or len(counts) < len(subtasks):
+        return None
+    parts = {kind: [each[kind] for each in counts] for kind in NotCopied.model_fields}
+    sums = {kind: sum(filter(None, numbers)) for kind, numbers in parts.items()}
+    return NotCopied(**{k: n for k, n in sums.items() if n or None not in parts[k]})

@@ -4,6 +4,7 @@ An engine is given a question until its final answer is stored there, and never 
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime
 
 from dm_operator.api.questions import Question, Reply
@@ -15,6 +16,7 @@ from dm_operator.controller.objects import CachedTask
 from dm_operator.controller.task.status import Observation
 from dm_operator.controller.writer import KubeWriter
 from dm_operator.engines.interface import Engine
+from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
 
 # Status must stay small. More questions than this wait their turn; more verifications are refused.
@@ -46,6 +48,9 @@ async def answer_all(
         elif not seen.stored and reply.state is not AnswerState.REFUSED:
             # The edit may add a table or a source, of which this reply knows nothing.
             reply = Reply(state=AnswerState.PENDING, message="the latest spec is not applied yet.")
+        elif question.kind is QuestionKind.CAUGHT_UP and seen.diverged.holds:
+            # A worker's reply can be a moment ahead of the progress that clears the condition.
+            reply = replace(reply, state=AnswerState.PENDING)
         answers[nonce] = _answer(task, nonce, question.kind, reply, now)
         if reply.state is AnswerState.DONE and reply.tally:
             last = Verification(
@@ -53,6 +58,7 @@ async def answer_all(
                 outcome=reply.tally.outcome,
                 generation=task.generation,
                 finished_at=stamp(now),
+                tables=tuple(TableName(each.schema_, each.table).plain for each in question.tables),
                 tally=reply.tally,
             )
     return status.model_copy(update={"answers": tuple(answers.values()), "verification": last})
@@ -97,7 +103,7 @@ def _first_answer(
     now: float,
 ) -> Answer:
     kind = question.kind if isinstance(question, Question) else None
-    if kind is not QuestionKind.VERIFY:
+    if not (kind and kind.compares):
         return Answer(nonce=nonce, kind=kind)
     if (last := task.status.verification) and last.nonce == nonce:  # put back, as GitOps would
         return Answer(
@@ -108,7 +114,10 @@ def _first_answer(
             generation=last.generation,
             tally=last.tally,
         )
-    held = sum(a.kind is kind and a.state is not AnswerState.REFUSED for a in others.values())
+    held = sum(
+        bool(a.kind and a.kind.compares) and a.state is not AnswerState.REFUSED
+        for a in others.values()
+    )
     if held < MOST_VERIFICATIONS:
         return Answer(nonce=nonce, kind=kind)
     why = f"the task already has {held} verifications. Wait, or remove their annotations."
@@ -120,6 +129,8 @@ def _refusal(question: Question | Problem, mode: Mode | None) -> str | None:
         return question.message
     if question.kind is QuestionKind.CAUGHT_UP and mode is Mode.FULL:
         return "a Full task does not follow the binlog, so it never catches up."
+    if question.kind is QuestionKind.REPAIR and mode is Mode.FULL:
+        return "a Full task does not follow its sources. Copy the table again with spec.reload."
     return None
 
 

@@ -137,6 +137,7 @@ def task_status(seen: Observation, now: float) -> TaskStatus:
         lag_seconds=max(lags) if lags and len(lags) == len(entries) else None,
         suspect_tables=seen.tables.suspect_tables or None,
         diverged_tables=seen.tables.diverged_tables or None,
+        not_copied=concerns.not_copied(subtasks) or seen.before.not_copied,
         unmatched_rules=seen.unmatched,
         sources=entries,
         merges=seen.state.merges[:_MOST_MERGES],
@@ -158,6 +159,7 @@ def status_without_subtasks(
         applied_generation=before.applied_generation,
         config_digest=before.config_digest,
         running_config=before.running_config,
+        not_copied=before.not_copied,
         answers=before.answers,
         verification=before.verification,
         phase=phase,
@@ -374,6 +376,13 @@ def _entry(name: str, subtask: Subtask) -> SubtaskStatus:
         lag_seconds=None if lag is None else max(0, int(lag)),
         missing_rows=at.missing_rows if at else None,
         load=at.load if at else None,
+        failed_at=(subtask.problem.at if subtask.problem else cause.at if cause else "") or None,
         throttled=at.concerns.throttled if at and at.live else None,
-        message=message and message[: MESSAGE_LIMIT // 2],
+        message=message and _shortened(message),
     )
+
+
+def _shortened(message: str) -> str:
+    """A long one keeps its end, which has the fix."""
+    part = MESSAGE_LIMIT // 4
+    return message if len(message) <= 2 * part else f"{message[: part - 3]} … {message[-part:]}"

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from dm_operator.api.questions import Question, Reply
 from dm_operator.api.status import AnswerState, QuestionKind
+from dm_operator.mysql.names import TableName
 from dm_operator.store import keys, records
 from dm_operator.store.client import Delete, Put
 from dm_operator.store.state import TaskState
@@ -20,7 +21,8 @@ def writes(state: TaskState, questions: Mapping[str, Question]) -> list[Put | De
         found.append(Delete(key=keys.question(uid, nonce)))
         found.append(Delete(key=keys.reply(uid, nonce), prefix=True))
     for nonce in [nonce for nonce in questions if nonce not in stored][:_AT_ONCE]:
-        record = records.Question(kind=questions[nonce].kind)
+        tables = tuple(TableName(each.schema_, each.table) for each in questions[nonce].tables)
+        record = records.Question(kind=questions[nonce].kind, tables=tables)
         found.append(Put(key=keys.question(uid, nonce), value=records.encode(record)))
     return found
 
@@ -28,7 +30,7 @@ def writes(state: TaskState, questions: Mapping[str, Question]) -> list[Put | De
 def reply(state: TaskState, nonce: str, kind: QuestionKind) -> Reply:
     if state.config is None:
         return Reply(state=AnswerState.PENDING)
-    if kind is not QuestionKind.VERIFY:
+    if not kind.compares:
         behind = tuple(s for s in state.config.value.source_names if not state.reply(nonce, s))
         return Reply(state=AnswerState.PENDING if behind else AnswerState.DONE, waiting_for=behind)
     said = state.reply(nonce, state.verifier or "")

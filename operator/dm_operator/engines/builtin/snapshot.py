@@ -44,6 +44,7 @@ def _subtask(state: TaskState, name: str, expected: ExpectedStage | None) -> Sub
     if report.reason or report.stage is Stage.FAILED:
         transient = report.stage is not Stage.FAILED
         problem = Problem(report.reason or "Failed", report.message, transient)
+        problem.at = report.failed_at
     return Subtask(
         expected=expected,
         worker=worker,

@@ -14,7 +14,7 @@ from dm_operator.problem import Problem
 
 _NO_VERIFY = Reply(
     state=AnswerState.REFUSED,
-    message="verify needs the built-in engine's workers. On TiDB DM, use sync-diff-inspector.",
+    message="verify and repair need the built-in engine. On TiDB DM, use sync-diff-inspector.",
 )
 
 

@@ -210,6 +210,8 @@ def _refuse_fields(config: TaskConfig) -> None:
             raise unsupported(f"{said.get(name, other)}.")
     if config.mode is Mode.INCREMENTAL and not all(s.start_from for s in config.sources):
         raise unsupported(f"{api.NEEDS_START}.")
+    if any(source.overrides for source in config.sources):
+        raise unsupported("overrides are not supported on TiDB DM. Use dmctl's binlog command.")
     for index, rule in enumerate(config.tables):
         if rule.from_.also:
             raise unsupported(f"spec.tables[{index}].from.also is not supported on TiDB DM.")

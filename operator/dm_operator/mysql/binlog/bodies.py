@@ -45,7 +45,8 @@ def gtid(data: bytes) -> tuple[Begin, int]:
     microseconds = low | middle << 32 | (high & 127) << 48
     # The top bit says that the time of the original commit follows.
     size, _ = packed_integer(data, 75 if high & 128 else 68)
-    return Begin(Gtid(_uuid(uuid), number) if number else None, microseconds / 1e6), size
+    original = int.from_bytes(data[68:75], "little") if high & 128 else microseconds
+    return Begin(Gtid(_uuid(uuid), number) if number else None, microseconds / 1e6, original), size
 
 
 def tagged_gtid(data: bytes) -> tuple[Begin, int]:
@@ -68,7 +69,7 @@ def tagged_gtid(data: bytes) -> tuple[Begin, int]:
         if field == 3:
             fields[3], at = take(data, at, fields[3]), at + fields[3]
     origin = _uuid(fields[1]) + (":" + fields[3].decode("ascii") if fields.get(3) else "")
-    return Begin(Gtid(origin, fields[2] >> 1), fields[6] / 1e6), fields[8]
+    return Begin(Gtid(origin, fields[2] >> 1), fields[6] / 1e6, fields.get(7, fields[6])), fields[8]
 
 
 def query(data: bytes, extra: int) -> tuple[bytes, bytes, bytes, int]:

@@ -16,6 +16,14 @@ class Begin:
 
     gtid: Gtid | None
     timestamp: float
+    original: int = 0
+    """When its first server committed it, in microseconds."""
+    place: tuple[str, int] = field(default=("", 0), compare=False)
+
+    @property
+    def name(self) -> str:
+        """The same on every replica. A reset binlog uses GTIDs and offsets again, but not times."""
+        return f"{self.gtid or ':'.join(map(str, self.place))}@{self.original}"
 
 
 @dataclass(slots=True, eq=False)

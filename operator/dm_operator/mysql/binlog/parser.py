@@ -223,6 +223,7 @@ class Parser:
                 raise problems.Rewound(self._start)
             self._expected, self._repeating = None, True
         elif begin.gtid is None:
+            begin.place = self._file, self._began
             self._gtids = None  # from here on, only the offset says what we have
         # After a failover, the new source may have logged some of ours in another order.
         had = self._start.gtids

@@ -99,6 +99,11 @@ class RowReader:
         raise ConnectionError("the connection closed in the middle of a result")
 
 
+def check_readable(schema: TableSchema) -> None:
+    for column in schema.writable:
+        _plan(column)
+
+
 def _plan(column: Column) -> tuple[list[str], str]:
     """What to select, and the code that makes a literal of the results `f0`, `f1` and so on."""
     name, kind = quote(column.name), column.type

@@ -83,7 +83,13 @@ class Writer:
             self._send(b"INSERT", Values.of(dml, rows), dml.overwrite_existing())
         else:
             for row in rows:
-                self._change(Change(dml, row, row, restore=True))
+                with contextlib.suppress(DuplicateKey):  # the next comparison shows that row
+                    self._change(Change(dml, row, row, restore=True))
+
+    def fix(self, dml: TableDml, statements: Sequence[bytes]) -> None:
+        with self._lenient(True):
+            for statement in statements:
+                self._run(dml, statement)
 
     def clear(self, dml: TableDml, where: bytes) -> None:
         self._run(dml, dml.delete_within(where))

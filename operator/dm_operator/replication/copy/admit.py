@@ -66,7 +66,10 @@ class Admission:
                     table.raise_counter(counter(self.source, name))
             if mapping.computed and record.loading and record.copying and record.copying.rows:
                 doubts[record.target] = mapping.miscomputed()
-        live = {n: record.but(phase=Phase.LIVE, copying=None) for n, record in records.items()}
+        live = {
+            n: r.but(phase=Phase.LIVE, copying=None, copied_rows=r.rows_copied)
+            for n, r in records.items()
+        }
         rows = sum(r.copying.rows for r in records.values() if r.copying and r.loading)
         more = any(record.loading for n, record in catalog.tables.items() if n not in records)
         subtask = {"loaded_rows": catalog.subtask.loaded_rows + rows if more else 0}

@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.status import Unit
 from dm_operator.api.task import Mode, OnDuplicate
+from dm_operator.ledger import marks
 from dm_operator.ledger.catalog import Catalog, Edit
 from dm_operator.ledger.records import MAIN, Doubt, Lane, Phase, TableRecord
 from dm_operator.ledger.session import Session
@@ -24,6 +25,8 @@ from dm_operator.mysql.names import TableName
 from dm_operator.mysql.position import Position
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.problem import Problem
+from dm_operator.replication.apply.dml import TableDml
+from dm_operator.replication.apply.writer import Writer
 from dm_operator.replication.connections import Connections
 from dm_operator.replication.copy.admit import Admission, definitions
 from dm_operator.replication.copy.chunks import Chunks
@@ -133,6 +136,9 @@ class Load:
         if not self._caught_up or throttler.limits().rows_per_second:
             follower.reach(current_position(self._source))  # or snapshots would wait for all of it
             self._caught_up = True
+        for name, record in self._catalog.of_lane(lane, Phase.COPYING).items():
+            if record.copying and record.copying.fixing:
+                self._fix(name, record)
         copying = self._catalog.of_lane(lane, Phase.COPYING)
         done = {name for name, record in copying.items() if not _todo(record)}
         if waiting:
@@ -150,6 +156,22 @@ class Load:
         copying = self._catalog.of_lane(lane, Phase.COPYING)
         if done := {name for name in done if name in copying and not _todo(copying[name])}:
             self._admission.release(done)
+
+    def _fix(self, name: TableName, record: TableRecord) -> None:
+        """Run a repair's statements, once, together with the record that they have run."""
+        assert record.copying
+        session, health = self._session, self._catalog.troubles.get(record.target)
+        dml = TableDml(self._loader.targets.mapping(session, name, record))
+        mend = (
+            health.mend if health and health.mend and health.mend.serial == record.mended else None
+        )
+        for part in mend.ranges if mend else ():
+            if (part.shard, part.changes) == ((session.key.source, name), record.changes):
+                there = marks.place(session.target.uuid, record.target)
+                marks.write(session, {there: [marks.place(self._source.uuid, name)]})
+                Writer(session, self._loader.connections.check).fix(dml, part.statements)
+        done = record.but(copying=record.copying.but(fixing=False))
+        self._catalog.commit(session, Edit(tables={name: done}))
 
     def _pass(
         self, follower: Follower, watched: Collection[TableName], look: Callable[[], None]
@@ -276,8 +298,11 @@ class Load:
     def _duplicates(self, record: TableRecord) -> Duplicates:
         config, health = self._loader.config, self._catalog.troubles.get(record.target)
         claim = self._loader.targets.claim(self._session, record.target)
-        if health and health.doubt and health.doubt.ours and not (claim.merged or claim.their_rows):
-            return Duplicates(OnDuplicate.REPLACE)  # what is in the way is our own mistake
+        free = health and (
+            (health.doubt and health.doubt.ours) or (health.mend and health.mend.asked_for)
+        )
+        if free and not (claim.merged or claim.their_rows):
+            return Duplicates(OnDuplicate.REPLACE)  # what is in the way is a wrong row too
         choice = config.load.on_duplicate
         asked_for = choice is OnDuplicate.IGNORE and not claim.merged
         # A Full task makes no later change that could hit another shard's row.

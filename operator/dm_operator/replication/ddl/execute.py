@@ -1,7 +1,7 @@
 """Carrying out the plans for a lane's statements, under the locks of the tables that they reach."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -32,6 +32,8 @@ from dm_operator.replication.tables.tracked import TrackedTables
 _ALREADY_DONE = (1054, 1060, 1061, 1068, 1091, 1176, 1826, 3821, 3822, 3940)
 # What an ALTER refuses, and the tools' INSERT IGNORE passes over.
 _ROWS_DO_NOT_FIT = (1048, 1062, 1138, 1263, 1264, 1265, 1292, 1366, 1406, 1526, 3140, 3819, 4025)
+
+_UTF8MB4 = 45
 
 Held = Mapping[TableName, TargetTable]
 
@@ -69,12 +71,65 @@ class Executor:
         journal = Journal(self.lane.catalog, self.session, self.lane.number, change)
         self.session.comment = marks.comment(path)
         try:
-            for parsed in parts.parts(statement.parsed, self.lane.tables):
-                whole = Observed(source=statement, parsed=parsed)
-                for part in (*self._ghosts_alters(parsed), whole):
-                    self._try(part, journal)
+            if statement.override and statement.override.replace_with:
+                self._replace(statement, statement.override.replace_with, journal)
+            else:
+                self._apply_parts(statement, journal)
         finally:
             self.session.comment = ""
+
+    def _apply_parts(self, statement: SourceStatement, journal: Journal) -> None:
+        for parsed in parts.parts(statement.parsed, self.lane.tables):
+            whole = Observed(source=statement, parsed=parsed)
+            for part in (*self._ghosts_alters(parsed), whole):
+                self._try(part, journal)
+
+    def _replace(self, statement: SourceStatement, texts: Sequence[str], journal: Journal) -> None:
+        """The target gets the replacements. Rows are still decoded by what the source ran."""
+        context = replace(
+            statement.context, client_collation=_UTF8MB4, connection_collation=_UTF8MB4
+        )
+        others = [self.observer.source.read(t.encode(), statement.database, context) for t in texts]
+        for number, other in enumerate(others):
+            if isinstance(other.parsed, sql.AlterTable | sql.CreateTable):
+                self._run_as_given(other, other.parsed, f"={number}", journal)
+            else:
+                self._apply_parts(other, journal)
+        try:
+            self._apply_parts(statement, journal)
+        except Problem as problem:
+            if problem.reason != "DDLFailed":
+                raise
+            for other in others:  # the target's server cannot even try the source's statement
+                self._apply_parts(replace(other, override=statement.override), journal)
+
+    def _run_as_given(
+        self,
+        statement: SourceStatement,
+        parsed: sql.AlterTable | sql.CreateTable,
+        part: str,
+        journal: Journal,
+    ) -> None:
+        route = self.lane.tables.router.route
+        if (target := route(parsed.table)) is None:
+            raise Problem(
+                "InvalidSpec",
+                f"replaceWith names {parsed.table}, which the task does not select. Name each "
+                "table as the source does.",
+            )
+        run = partial(self.observer.source.run, self.session, statement)
+        try:
+            with self.targets.claimed(self.session, target) as table:
+                if isinstance(parsed, sql.CreateTable):
+                    create_database(self.session, target.schema, None)
+                    run(replace(parsed, if_not_exists=True).render(target, parent=route))
+                elif text := parsed.render(target, parent=route):
+                    with table.changing():
+                        journal.alter(part, target, lambda _: run(text), comment=None)
+        except SqlError as error:
+            raise (
+                error if error.transient else ddl_failed(statement, parsed.table, error.message)
+            ) from None
 
     def _try(self, part: Observed, journal: Journal) -> None:
         names = [part.replaces] if part.replaces else parts.names(part.parsed)

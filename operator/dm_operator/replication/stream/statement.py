@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from dm_operator.api.task import Override
 from dm_operator.ledger.records import Logged
 from dm_operator.mysql.binlog.events import QueryContext
 from dm_operator.mysql.ddl.statements import Dml, Statement, Unknown, Unreplicated
@@ -22,6 +23,8 @@ class SourceStatement:
     """It ended in an error on the source, with part of its work done."""
     databases: tuple[str, ...] | None = None
     """As in `Query`."""
+    override: Override | None = None
+    """With one, the statement is tracked, and does not run on the target."""
 
     @property
     def excerpt(self) -> str:

@@ -1,7 +1,6 @@
 """Whether a target table can take a source table's rows. Prechecks and workers ask the same."""
 
 from dm_operator.ledger.records import TableRecord
-from dm_operator.ledger.schema import qualified
 from dm_operator.ledger.tables import TARGET_TABLES
 from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.names import TableName, quote
@@ -69,13 +68,14 @@ def triggers_found(name: TableName) -> tuple[str, str]:
     )
 
 
-def has_triggers(target: Connection, name: TableName) -> bool:
+def has_triggers(target: Connection, name: TableName, elsewhere: str | None = None) -> bool:
     """Without the TRIGGER privilege, information_schema shows none.
 
     But a table with triggers cannot move to another schema, and the server says so before it
     finds that the column of this ALTER does not exist. Either way it fails, and waits for no row.
     """
-    probe = f"DROP COLUMN {quote(_NOWHERE)}, RENAME TO {qualified(target, _NOWHERE)}"
+    moved = TableName(elsewhere or target.endpoint.checkpoint_schema, _NOWHERE)
+    probe = f"DROP COLUMN {quote(_NOWHERE)}, RENAME TO {moved.sql}"
     try:
         target.execute(f"ALTER TABLE {name.sql} {probe}")
     except SqlError as error:

@@ -10,8 +10,7 @@ from collections.abc import Iterator, Mapping
 from dm_operator.api.task import Mode
 from dm_operator.ledger import health
 from dm_operator.ledger.catalog import Catalog
-from dm_operator.ledger.locks import lock_name
-from dm_operator.ledger.records import Health, Phase, TableRecord
+from dm_operator.ledger.records import Health, TableRecord
 from dm_operator.ledger.session import Session
 from dm_operator.ledger.tables import task_tables
 from dm_operator.mysql.connection import Endpoint
@@ -20,8 +19,14 @@ from dm_operator.problem import Problem
 from dm_operator.replication.connections import AttemptEnded, Connections
 from dm_operator.replication.contract import Host, Job
 from dm_operator.replication.verify.checkpoints import Checkpoints
-from dm_operator.replication.verify.record import compare_and_record
+from dm_operator.replication.verify.record import (
+    at_rest,
+    compare_and_record,
+    comparing_lock,
+    is_unfinished,
+)
 from dm_operator.replication.verify.servers import Servers
+from dm_operator.replication.verify.sweep import Pace
 from dm_operator.replication.verify.table import TableVerifier
 
 log = logging.getLogger(__name__)
@@ -112,7 +117,7 @@ class Auditor:
         troubles, now = self._catalog.troubles, time.time()
         due = {name for name, table in troubles.items() if due_at(table, None) <= now}
         if due:
-            due -= {r.target for r in self._catalog.tables.values() if _is_unfinished(r)}
+            due -= {r.target for r in self._catalog.tables.values() if is_unfinished(r)}
         return bool(due) or now >= self._routine_at
 
     def _audit(self) -> bool:
@@ -122,7 +127,7 @@ class Auditor:
             self._check()
             checkpoints = Checkpoints(servers, self._config, self._following, self._waiting)
             verifier = TableVerifier(
-                servers, self._config, checkpoints, self._connections.throttler, self._check
+                servers, self._config, checkpoints, Pace(self._connections.throttler, self._check)
             )
             records: dict[TableName, dict[Shard, TableRecord]] = {}
             for source, tables in checkpoints.tables().items():
@@ -130,14 +135,14 @@ class Auditor:
                     records.setdefault(record.target, {})[Shard(source, name)] = record
             compared = False
             for table in self._due(servers, records):
-                shards, lock = records.get(table, {}), lock_name("compare", *table)
+                shards, lock = records.get(table, {}), comparing_lock(table)
                 if servers[None].value("SELECT GET_LOCK(%s, 0)", [lock]) != 1:
                     continue
                 its = health.get(servers[None], self._task, table)
-                if due_at(its, self._interval) <= time.time() and _at_rest(its, shards):
+                if due_at(its, self._interval) <= time.time() and at_rest(its, shards):
                     with contextlib.suppress(_Behind):
                         checkpoints.catch_up(shards)
-                        compare_and_record(verifier, servers[None], self._task, table, shards)
+                        compare_and_record(verifier, table, shards)
                         self._catalog.expire()
                         compared = True
                 servers[None].value("SELECT RELEASE_LOCK(%s)", [lock])
@@ -184,17 +189,3 @@ class Auditor:
 
 class _Behind(Exception):
     pass
-
-
-def _is_unfinished(record: TableRecord) -> bool:
-    return record.phase in (Phase.WAITING, Phase.COPYING)
-
-
-def _at_rest(table: Health, shards: Mapping[Shard, TableRecord]) -> bool:
-    """Whether no shard is being copied, or has yet to begin its part of a mend."""
-    waiting = {each.shard for each in table.mend.ranges} if table.mend else set()
-    return not any(
-        _is_unfinished(record)
-        or (shard in waiting and record.tracked and record.mended < table.mends)
-        for shard, record in shards.items()
-    )

@@ -5,9 +5,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from dm_operator.api.routing import Router
-from dm_operator.api.status import Difference
-from dm_operator.api.task import EventKind
 from dm_operator.ledger.records import TableRecord
 from dm_operator.mysql.names import Shard, TableName, quote
 from dm_operator.mysql.schema import Column, TableSchema
@@ -96,18 +93,6 @@ class Comparison:
     @property
     def sides(self) -> tuple[Side, ...]:
         return self.target, *self.shards
-
-
-def explained(router: Router, table: TableName, *, keyed: bool) -> set[Difference]:
-    """The kinds of difference that the filters on a source table cause."""
-    found = set()
-    if router.ignores(table, EventKind.INSERT):
-        found.add(Difference.MISSING)
-    if router.ignores(table, EventKind.UPDATE):
-        found |= {Difference.CHANGED} if keyed else {Difference.MISSING, Difference.EXTRA}
-    if router.keeps_rows(table):
-        found.add(Difference.EXTRA)
-    return found
 
 
 def _fields(

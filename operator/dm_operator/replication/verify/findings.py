@@ -35,6 +35,7 @@ def with_table(tally: Tally, finding: TableFinding, rows: int) -> Tally:
         different_rows=tally.different_rows + finding.different_rows,
         filtered_rows=tally.filtered_rows + finding.filtered_rows,
         undecided_rows=tally.undecided_rows + finding.undecided_rows,
+        repaired_rows=tally.repaired_rows + (finding.repaired.total if finding.repaired else 0),
         unchecked_tables=tally.unchecked_tables + bool(finding.unchecked),
         findings=tuple(findings[:MOST_TABLES]),
     )
@@ -45,6 +46,12 @@ def summary(finding: TableFinding) -> str:
     return f"{count:,} row{'s are' if count > 1 else ' is'} missing, extra or changed"
 
 
-def _gravity(finding: TableFinding) -> tuple[int, bool, int, int]:
-    unchecked = bool(finding.unchecked)
-    return finding.different_rows, unchecked, finding.undecided_rows, finding.filtered_rows
+def _gravity(finding: TableFinding) -> tuple[int, ...]:
+    unchecked, repaired = bool(finding.unchecked), bool(finding.repaired)
+    return (
+        finding.different_rows,
+        unchecked,
+        finding.undecided_rows,
+        repaired,
+        finding.filtered_rows,
+    )

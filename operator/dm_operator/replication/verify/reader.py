@@ -4,15 +4,20 @@ A checksum is a count and a sum of digests. Sums add up across shards, and, unli
 equal rows do not cancel out.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from dm_operator.ledger.records import Range
 from dm_operator.mysql.binlog.decoder import Image
-from dm_operator.mysql.schema import Column
+from dm_operator.mysql.names import quote
+from dm_operator.mysql.schema import Column, TableSchema
 from dm_operator.mysql.values.compare import ordered
+from dm_operator.mysql.values.literals import Row, string_bytes
+from dm_operator.mysql.values.select import RowReader
 from dm_operator.replication.tables import ranges
 from dm_operator.replication.verify.comparison import Comparison, Side
 from dm_operator.replication.verify.servers import Servers
@@ -31,6 +36,8 @@ _KEYS_A_QUERY = 500
 _IMAGES_A_QUERY = 100
 _STATEMENT_BYTES = 1 << 18
 _LABEL_BYTES = 64
+_DIGEST = re.compile(rb"[0-9a-f]{32}")
+_MARK = Column(name="dm-operator digest", type="varbinary")
 
 
 class Checksum(NamedTuple):
@@ -45,7 +52,7 @@ class Checksum(NamedTuple):
 class Reader:
     def __init__(self, servers: Servers, comparison: Comparison) -> None:
         self._servers = servers
-        self._comparison = comparison
+        self.comparison = comparison
         self._digest = digest(comparison.fields)
         self._sums = b"COUNT(*), SUM(CAST(CONV(LEFT(%b,16),16,10) AS UNSIGNED))" % self._digest
         self._identifying = comparison.key or comparison.fields
@@ -75,12 +82,50 @@ class Reader:
         return self._rows(side, [_among(self._bucket, [name.encode() for name in buckets])])
 
     def rows_of(self, side: Side, identities: Collection[Identity]) -> Rows:
-        if self._comparison.ranged:
-            tests = [self._keys(side, some) for some in _batches(list(identities), _KEYS_A_QUERY)]
-        else:
-            tests = [_among(self._mark, [identity[-1] or b"" for identity in identities])]
+        found = self._rows(side, self._finding(side, identities))
         # A collation may match more than was asked for.
-        return {key: rows for key, rows in self._rows(side, tests).items() if key in identities}
+        return {key: rows for key, rows in found.items() if key in identities}
+
+    def select(self, side: Side, what: bytes, identity: Identity) -> tuple[Any, ...] | None:
+        (test,) = self._finding(side, [identity])
+        return next(iter(self._select(side, what, test + b" LIMIT 1")), None)
+
+    def whole_rows(
+        self, side: Side, schema: TableSchema, identities: Collection[Identity]
+    ) -> Iterator[tuple[Identity, Row]]:
+        """As literals, from a table without a key."""
+        if not identities:
+            return
+        reader = RowReader(replace(schema, columns=(*schema.writable, _MARK)))
+        (test,) = self._finding(side, identities)
+        columns = b",".join(quote(column.name).encode() for column in schema.writable)
+        inner = b"SELECT %b, %b AS %b FROM %b WHERE %b" % (
+            columns,
+            self._mark,
+            quote(_MARK.name).encode(),
+            side.table.sql.encode(),
+            test,
+        )
+        with self._servers.connect(side.source) as source:
+            for *row, mark in reader.read(
+                source, b"SELECT %b FROM (%b) t" % (reader.select_list.encode(), inner)
+            ):
+                yield (string_bytes(mark),), tuple(row)
+
+    def deleting(self, copies: Mapping[Identity, int | None]) -> list[bytes]:
+        """Statements for the target, for so many copies of each row. None is all of them."""
+        target = self.comparison.target
+        wholly = [identity for identity, count in copies.items() if count is None]
+        tests = self._finding(target, wholly) if wholly else []
+        tests += [
+            b"%b LIMIT %d" % (self._finding(target, [i])[0], n) for i, n in copies.items() if n
+        ]
+        return [b"DELETE FROM %b WHERE %b" % (target.table.sql.encode(), test) for test in tests]
+
+    def _finding(self, side: Side, identities: Collection[Identity]) -> list[bytes]:
+        if self.comparison.ranged:
+            return [self._keys(side, some) for some in _batches(list(identities), _KEYS_A_QUERY)]
+        return [_among(self._mark, [identity[-1] or b"" for identity in identities])]
 
     def identities(self, side: Side, images: Iterable[Image]) -> dict[Image, Identity] | None:
         """Of rows from the binlog. None if one lacks the columns that tell, or is too large."""
@@ -94,25 +139,25 @@ class Reader:
 
     def digests(self, side: Side, images: Iterable[Image]) -> dict[Image, str]:
         """Of those rows from the binlog that are whole, and not too large."""
-        fields = self._comparison.fields
+        fields = self.comparison.fields
         literals = {image: self._literals(side, image, fields) for image in images}
         lists = {i: digest(fields, [at[f] for f in fields]) for i, at in literals.items() if at}
         rows = self._evaluate(side, set(lists.values()))
         return {image: str(rows[sql][0]) for image, sql in lists.items() if sql in rows}
 
     def show(self, identity: Identity) -> str:
-        target = self._comparison.target
+        target = self.comparison.target
         parts = [
             f"{field.name}={field.show(value, target.column(field).charset)}"
-            for field, value in zip(self._comparison.key, identity, strict=False)
+            for field, value in zip(self.comparison.key, identity, strict=False)
         ]
         return ", ".join(parts or [f"a row with the digest {(identity[-1] or b'').decode()}"])
 
     def _identity_sql(self, subjects: Mapping[Field, bytes]) -> bytes:
         values = [
-            b"CAST(%b AS BINARY)" % field.value(subjects[field]) for field in self._comparison.key
+            b"CAST(%b AS BINARY)" % field.value(subjects[field]) for field in self.comparison.key
         ]
-        if not self._comparison.ranged:
+        if not self.comparison.ranged:
             mark = digest(self._identifying, [subjects[field] for field in self._identifying])
             values = [b"LEFT(%b,%d)" % (value, _LABEL_BYTES) for value in values]
             values.append(b"CAST(%b AS BINARY)" % mark)
@@ -132,11 +177,11 @@ class Reader:
         return {identity: sorted(digests) for identity, digests in found.items()}
 
     def _bound(self, side: Side, bound: Identity) -> list[bytes]:
-        pairs = zip(self._comparison.key, bound, strict=True)
+        pairs = zip(self.comparison.key, bound, strict=True)
         return [field.literal(value or b"", side.column(field)) for field, value in pairs]
 
     def _key(self, side: Side) -> list[Column]:
-        return [side.column(field) for field in self._comparison.key]
+        return [side.column(field) for field in self.comparison.key]
 
     def range(self, side: Side, span: Span) -> Range:
         """As literals for that side's columns."""
@@ -147,7 +192,7 @@ class Reader:
         return ranges.within(self._key(side), self.range(side, span))
 
     def _keys(self, side: Side, keys: Sequence[Identity]) -> bytes:
-        names = [field.sql for field in self._comparison.key]
+        names = [field.sql for field in self.comparison.key]
         columns = self._key(side)
         values = [list(map(ordered, columns, self._bound(side, key))) for key in keys]
         if len(names) == 1:
@@ -175,6 +220,24 @@ class Reader:
             union = b" UNION ALL ".join(b"SELECT %d,%b" % pair for pair in enumerate(some))
             found.update({some[row[0]]: row[1:] for row in self._servers.rows(side.source, union)})
         return found
+
+
+def id_of(identity: Identity) -> str:
+    return ".".join((part or b"").hex() for part in identity)
+
+
+def identity_of(text: str, comparison: Comparison) -> Identity | None:
+    """The inverse of `id_of`. It comes from a user, so only what is safe in SQL passes."""
+    try:
+        parts = tuple(map(bytes.fromhex, text.split(".")))
+    except ValueError:
+        return None
+    if len(parts) != len(comparison.key) + (not comparison.ranged):
+        return None
+    if not comparison.ranged:
+        return parts if _DIGEST.fullmatch(parts[-1]) else None
+    pairs = zip(comparison.key, parts, strict=True)
+    return parts if all(field.accepts(part) for field, part in pairs) else None
 
 
 def merged(parts: Iterable[Rows]) -> Rows:

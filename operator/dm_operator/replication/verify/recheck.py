@@ -30,6 +30,8 @@ class Verdict:
     difference: Difference
     holders: tuple[Side, ...]
     certain: bool
+    surplus: int
+    """How many more such rows the target has than the sources."""
 
 
 class Rechecker:
@@ -81,6 +83,7 @@ class Rechecker:
                 difference=_difference(len(after.get(key, ())), len(theirs)),
                 holders=tuple(side for side, now, _ in shards if now),
                 certain=still,
+                surplus=len(theirs) - len(after.get(key, ())),
             )
         return verdicts
 

@@ -3,7 +3,7 @@
 The sides are read at different moments, so a row that is being written shows up here too.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from dm_operator.replication.verify.comparison import Comparison, Side
@@ -29,13 +29,13 @@ class Search:
         self._comparison = comparison
         self._reader = reader
 
-    def stretches(self, rows: Callable[[], int]) -> Iterator[Stretch]:
+    def stretches(self, spans: Sequence[Span], rows: Callable[[], int]) -> Iterator[Stretch]:
         """`rows` says how many to take next."""
         if not self._comparison.ranged:
             yield from self._by_buckets()
             return
         # The first and last spans are open, so together they hold every key of every side.
-        for span in self._cut(self._comparison.target, (None, None), rows):
+        for span in (s for whole in spans for s in self._cut(self._comparison.target, whole, rows)):
             yield from self._narrow(span, _DEPTH)
 
     def _cut(self, side: Side, span: Span, rows: Callable[[], int]) -> Iterator[Span]:
@@ -50,7 +50,7 @@ class Search:
         sums = self._each(sides, lambda side: self._reader.checksum(side, span))
         sources = Checksum.of_all(sums[1:])
         if sources == sums[0]:
-            yield Stretch(sources.rows, set())
+            yield Stretch(sources.rows, set(), span)
             return
         rows, fullest = max((checksum.rows, i) for i, checksum in enumerate(sums))
         if rows <= LEAF_ROWS or not depth:

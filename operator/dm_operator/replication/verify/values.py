@@ -4,6 +4,7 @@ The sides may store a column differently: a wider number, another charset, more 
 Each expression works on a column, and on a literal from the binlog.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -99,6 +100,12 @@ class Field:
         if self.form is not Form.BYTES and (name.startswith("utf8") or value.isascii()):
             return repr(value.decode(errors="replace"))
         return f"0x{value.hex()}"
+
+    def accepts(self, value: bytes) -> bool:
+        """Whether `literal` may be given it. Numbers and times are not escaped there."""
+        if self.form in (Form.WHOLE, Form.DECIMAL):
+            return bool(re.fullmatch(rb"-?[0-9]+(\.[0-9]+)?", value))
+        return self.form is not Form.TEMPORAL or bool(re.fullmatch(rb"[-0-9:. ]+", value))
 
     def literal(self, value: bytes, column: Column) -> bytes:
         """What `value` gave, as a literal for the column. Only if `seekable`."""

@@ -57,8 +57,7 @@ def ddl_failed(source: SourceStatement, name: TableName | None, said: str) -> Pr
     return Problem(
         "DDLFailed",
         f"the statement {source.excerpt} cannot be applied{subject}: {said}. Correct the cause "
-        "on the target. If that cannot be done, raise reload.serial and name the table in "
-        "reload.tables: it is then copied as the source has it now.",
+        "on the target, or raise reload.serial and name the table in reload.tables.",
     )
 
 

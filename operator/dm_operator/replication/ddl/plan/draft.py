@@ -29,6 +29,8 @@ class Draft:
     def filtered(self, statement: Observed, name: TableName, kind: EventKind) -> bool:
         """Whether a filter leaves the statement out for this table, which is then announced."""
         router, source = self.tables.router, statement.source
+        if source.override:
+            return True
         if found := router.ignores(name, kind) or router.ignores_sql(name, source.text):
             message = f"a rule in spec.filters left out this statement: {source.excerpt}"
             self.add(Notice(reason="StatementFiltered", message=message))
