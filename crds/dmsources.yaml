@@ -114,6 +114,35 @@ spec:
                   rule: '!has(self.mode) || self.mode != ''Disabled'' || !has(self.secretName)'
                 description: How the connection is secured. Omitting it means VerifyIdentity,
                   except for a loopback address, which is not verified.
+              admin:
+                properties:
+                  user:
+                    description: The account to log in as.
+                    maxLength: 128
+                    minLength: 1
+                    type: string
+                  passwordSecretRef:
+                    properties:
+                      name:
+                        description: A Secret in the same namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      key:
+                        default: password
+                        description: The key that holds the password.
+                        maxLength: 253
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: Where its password is.
+                required:
+                - user
+                type: object
+                description: A more powerful account, which only a DMCutover uses.
+                  Changing it pauses nothing.
             required:
             - host
             - user

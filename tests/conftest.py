@@ -19,6 +19,7 @@ _serial = itertools.count(1)
 _ORDER = (
     "soak",
     "e2e",
+    "cutover",
     "upgrade",
     "cli",
     "charts",

@@ -15,6 +15,12 @@ tasks: {}
 #    tables:
 #      - from: {schema: shop}
 
+cutovers: {}
+#  shop:
+#    task: shop
+#    state: Prepared
+#    freeze: {method: ReadOnly}
+
 # For every resource.
 labels: {}
 annotations: {}

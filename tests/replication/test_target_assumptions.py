@@ -107,13 +107,13 @@ def test_12_a_table_that_is_changed_by_hand(task, damage):
 
 
 @pytest.mark.full
-def test_12_what_a_person_adds_to_a_table_raises_no_doubt(task):
+def test_12_what_a_person_adds_to_a_table_is_no_divergence(task):
     task.create("t", 3)
     task.start().synced().downstream("ALTER TABLE t ADD INDEX (v), ADD mine INT, MODIFY id BIGINT")
     mine = f"SELECT record FROM dm_operator.target_tables WHERE name = '{task.name}'"
     eventually(lambda: '"their_columns":["mine"]' in task.on("target").value(mine))
-    assert not any(progress.concerns.suspect_tables for progress in task.synced().run.history)
-    assert not task.rows(f"SELECT * FROM dm_operator.health WHERE name = '{task.name}'")
+    assert not any(progress.concerns.diverged_tables for progress in task.synced().run.history)
+    assert task.rows("SELECT id, v FROM t") == task.on().rows("TABLE t")
 
 
 def test_13_one_missing_row_leads_to_the_other(task):

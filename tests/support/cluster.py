@@ -246,10 +246,10 @@ class Migration:
 
     def leaks(self, *values):
         """The places that show a password, or one of these values."""
-        tasks = self.cluster.apiserver.request("GET", self._path("dmtasks", ""))
-        sources = self.cluster.apiserver.request("GET", self._path("dmsources", ""))
+        plurals = ("dmtasks", "dmsources", "dmcutovers")
+        resources = [self.cluster.apiserver.request("GET", self._path(p, "")) for p in plurals]
         places = {
-            "resources": json.dumps([tasks, sources]),
+            "resources": json.dumps(resources),
             "events": json.dumps(self.events()),
             "etcd": repr(self.cluster.etcd.history(after=self.began)),
             **{process.name: process.log() for process in self.cluster.processes.started},
@@ -259,9 +259,10 @@ class Migration:
         return [place for place, text in places.items() if any(word in text for word in words)]
 
     def close(self):
-        tasks = self._path("dmtasks", "")
-        self.cluster.apiserver.request("DELETE", tasks)
-        eventually(lambda: self.cluster.apiserver.request("GET", tasks)["items"], equals=[])
+        request = self.cluster.apiserver.request
+        for url in (self._path(plural, "") for plural in ("dmtasks", "dmcutovers")):
+            request("DELETE", url)
+            eventually(lambda url=url: request("GET", url)["items"], equals=[])
 
     def _write(self, table, source, stop):
         choose, base, mine = random.Random(source), self._base(source), []

@@ -14,12 +14,16 @@
 {{- define "dm.rules.operator" -}}
 {{ include "dm.rules.worker" . }}
 - apiGroups: [dm-operator.dev]
-  resources: [dmtasks, dmsources, dmqueries]
+  resources: [dmtasks, dmsources, dmqueries, dmcutovers]
   verbs: [list, watch]
-# A task itself is patched only for its finalizer.
+# A task or a cutover itself is patched only for its finalizer, and for questions.
 - apiGroups: [dm-operator.dev]
-  resources: [dmtasks, dmtasks/status, dmsources/status, dmqueries/status]
+  resources: [dmtasks, dmcutovers, dmtasks/status, dmsources/status, dmqueries/status, dmcutovers/status]
   verbs: [patch]
+# The ExternalName Service that a cutover names.
+- apiGroups: [""]
+  resources: [services]
+  verbs: [get, create, patch]
 # Those that kubectl dm has left behind.
 - apiGroups: [dm-operator.dev]
   resources: [dmqueries]

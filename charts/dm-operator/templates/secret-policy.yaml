@@ -60,12 +60,39 @@ spec:
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
+kind: ValidatingAdmissionPolicy
 metadata:
-  name: {{ $name }}
+  name: cutovers.{{ $name }}
   labels:
     {{- include "dm.labels" (list . "") | nindent 4 }}
 spec:
-  policyName: {{ $name }}
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [dm-operator.dev]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [dmcutovers]
+  validations:
+    # Whoever is on call may move a cutover that someone else has written.
+    - expression: >-
+        (oldObject != null && ['accounts', 'freeze', 'objects', 'service'].all(field,
+        dyn(object).spec[?field] == dyn(oldObject).spec[?field])) ||
+        authorizer.group('').resource('secrets').namespace(request.namespace).check('get').allowed()
+      messageExpression: >-
+        'a cutover acts with the admin accounts of its task, whichever they are, so ' +
+        request.userInfo.username + ' must be allowed to get every Secret in the namespace.'
+      reason: Forbidden
+{{- range list $name (print "cutovers." $name) }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ . }}
+  labels:
+    {{- include "dm.labels" (list $ "") | nindent 4 }}
+spec:
+  policyName: {{ . }}
   validationActions: [Deny]
+{{- end }}
 {{- end }}

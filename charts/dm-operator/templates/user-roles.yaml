@@ -11,7 +11,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
 rules:
   - apiGroups: [dm-operator.dev]
-    resources: [dmtasks, dmsources, dmqueries]
+    resources: [dmtasks, dmsources, dmqueries, dmcutovers]
     verbs: [{{ $verbs }}]
 {{- end }}
 {{- end }}

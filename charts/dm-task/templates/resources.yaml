@@ -3,7 +3,7 @@
 {{- fail "there are no sources and no tasks. Pass your values with -f, or use helm uninstall to delete them all." }}
 {{- end }}
 {{- $labels := dict "app.kubernetes.io/instance" .Release.Name "app.kubernetes.io/managed-by" .Release.Service }}
-{{- range $kind, $specs := dict "DMSource" .Values.sources "DMTask" .Values.tasks }}
+{{- range $kind, $specs := dict "DMSource" .Values.sources "DMTask" .Values.tasks "DMCutover" .Values.cutovers }}
 {{- range $name, $spec := $specs }}
 {{- if $spec }}
 ---

@@ -10,7 +10,8 @@ from typing import Any
 
 import yaml
 
-from dm_operator.api.model import GROUP, QUERIES, SOURCES, TASKS, VERSION, Model
+from dm_operator.api.cutover import CutoverSpec, CutoverStatus
+from dm_operator.api.model import CUTOVERS, GROUP, QUERIES, SOURCES, TASKS, VERSION, Model
 from dm_operator.api.query import QuerySpec, QueryStatus
 from dm_operator.api.source import Server
 from dm_operator.api.status import Status, TaskStatus
@@ -50,6 +51,21 @@ def manifests() -> list[dict[str, Any]]:
             spec=Server,
             status=Status,
             columns=[("Host", "string", ".spec.host"), ("Port", "integer", ".spec.port"), ready],
+        ),
+        _definition(
+            kind="DMCutover",
+            plural=CUTOVERS,
+            short="dmc",
+            description="Moves an application's writes to the target of a DMTask, and back.",
+            spec=CutoverSpec,
+            status=CutoverStatus,
+            columns=[
+                ("Task", "string", ".spec.task"),
+                ("State", "string", ".status.state"),
+                ("Step", "string", ".status.step"),
+                ready,
+                ("Downtime", "number", ".status.downtimeSeconds"),
+            ],
         ),
         _definition(
             kind="DMQuery",

@@ -47,6 +47,8 @@ def manifests_in(documents: Iterable[Document], *, namespace: str) -> Manifests:
         if not (isinstance(kind, str) and isinstance(version, str)):
             what = "there is no apiVersion and kind. Give dmctl's files to kubectl dm import"
             raise invalid_file(origin, what)
+        if (version, kind) == (API_VERSION, "DMCutover"):  # it checks itself, when it is Prepared
+            continue
         ours = kind in schemas or version.partition("/")[0] == GROUP
         if not ours and kind != "Namespace":
             continue

@@ -1,5 +1,7 @@
 """What the operator notes beside the expected stages, so that any successor can carry on."""
 
+from enum import StrEnum
+
 from pydantic import ConfigDict
 
 from dm_operator.api.model import Model, added
@@ -20,6 +22,23 @@ class UpdateAttempt(Model):
     late: tuple[str, ...] = ()  # the sources that missed the last timeout
 
 
+class Hold(StrEnum):
+    """What a cutover asks of a task. Under any but the first, an edit has to wait."""
+
+    NONE = "None"
+    HURRY = "Hurry"
+    STOP = "Stop"
+    SWITCHED = "Switched"  # as STOP, but it outlasts the DMCutover
+
+    @property
+    def stops(self) -> bool:
+        return self in (Hold.STOP, Hold.SWITCHED)
+
+
+class Hurry(Throttle):
+    """The same limits, while a cutover watches the checkpoint, which must then move at once."""
+
+
 class Memo(Model):
     model_config = ConfigDict(extra="ignore")
 
@@ -29,6 +48,7 @@ class Memo(Model):
     deleting_since: float | None = None
     # Here rather than in the config, so that a change stops nothing. Workers read it.
     throttle: Throttle = added(Throttle())
+    hold: Hold = added(Hold.NONE)
 
     @property
     def barrier(self) -> UpdateAttempt | None:

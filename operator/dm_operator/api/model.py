@@ -14,6 +14,7 @@ API_VERSION = f"{GROUP}/{VERSION}"
 TASKS = "dmtasks"
 SOURCES = "dmsources"
 QUERIES = "dmqueries"
+CUTOVERS = "dmcutovers"
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 ObjectName = Annotated[str, Field(max_length=253, pattern=rf"^{_LABEL}(\.{_LABEL})*$")]

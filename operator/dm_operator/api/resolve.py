@@ -39,14 +39,14 @@ def resolve_config(
         sources.append(
             SourceConfig(
                 name=source.name,
-                server=server,
+                server=server.without_admin(),
                 start_from=source.start_from,
                 generation=version,
                 overrides=source.overrides,
             )
         )
     shared = {field: value for field, value in spec if field in TaskConfig.model_fields}
-    shared["sources"] = tuple(sources)
+    shared |= {"sources": tuple(sources), "target": spec.target.without_admin()}
     config = TaskConfig(namespace=namespace, name=name, uid=uid, generation=generation, **shared)
     if (size := len(config.model_dump_json(by_alias=True, exclude_none=True))) > MAX_CONFIG_BYTES:
         raise Problem(

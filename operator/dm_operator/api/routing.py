@@ -93,7 +93,7 @@ class Router:
 
     def route_schema(self, schema: str) -> str | None:
         """The target schema for DDL on a database, or None if no table of it can be selected."""
-        if self._left_out(TableName(schema, "")):
+        if self.left_out(TableName(schema, "")):
             return None
         rule = next((rule for matcher, rule in self._rules.entries if matcher.schema(schema)), None)
         target = None if rule is None else rule.to.schema_ or schema
@@ -161,11 +161,11 @@ class Router:
             for _, its in self._filters.matching(name)
         )
 
-    def _left_out(self, name: TableName) -> bool:
+    def left_out(self, name: TableName) -> bool:
         return name.schema.lower() in SYSTEM_SCHEMAS or any(self._exclude.matching(name))
 
     def _find_rule(self, name: TableName) -> tuple[Matcher, TableRule] | None:
-        return None if self._left_out(name) else next(self._rules.matching(name), None)
+        return None if self.left_out(name) else next(self._rules.matching(name), None)
 
     def _matcher(self, match: TableMatch, field: str, part: str = "") -> Matcher:
         matcher = Matcher(match, field)

@@ -1,5 +1,7 @@
 """A connection to a server: the spec of a DMSource, and the target of a DMTask."""
 
+from typing import Self
+
 from pydantic import ConfigDict, Field
 
 from dm_operator.api.model import Model, ObjectName, added, rules
@@ -31,6 +33,13 @@ class TlsRef(Model):
     authorities. Its tls.crt and tls.key, if present, identify the client."""
 
 
+class Admin(Model):
+    user: str = Field(min_length=1, max_length=128)
+    """The account to log in as."""
+    password_secret_ref: SecretKeyRef | None = None
+    """Where its password is."""
+
+
 class Server(Model):
     """How to reach a MySQL-compatible server."""
 
@@ -46,6 +55,14 @@ class Server(Model):
     tls: TlsRef | None = None
     """How the connection is secured. Omitting it means VerifyIdentity, except for a loopback
     address, which is not verified."""
+    admin: Admin | None = added(None)
+    """A more powerful account, which only a DMCutover uses. Changing it pauses nothing."""
+
+    def without_admin(self) -> Self:
+        return self.model_copy(update={"admin": None}) if self.admin else self
+
+    def as_admin(self) -> Self:
+        return self.model_copy(update={**dict(self.admin or ()), "admin": None})
 
     @property
     def secrets(self) -> set[str]:

@@ -59,6 +59,7 @@ class ConditionType(StrEnum):
     FINISHED = "Finished"
     SCHEMA_CONFLICT = "SchemaConflict"
     DIVERGED = "Diverged"
+    LATE_WRITES = "LateWrites"
 
 
 class QuestionKind(StrEnum):

@@ -1,11 +1,18 @@
-"""The newest known copy of every DMTask and DMSource, from watches, listings and our own writes."""
+"""The newest known copy of each of our resources, from watches, listings and our own writes."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
-from dm_operator.api.model import QUERIES, SOURCES, TASKS
-from dm_operator.controller.objects import Body, CachedQuery, CachedSource, CachedTask, Resource
+from dm_operator.api.model import CUTOVERS, QUERIES, SOURCES, TASKS
+from dm_operator.controller.objects import (
+    Body,
+    CachedCutover,
+    CachedQuery,
+    CachedSource,
+    CachedTask,
+    Resource,
+)
 from dm_operator.kube.client import Kube, path
 
 R = TypeVar("R", bound=Resource)
@@ -90,15 +97,18 @@ class Cache:
         self.tasks = ResourceCache(TASKS, CachedTask.of, self._task_changed)
         self.sources = ResourceCache(SOURCES, CachedSource.of, self._source_changed)
         self.queries = ResourceCache(QUERIES, CachedQuery.of, self._query_changed)
+        self.cutovers = ResourceCache(CUTOVERS, CachedCutover.of, self._cutover_changed)
         self.kinds: dict[type, ResourceCache[Any]] = {
             CachedSource: self.sources,
             CachedTask: self.tasks,
             CachedQuery: self.queries,
+            CachedCutover: self.cutovers,
         }
         self.names: dict[str, Name] = {}  # of the tasks, by uid
         self._kube = kube
         self._wake = wake
         self._users: dict[Name, set[str]] = {}
+        self._cutovers: dict[Name, set[str]] = {}
         self._listing = asyncio.Lock()
 
     def serves(self, namespace: str) -> bool:
@@ -107,6 +117,11 @@ class Cache:
     def users(self, source: Name) -> list[str]:
         """The tasks that list this source, or may still be running it."""
         return sorted(self._users.get(source, ()))
+
+    def cutovers_of(self, task: Name) -> list[CachedCutover]:
+        """Only the first acts: the one that has begun, or else the oldest."""
+        found = (self.cutovers.objects[task[0], name] for name in self._cutovers.get(task, ()))
+        return sorted(found, key=lambda each: (each.hold is None, each.created, each.name))
 
     async def relist(self) -> set[str]:
         """Return the plurals of the kinds that had news."""
@@ -132,6 +147,14 @@ class Cache:
                 self._users[source] = users
             self._wake(SOURCES, *source)
         self._wake(TASKS, task.namespace, task.name)
+
+    def _cutover_changed(self, before: CachedCutover | None, after: CachedCutover | None) -> None:
+        for cutover in filter(None, (before, after)):
+            task = cutover.namespace, cutover.task
+            if names := self._cutovers.pop(task, set()) ^ {cutover.name}:
+                self._cutovers[task] = names
+            self._wake(TASKS, *task)
+            self._wake(CUTOVERS, *task)
 
     def _query_changed(self, before: CachedQuery | None, after: CachedQuery | None) -> None:
         query = after or before

@@ -8,10 +8,11 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, NamedTuple
 
-from dm_operator.api.model import QUERIES, SOURCES, TASKS
+from dm_operator.api.model import CUTOVERS, QUERIES, SOURCES, TASKS
 from dm_operator.api.status import Phase
 from dm_operator.controller.cache import Cache, Name
 from dm_operator.controller.conditions import Readiness
+from dm_operator.controller.cutover.reconciler import CutoverReconciler
 from dm_operator.controller.metrics import MetricsSnapshot
 from dm_operator.controller.query import QueryReconciler
 from dm_operator.controller.queue import WorkQueue
@@ -101,7 +102,9 @@ class Manager:
         if self._queue is None:
             return MetricsSnapshot()
         tasks = tuple(self._cache.tasks.objects.values())
-        return MetricsSnapshot(leading=True, queue_depth=len(self._queue), tasks=tasks)
+        cutovers = tuple(self._cache.cutovers.objects.values())
+        depth = len(self._queue)
+        return MetricsSnapshot(leading=True, queue_depth=depth, tasks=tasks, cutovers=cutovers)
 
     async def run(self) -> None:
         """Until cancelled. It then gives up the lead, so that a standby takes over at once."""
@@ -193,9 +196,13 @@ class Manager:
             backlog=lambda: len(self._queue or ()),
         )
 
+        cutovers = CutoverReconciler(
+            kube=self._kube, cache=self._cache, writer=writer, engine=engine, wake=self._wake_task
+        )
         reconcilers: dict[str, Callable[[Name], Awaitable[float | None]]] = {
             TASKS: tasks.reconcile,
             SOURCES: sources.reconcile,
+            CUTOVERS: cutovers.reconcile,
             QUERIES: QueryReconciler(self._kube, self._cache, writer, relay).reconcile,
         }
 
@@ -209,6 +216,7 @@ class Manager:
         finally:
             self._queue = self._engine = None
             tasks.close()
+            cutovers.close()
             await tidb_dm.aclose()
 
     def _waits_for_dm(self, key: QueueKey) -> bool:
@@ -218,9 +226,11 @@ class Manager:
     async def _resync(self, engine: BuiltinEngine | None, tidb_dm: TidbDmEngine) -> None:
         """Starts a term's work. After that it is only a safety net: events drive everything."""
         while True:
-            for kind in self._cache.kinds.values():
+            for kind in (self._cache.sources, self._cache.tasks, self._cache.queries):
                 for name in kind.objects:
                     self._wake(kind.plural, *name)
+            for cutover in self._cache.cutovers.objects.values():
+                self._wake(CUTOVERS, cutover.namespace, cutover.task)
             if engine:
                 for task in engine.tasks():
                     self._wake_task(task)
@@ -257,8 +267,14 @@ class Manager:
         return KubeWriter(self._kube, self._cache, self._events, leads=leads)
 
     def _wake(self, plural: str, namespace: str, name: str) -> None:
-        if self._queue is not None and self._cache.serves(namespace):
+        """Cutovers and their reverse streams are reconciled together, under their task's name."""
+        if self._queue is None or not self._cache.serves(namespace):
+            return
+        task, reverse, _ = name.partition("/")
+        if not reverse:
             self._queue.add(QueueKey(plural, namespace, name))
+        if reverse or (plural == TASKS and self._cache.cutovers_of((namespace, task))):
+            self._queue.add(QueueKey(CUTOVERS, namespace, task))
 
     def _wake_queries(self) -> None:
         for name in self._cache.queries.objects:

@@ -7,8 +7,9 @@ from prometheus_client import Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from dm_operator.api.cutover import CutoverStatus
 from dm_operator.api.status import SubtaskStatus
-from dm_operator.controller.objects import CachedTask
+from dm_operator.controller.objects import CachedCutover, CachedTask
 
 _BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900)
 
@@ -27,6 +28,7 @@ WARNINGS = Counter("dm_operator_warnings", "Problems reported on tasks.", ["reas
 
 _TASK = ("namespace", "task")
 _SOURCE = (*_TASK, "source")
+_CUTOVER = (*_TASK, "cutover")
 # Each gauge's labels and help, by its name after "dm_operator_".
 _GAUGES = {
     "task_phase": ((*_TASK, "phase"), "1 for the phase that a task is in."),
@@ -35,6 +37,10 @@ _GAUGES = {
     "task_schema_conflicts": (_TASK, "Shard DDL conflicts shown in status."),
     "task_suspect_tables": (_TASK, "Target tables that are being compared with their sources."),
     "task_diverged_tables": (_TASK, "Target tables that are known to differ from their sources."),
+    "cutover_state": ((*_CUTOVER, "state"), "1 for the state that a cutover has reached."),
+    "cutover_condition": ((*_CUTOVER, "type", "reason"), "1 if the condition holds, else 0."),
+    "cutover_downtime_seconds": (_CUTOVER, "Of the last switch or rollback."),
+    "cutover_reverse_lag_seconds": (_CUTOVER, "How far the old sources are behind, if known."),
     "source_stage": ((*_SOURCE, "stage"), "1 for the stage that a subtask reports."),
     "source_lag_seconds": (_SOURCE, "How far the target is behind, if known."),
     "source_load_ratio": (_SOURCE, "The share of a running copy that is done."),
@@ -51,6 +57,7 @@ class MetricsSnapshot:
     leading: bool = False
     queue_depth: int = 0
     tasks: tuple[CachedTask, ...] = ()
+    cutovers: tuple[CachedCutover, ...] = ()
 
 
 class OperatorMetrics(Collector):
@@ -70,7 +77,22 @@ class OperatorMetrics(Collector):
         for task in now.tasks:
             for name, labels, value in _task_samples(task):
                 gauges[name].add_metric([task.namespace, task.name, *labels], value)
+        for cutover in now.cutovers:
+            for name, labels, value in _cutover_samples(cutover.status):
+                own = [cutover.namespace, cutover.task, cutover.name]
+                gauges[name].add_metric([*own, *labels], value)
         yield from gauges.values()
+
+
+def _cutover_samples(status: CutoverStatus) -> Iterator[_Sample]:
+    if status.state:
+        yield "cutover_state", (status.state,), 1
+    for condition in status.conditions:
+        yield "cutover_condition", (condition.type, condition.reason), condition.status == "True"
+    if status.downtime_seconds is not None:
+        yield "cutover_downtime_seconds", (), status.downtime_seconds
+    if status.reverse_lag_seconds is not None:
+        yield "cutover_reverse_lag_seconds", (), status.reverse_lag_seconds
 
 
 def _task_samples(task: CachedTask) -> Iterator[_Sample]:

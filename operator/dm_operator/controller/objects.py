@@ -1,4 +1,4 @@
-"""DMTasks and DMSources as the controller holds them: parsed once, and small."""
+"""Our resources as the controller holds them: parsed once, and small."""
 
 import contextlib
 import json
@@ -6,6 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
+from dm_operator.api.cutover import CutoverSpec, CutoverStatus
+from dm_operator.api.cutover_record import CutoverRecord
+from dm_operator.api.memo import Hold
 from dm_operator.api.model import GROUP, Model
 from dm_operator.api.query import RENEWED, QuerySpec, QueryStatus
 from dm_operator.api.questions import Question, questions_in
@@ -16,6 +19,7 @@ from dm_operator.engines.interface import TaskRef
 from dm_operator.problem import Problem
 
 FINALIZER = f"{GROUP}/stop-subtasks"
+CUTOVER_FINALIZER = f"{GROUP}/thaw"
 
 _FEW_RULES = 20
 
@@ -68,6 +72,52 @@ class CachedQuery(Resource):
     @property
     def answered(self) -> bool:
         return self.status.state is not AnswerState.PENDING
+
+
+@dataclass(frozen=True, kw_only=True)
+class CachedCutover(Resource):
+    spec: CutoverSpec | Problem
+    status: CutoverStatus
+    record: CutoverRecord | Problem
+    task: str
+    created: str
+    finalizers: tuple[str, ...]
+    deleting: bool
+
+    @classmethod
+    def of(cls, body: Body) -> Self:
+        metadata, text = body["metadata"], body.get("status", {}).get("record")
+        record: CutoverRecord | Problem
+        try:
+            record = CutoverRecord.read(text) if text else CutoverRecord()
+        except Problem as problem:
+            record = problem.with_traceback(None)
+        return cls(
+            **_metadata(body),
+            spec=_parse(CutoverSpec, body["spec"]),
+            status=_read(CutoverStatus, body),
+            record=record,
+            task=body["spec"]["task"],
+            created=metadata["creationTimestamp"],
+            finalizers=tuple(metadata.get("finalizers") or ()),
+            deleting=bool(metadata.get("deletionTimestamp")),
+        )
+
+    @property
+    def is_moving(self) -> bool:
+        return isinstance(self.record, CutoverRecord) and self.record.move is not None
+
+    @property
+    def hold(self) -> Hold | None:
+        """What it asks of its task. None leaves the task as an earlier cutover has left it."""
+        record = self.record
+        if isinstance(record, Problem):
+            return Hold.STOP
+        if record.switched or (record.move and record.move.back):
+            return Hold.SWITCHED
+        if record.move:
+            return record.move.hold
+        return Hold.NONE if record.state else None
 
 
 @dataclass(frozen=True, kw_only=True)

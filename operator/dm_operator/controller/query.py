@@ -121,7 +121,8 @@ class QueryReconciler:
             vouched += (source.spec for source in known if source)
             task = self._cache.tasks.objects.get((query.namespace, spec.task or ""))
             vouched += [task.spec.target] if task and isinstance(task.spec, TaskSpec) else []
-        return {secret for server in servers if server not in vouched for secret in server.secrets}
+        named = {server.without_admin() for server in vouched if isinstance(server, Server)}
+        return {name for s in servers if s.without_admin() not in named for name in s.secrets}
 
     async def _refusal(self, namespace: str, name: str, spec: QuerySpec) -> str:
         secret = await self._kube.get(path("secrets", namespace, name))

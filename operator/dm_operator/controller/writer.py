@@ -1,4 +1,4 @@
-"""The operator's writes to Kubernetes: status, its finalizer and old questions, never spec.
+"""The operator's writes to Kubernetes: status, finalizers and questions, never spec.
 
 Each carries the resourceVersion that it was decided from, so a stale or deposed operator's fails.
 """
@@ -7,11 +7,17 @@ import logging
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from dm_operator.api.questions import PREFIX
+from dm_operator.api.questions import PREFIX, Question
 from dm_operator.api.status import Status
 from dm_operator.controller.cache import Cache, ResourceCache
 from dm_operator.controller.metrics import WARNINGS
-from dm_operator.controller.objects import FINALIZER, CachedTask, Resource
+from dm_operator.controller.objects import (
+    CUTOVER_FINALIZER,
+    FINALIZER,
+    CachedCutover,
+    CachedTask,
+    Resource,
+)
 from dm_operator.engines.interface import Outdated, TaskRef
 from dm_operator.kube.client import Kube, KubeError, path
 from dm_operator.kube.events import Events
@@ -27,7 +33,7 @@ class KubeWriter:
         self._kube = kube
         self._cache = cache
         self._events = events
-        self._leads = leads
+        self.leads = leads
 
     def announce(self, task: TaskRef, reason: str, message: str, *, warning: bool = False) -> None:
         level = logging.WARNING if warning else logging.INFO
@@ -56,10 +62,15 @@ class KubeWriter:
         if not await self._patch(self._cache.tasks, task, "/status", patch):
             raise Outdated
 
-    async def finalizer(self, task: CachedTask, *, present: bool) -> None:
-        finalizers = [other for other in task.finalizers if other != FINALIZER]
-        finalizers += [FINALIZER] if present else []
-        await self._patch(self._cache.tasks, task, "", {"metadata": {"finalizers": finalizers}})
+    async def finalizer(self, resource: CachedTask | CachedCutover, *, present: bool) -> None:
+        ours = FINALIZER if isinstance(resource, CachedTask) else CUTOVER_FINALIZER
+        finalizers = [other for other in resource.finalizers if other != ours] + [ours] * present
+        patch = {"metadata": {"finalizers": finalizers}}
+        await self._patch(self._cache.kinds[type(resource)], resource, "", patch)
+
+    async def ask(self, task: CachedTask, nonce: str, question: Question) -> None:
+        metadata = {"annotations": {PREFIX + nonce: question.annotation()}}
+        await self._patch(self._cache.tasks, task, "", {"metadata": metadata})
 
     async def drop_questions(self, task: CachedTask, nonces: Iterable[str]) -> None:
         latest = self._cache.tasks.objects.get(task.key)
@@ -79,7 +90,7 @@ class KubeWriter:
         self, resources: ResourceCache[Any], resource: Resource, part: str, patch: dict[str, Any]
     ) -> bool:
         """Return whether the object exists."""
-        if not self._leads():
+        if not self.leads():
             raise Problem("NotLeading", "this operator's lease has run out.", transient=True)
         patch.setdefault("metadata", {})["resourceVersion"] = resource.resource_version
         url = path(resources.plural, resource.namespace, resource.name) + part

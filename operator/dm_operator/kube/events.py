@@ -1,4 +1,4 @@
-"""Kubernetes Events on a DMTask. They are a courtesy, so posting never waits and never fails."""
+"""Kubernetes Events. They are a courtesy, so posting never waits and never fails."""
 
 import asyncio
 import logging
@@ -6,6 +6,7 @@ import time
 import uuid
 from typing import Any
 
+from dm_operator.api.cutover import involved
 from dm_operator.api.times import stamp
 from dm_operator.kube.client import GROUP_VERSION, Kube, KubeError, path
 
@@ -47,10 +48,10 @@ class Events:
         if not self._admit(uid, reason, message):
             return
         now = stamp(time.time())
-        subject = {"kind": "DMTask", "namespace": namespace, "name": name, "uid": uid}
+        subject = {"namespace": namespace, **involved(name, uid)}
         suffix = f"{time.time_ns():x}{uuid.uuid4().hex[:4]}"
         event = {
-            "metadata": {"name": f"{name[:200].rstrip('.-')}.{suffix}"},
+            "metadata": {"name": f"{subject['name'][:200].rstrip('.-')}.{suffix}"},
             "involvedObject": {"apiVersion": GROUP_VERSION, **subject},
             "type": "Warning" if warning else "Normal",
             "reason": reason,

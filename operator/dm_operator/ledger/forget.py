@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from dm_operator.ledger import schema
+from dm_operator.ledger.cutovers import CUTOVERS
 from dm_operator.ledger.fence import ALL_SLOTS, ANSWER_SECONDS, raise_epochs, require_lease
 from dm_operator.ledger.records import SubtaskKey
 from dm_operator.ledger.tables import (
@@ -35,6 +36,8 @@ def forget_task(
             require_lease(owns)
             raise_epochs(connection, [SubtaskKey(*task, source)], ALL_SLOTS)
         connection.execute("BEGIN")
+        cutover = CUTOVERS.get(connection, task)
+        checkpoints = checkpoints and not (cutover and cutover.has_way_back)
         TARGET_TABLES.write(
             connection,
             {
@@ -43,7 +46,7 @@ def forget_task(
             },
         )
         if checkpoints:
-            for table in (TASKS, SUBTASKS, CHECKPOINTS, SOURCE_TABLES, HEALTH):
+            for table in (TASKS, SUBTASKS, CHECKPOINTS, SOURCE_TABLES, HEALTH, CUTOVERS):
                 table.delete(connection, task)
         require_lease(owns)
         connection.execute("COMMIT")

@@ -25,6 +25,7 @@ _TABLES = {
     "KEY by_task (namespace, name)",
     "health": f"{_TASK}, {_TABLE}, troubled BOOL NOT NULL, {_RECORD}, "
     "PRIMARY KEY (namespace, name, schema_name, table_name), KEY (namespace, name, troubled)",
+    "cutovers": f"{_TASK}, {_RECORD}, PRIMARY KEY (namespace, name)",
     MARKS: "writer VARBINARY(64) NOT NULL PRIMARY KEY, mark LONGBLOB NOT NULL",
     "format": "version INT NOT NULL PRIMARY KEY",
 }

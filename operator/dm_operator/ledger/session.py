@@ -25,6 +25,9 @@ SETTINGS = (
     "transaction_isolation = 'READ-COMMITTED', completion_type = 'NO_CHAIN'"
 )
 
+OURS = "/* dm-operator */ "
+"""Begins a DDL of ours that no source's statement has caused."""
+
 DEADLOCK = 1213
 _DEADLOCK_RETRIES = 10
 
@@ -47,7 +50,7 @@ class Session:
         self.open = False
         self.slot = ""
         """The name of the lock that it holds as a writer."""
-        self.comment = ""
+        self.comment = OURS
         """Goes before each DDL."""
         self._owns = owns
         self._waiting = waiting

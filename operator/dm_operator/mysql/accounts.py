@@ -1,11 +1,14 @@
 """A server's accounts."""
 
+import contextlib
 from collections.abc import Collection
 from typing import NamedTuple, Self
 
-from dm_operator.mysql.connection import Connection
+from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.grants import like
 from dm_operator.mysql.names import quote
+
+_NO_SUCH_THREAD, _NOT_OWNER = 1094, 1095
 
 
 class Account(NamedTuple):
@@ -40,3 +43,35 @@ def accounts_using(server: Connection, schemas: Collection[str]) -> list[Account
     return sorted(
         a for a in accounts if a.user != "root" and not a.user.startswith(("mysql.", "mariadb."))
     )
+
+
+def locked_accounts(server: Connection) -> dict[Account, bool]:
+    """Every account, with whether it is locked."""
+    rows = server.rows("SELECT user, host, account_locked FROM mysql.user")
+    return {Account(user, host): locked == "Y" for user, host, locked in rows}
+
+
+def set_locked(server: Connection, accounts: Collection[Account], locked: bool) -> None:
+    if accounts:
+        names = ", ".join(account.sql for account in accounts)
+        server.execute(f"ALTER USER IF EXISTS {names} ACCOUNT {'LOCK' if locked else 'UNLOCK'}")
+
+
+def kill(server: Connection, session: int) -> None:
+    """Amazon RDS and Azure let no account KILL another's session, but have a procedure for it."""
+    try:
+        server.execute(f"KILL {session}")
+    except SqlError as error:
+        if error.code == _NOT_OWNER and (procedure := kill_procedure(server)):
+            with contextlib.suppress(SqlError):  # the caller looks whether the session has gone
+                server.execute(f"CALL mysql.{procedure}({session})")
+        elif error.code != _NO_SUCH_THREAD:
+            raise
+
+
+def kill_procedure(server: Connection) -> str | None:
+    found: str | None = server.value(
+        "SELECT routine_name FROM information_schema.routines "
+        "WHERE routine_schema = 'mysql' AND routine_name IN ('rds_kill', 'az_kill')"
+    )
+    return found

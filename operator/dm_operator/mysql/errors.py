@@ -17,7 +17,8 @@ _ONLY_NAMES = frozenset(
     | {1317, 1347, 1364, 1370, 1406, 1412, 1419, 1425, 1426, 1427, 1435, 1449, 1451, 1452, 1503}
     | {1505, 1507, 1517, 1524, 1553, 1822, 1824, 1826, 1828, 1829, 1830, 1832, 1833, 1836, 1845}
     | {1846, 3024, 3102, 3105, 3106, 3107, 3108, 3118, 3159, 3730, 3750, 3780, 3819, 3821, 3822}
-    | {1305, 3837, 3855, 3940, 3959, 4031}
+    | {1133, 1141, 1304, 1305, 1356, 1359, 1396, 1410, 1418, 1537, 3523, 4006}
+    | {3837, 3855, 3940, 3959, 4031}
 )
 _CLIENT_ERRORS = range(2000, 3000)
 # The text is a trigger's or a storage engine's own, and can be anything.
@@ -25,7 +26,8 @@ _FREE_TEXT = frozenset({1105, 1642, 1643, 1644})
 _PLAIN_WORDS = re.compile(r"[-A-Za-z_ ,.;:()/]*")
 _SUBJECT = re.compile(r" for (?:key|column|functional index) '[^']{1,200}'(?= at row \d+$|$)")
 _NO_ROWS = re.compile(
-    rb"(?:/\*[^*]*\*/|\s)*(?:SHOW|SET|USE|CREATE|DROP|RENAME|TRUNCATE|KILL|LOCK|GRANT|REVOKE)\b"
+    rb"(?:/\*[^*]*\*/|\s)*"
+    rb"(?:SHOW|SET|USE|CREATE(?! USER)|DROP|RENAME|TRUNCATE|KILL|LOCK|GRANT|REVOKE)\b"
 )
 _NAMES = {code: name for name, code in vars(ER).items() if isinstance(code, int)}
 _WITHOUT_VALUES = {

@@ -25,8 +25,9 @@ class Grants:
         ]
 
     @classmethod
-    def of(cls, connection: Connection) -> Self:
-        return cls(line for (line,) in connection.rows("SHOW GRANTS"))
+    def of(cls, connection: Connection, account: tuple[str, str] | None = None) -> Self:
+        whose = " FOR {}@{}".format(*map(quote, account)) if account else ""
+        return cls(line for (line,) in connection.rows(f"SHOW GRANTS{whose}"))
 
     def revoked(self, privilege: str) -> list[str]:
         """The databases that a partial revoke takes out of a global grant."""

@@ -28,6 +28,13 @@ class Token(NamedTuple):
     key: str = ""
     spaced: bool = True
 
+    @property
+    def name(self) -> str | None:
+        """What it would name, if it can be a name."""
+        if self.kind is Kind.NAME:
+            return self.text[1:-1].replace(self.text[0] * 2, self.text[0])
+        return self.text if self.kind is Kind.WORD else None
+
 
 END = Token(Kind.END, "")
 
@@ -54,6 +61,13 @@ def unreadable(why: str) -> Problem:
 
 def scan(sql: str, *, sql_mode: int = 0, server_version: int = 99999) -> Iterator[Token]:
     """Comments vanish, except that those which `server_version` would run are opened."""
+    return (token for _, token in located(sql, sql_mode=sql_mode, server_version=server_version))
+
+
+def located(
+    sql: str, *, sql_mode: int = 0, server_version: int = 99999
+) -> Iterator[tuple[int, Token]]:
+    """As `scan`, with where each token begins."""
     at, spaced, versioned = 0, False, False
     while at < len(sql):
         if blank := _BLANK.match(sql, at):
@@ -70,7 +84,7 @@ def scan(sql: str, *, sql_mode: int = 0, server_version: int = 99999) -> Iterato
                 raise unreadable("a comment is never closed")
         else:
             token = _token(sql, at, sql_mode, spaced)
-            yield token
+            yield at, token
             at, spaced = at + len(token.text), False
 
 
@@ -158,12 +172,9 @@ class Cursor:
         raise unreadable(f"expected {' or '.join(phrases)}")
 
     def name(self) -> str:
-        token = self.next()
-        if token.kind is Kind.WORD:
-            return token.text
-        if token.kind is not Kind.NAME:
+        if (name := self.next().name) is None:
             raise unreadable("expected a name")
-        return token.text[1:-1].replace(token.text[0] * 2, token.text[0])
+        return name
 
     def qualified_name(self) -> tuple[str | None, str]:
         first = self.name()

@@ -11,6 +11,7 @@ from dm_operator.api.status import Unit
 from dm_operator.api.task import Mode
 from dm_operator.ledger import fence, schema
 from dm_operator.ledger.catalog import Catalog, Edit
+from dm_operator.ledger.cutovers import check_not_switched
 from dm_operator.ledger.records import MAIN, Selection, SubtaskKey, TaskRecord
 from dm_operator.ledger.session import Session
 from dm_operator.mysql.binlog.problems import Rewound
@@ -90,6 +91,7 @@ def _run(job: Job, host: Host, connections: Connections) -> None:
         fence.require_lease(host.owns)
         fence.evict(target, [key], fence.ALL_SLOTS)
         session.take_slot(fence.STARTING_SLOT)
+        check_not_switched(target, config.namespace, config.name)
         task = adopt(session, job, host)
         session.take_over()
         catalog = Catalog(target, key)

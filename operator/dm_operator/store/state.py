@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from dm_operator.api.config import TaskConfig
+from dm_operator.api.memo import Hold, Hurry, Memo
 from dm_operator.api.status import AnswerState, Stage
 from dm_operator.api.task import Throttle
 from dm_operator.mysql.names import TableName
@@ -62,7 +63,8 @@ class TaskState:
 
     @property
     def throttle(self) -> Throttle:
-        return self.expect.value.memo.throttle if self.expect else Throttle()
+        memo = self.expect.value.memo if self.expect else Memo()
+        return Hurry(**dict(memo.throttle)) if memo.hold is Hold.HURRY else memo.throttle
 
     @property
     def empty(self) -> bool:

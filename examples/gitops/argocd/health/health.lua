@@ -1,4 +1,4 @@
--- The health of a DMTask or a DMSource. Argo CD passes the resource as `obj`.
+-- The health of a DMTask, a DMSource or a DMCutover. Argo CD passes the resource as `obj`.
 local status = obj.status or {}
 
 -- The generation comes first: after an edit, the conditions still describe the spec before it.
@@ -17,6 +17,9 @@ if obj.metadata.deletionTimestamp then
 end
 if stalled.status == "True" then
   return { status = "Degraded", message = stalled.message }
+end
+if (conditions.LateWrites or {}).status == "True" then
+  return { status = "Degraded", message = conditions.LateWrites.message }
 end
 if ready.status ~= "True" then
   return { status = "Progressing", message = ready.message }

@@ -7,3 +7,4 @@ configMapGenerator:
     files:
       - resource.customizations.health.dm-operator.dev_DMSource=health.lua
       - resource.customizations.health.dm-operator.dev_DMTask=health.lua
+      - resource.customizations.health.dm-operator.dev_DMCutover=health.lua

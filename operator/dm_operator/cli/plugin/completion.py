@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from dm_operator.api.cutover import FreezeMethod
 from dm_operator.cli.plugin.main import app, command_first
 from dm_operator.cli.plugin.options import Cluster, Format
 from dm_operator.client import login
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 _FILES, _NO_FILES = ":0", ":4"
 _SECONDS = 5
 _OF_A_TASK = ("sources", "tables")
-_CHOICES: dict[str, list[str]] = {"goal": [*Goal], "output": [*Format], "timeout": []}
+_CHOICES: dict[str, list[str]] = {"goal": [*Goal], "output": [*Format], "freeze": [*FreezeMethod]}
+_CHOICES |= {name: [] for name in ("timeout", "freeze_timeout", "lock", "account", "service")}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

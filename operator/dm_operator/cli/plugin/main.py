@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import typer
 
-from dm_operator.cli.plugin import check, importing, plan, status, tables, verify, waiting
+from dm_operator.cli.plugin import check, cutover, importing, plan, status, tables, verify, waiting
 from dm_operator.cli.plugin.options import Exit, Failure, one_line
 from dm_operator.cli.signals import Interrupted
 from dm_operator.client import tasks
@@ -25,6 +25,8 @@ app.command("tables")(tables.command)
 app.command()(waiting.wait)
 app.command()(verify.verify)
 app.command()(verify.repair)
+app.command()(cutover.cutover)
+app.command()(cutover.rollback)
 app.command()(waiting.pause)
 app.command()(waiting.resume)
 

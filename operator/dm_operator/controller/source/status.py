@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from dm_operator.api.source import Server
 from dm_operator.api.status import ConditionType, Stage, Status
 from dm_operator.controller.conditions import Readiness, conditions
 from dm_operator.controller.objects import CachedSource
@@ -33,7 +34,8 @@ def uses(
     found = {}
     for name, source in sources.items():
         if source:
-            subtask, stored = state.subtasks.get(name), servers.get(name) == source.spec
+            subtask, spec = state.subtasks.get(name), source.spec
+            stored = isinstance(spec, Server) and servers.get(name) == spec.without_admin()
             reported = bool(
                 stored
                 and not state.memo.barrier

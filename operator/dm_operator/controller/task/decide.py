@@ -5,10 +5,10 @@ simply replaces the goal.
 """
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dm_operator.api.config import TaskConfig
-from dm_operator.api.memo import Memo, UpdateAttempt
+from dm_operator.api.memo import Hold, Memo, UpdateAttempt
 from dm_operator.api.resolve import resolve_config
 from dm_operator.api.status import ExpectedStage
 from dm_operator.api.task import Throttle
@@ -42,6 +42,7 @@ class DesiredState:
     config: TaskConfig | None = None
     digest: str | None = None
     throttle: Throttle | None = None  # None if the spec cannot be read
+    hold: Hold = Hold.NONE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +84,25 @@ def goal_of(
         throttle=None if isinstance(task.spec, Problem) else task.spec.throttle or Throttle(),
     )
     return goal, problem
+
+
+def held_by_cutover(
+    goal: DesiredState, hold: Hold | None, state: Snapshot
+) -> tuple[DesiredState, Problem | None]:
+    """The goal under that hold and, if an edit must wait for the cutover, the reason."""
+    if hold is None:
+        hold = Hold.SWITCHED if state.memo.hold is Hold.SWITCHED else Hold.NONE
+    goal = replace(goal, hold=hold)
+    if hold is Hold.NONE or state.config is None or not is_pending(goal, state):
+        return goal, None
+    problem = Problem("CuttingOver", "the edit waits for the cutover to end.", transient=True)
+    if hold is Hold.SWITCHED:
+        problem = Problem(
+            "SwitchedOver",
+            "the application has been switched to the target, so the edit would apply only after "
+            "a rollback. Undo it.",
+        )
+    return replace(goal, config=None, digest=None), problem
 
 
 def decide(goal: DesiredState, checks: Checks, state: Snapshot, now: float) -> Write | Requeue:
@@ -141,8 +161,9 @@ def wanted_stages(goal: DesiredState, state: Snapshot) -> dict[str, ExpectedStag
     """For the sources of the stored config, when no update holds them."""
     names = state.config.source_names if state.config else ()
     held = frozenset(_held(goal, state, names))
+    paused = goal.paused or goal.hold.stops
     return {
-        name: ExpectedStage.STOPPED if goal.paused or name in held else ExpectedStage.RUNNING
+        name: ExpectedStage.STOPPED if paused or name in held else ExpectedStage.RUNNING
         for name in names
     }
 
@@ -226,7 +247,8 @@ def _resumes(goal: DesiredState, state: Snapshot) -> bool:
 def _memo(
     goal: DesiredState, state: Snapshot, held: tuple[str, ...], attempt: UpdateAttempt | None
 ) -> Memo:
-    return Memo(held=held, attempt=attempt, throttle=goal.throttle or state.memo.throttle)
+    throttle = goal.throttle or state.memo.throttle
+    return Memo(held=held, attempt=attempt, throttle=throttle, hold=goal.hold)
 
 
 def _stop(state: Snapshot, memo: Memo) -> SetStages:

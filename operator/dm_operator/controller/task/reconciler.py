@@ -15,7 +15,13 @@ from dm_operator.controller.objects import FINALIZER, CachedSource, CachedTask
 from dm_operator.controller.source.reconciler import SourceReconciler
 from dm_operator.controller.task import questions
 from dm_operator.controller.task.checks import Prechecks
-from dm_operator.controller.task.decide import DesiredState, Requeue, decide, goal_of
+from dm_operator.controller.task.decide import (
+    DesiredState,
+    Requeue,
+    decide,
+    goal_of,
+    held_by_cutover,
+)
 from dm_operator.controller.task.deletion import DeletionRequest, Deletions
 from dm_operator.controller.task.events import announce_write
 from dm_operator.controller.task.publisher import StatusPublisher
@@ -141,9 +147,11 @@ class TaskReconciler:
             making = partial(goal_of, task, sources)
             memory.goal = await in_thread(making) if task.is_large else making()
             memory.inputs = inputs
-        goal, unusable = memory.goal
+        wanted, unusable = memory.goal
         while True:
             state = await engine.observe(task.ref)
+            cutovers = self._cache.cutovers_of(task.key)
+            goal, waits = held_by_cutover(wanted, cutovers[0].hold if cutovers else None, state)
             if not self._unchanged(task, sources):
                 return 0  # a newer edit replaces the goal
             checks, refused = self._checks.poll(engine, task, goal, state, inputs)
@@ -156,7 +164,7 @@ class TaskReconciler:
             goal=goal,
             state=state,
             before=task.status,
-            problem=unusable or refused,
+            problem=unusable or waits or refused,
             checking=checks.running_since is not None,
             updating=memory.publisher.updating_since is not None,
         )
@@ -193,6 +201,8 @@ class TaskReconciler:
         await self._memory_of(task).publisher.publish(task, status, readiness)
 
     async def _delete(self, engine: Engine, task: CachedTask) -> float | None:
+        if any(cutover.is_moving for cutover in self._cache.cutovers_of(task.key)):
+            return await self._converge(engine, task)  # until that has been undone, or is through
         request = DeletionRequest(
             task=task.ref,
             pause_seconds=task.pause_seconds,

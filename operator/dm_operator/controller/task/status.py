@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from dm_operator.api.concerns import Concerns
+from dm_operator.api.memo import Hold
 from dm_operator.api.status import (
     ConditionType,
     ExpectedStage,
+    NotCopied,
     Phase,
     Stage,
     SubtaskStatus,
@@ -137,7 +139,7 @@ def task_status(seen: Observation, now: float) -> TaskStatus:
         lag_seconds=max(lags) if lags and len(lags) == len(entries) else None,
         suspect_tables=seen.tables.suspect_tables or None,
         diverged_tables=seen.tables.diverged_tables or None,
-        not_copied=concerns.not_copied(subtasks) or seen.before.not_copied,
+        not_copied=_not_copied(seen),
         unmatched_rules=seen.unmatched,
         sources=entries,
         merges=seen.state.merges[:_MOST_MERGES],
@@ -233,6 +235,8 @@ def _subtask_readiness(seen: Observation) -> Readiness:
             return Readiness.of(problem)
         phase = _running_phase(seen)
         message = f"every source has applied generation {seen.goal.generation} of the spec."
+        if seen.goal.hold is Hold.SWITCHED:
+            message = "a cutover has switched the application to the target, so it stays stopped."
         return Readiness(ConditionType.READY, phase.value, message)
     problems = {n: s.problem for n, s in unsettled.items() if s.problem and _is_current(s)}
     if problems:
@@ -244,6 +248,12 @@ def _subtask_readiness(seen: Observation) -> Readiness:
     stopping = all(subtask.expected is ExpectedStage.STOPPED for subtask in unsettled.values())
     reason, verb = ("Pausing", "pause") if stopping else ("Starting", "run")
     return Readiness.working(reason, f"the task waits for {listed(list(unsettled))} to {verb}.")
+
+
+def _not_copied(seen: Observation) -> NotCopied | None:
+    if seen.goal.hold is Hold.SWITCHED:
+        return None
+    return concerns.not_copied(seen.subtasks) or seen.before.not_copied
 
 
 def _is_current(subtask: Subtask) -> bool:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from dm_operator.api.memo import Hurry
 from dm_operator.ledger.marks import place
 from dm_operator.ledger.records import Lane
 from dm_operator.mysql.binlog.events import Rows
@@ -19,7 +20,8 @@ from dm_operator.replication.throttle import Throttler
 BATCH_BYTES = 8 << 20
 # How often the checkpoint moves when only other tables are written.
 CHECKPOINT_SECONDS = 10
-_COMPARING_SECONDS = 1
+_COMPARING_SECONDS = 1.0
+_HURRIED_SECONDS = 0.02
 _BATCH_SECONDS = 0.05
 
 
@@ -92,6 +94,8 @@ class Applier:
     def overdue(self) -> bool:
         # A comparison waits for the checkpoint.
         idle = _COMPARING_SECONDS if self._lane.catalog.troubles else CHECKPOINT_SECONDS
+        if isinstance(self._throttler.limits(), Hurry):
+            idle = _HURRIED_SECONDS
         patience = _BATCH_SECONDS if self.changed else idle
         return time.monotonic() - self._sent_at > patience
 

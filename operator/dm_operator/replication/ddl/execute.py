@@ -8,7 +8,7 @@ from functools import partial
 from dm_operator.ledger import health, marks
 from dm_operator.ledger.journal import Journal
 from dm_operator.ledger.records import Doubt
-from dm_operator.ledger.session import Session
+from dm_operator.ledger.session import OURS, Session
 from dm_operator.mysql.connection import SqlError
 from dm_operator.mysql.ddl import statements as sql
 from dm_operator.mysql.ddl.online import ghost_of
@@ -76,7 +76,7 @@ class Executor:
             else:
                 self._apply_parts(statement, journal)
         finally:
-            self.session.comment = ""
+            self.session.comment = OURS
 
     def _apply_parts(self, statement: SourceStatement, journal: Journal) -> None:
         for parsed in parts.parts(statement.parsed, self.lane.tables):

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from dm_operator.ledger.session import SETTINGS, Session
 from dm_operator.mysql.binlog.events import QueryContext
+from dm_operator.mysql.codecs import codec
 from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.ddl.parse import parse
 from dm_operator.mysql.inspect import ServerFacts, database_collations, variables
@@ -32,20 +33,6 @@ _SQL_MODES = {
     30: "NO_ENGINE_SUBSTITUTION",
     31: "PAD_CHAR_TO_FULL_LENGTH",
     32: "TIME_TRUNCATE_FRACTIONAL",
-}
-# Where Python's name differs. Bytes that a codec lacks pass through as escapes.
-_CODECS = {
-    **dict.fromkeys(("utf8", "utf8mb3", "utf8mb4", "binary"), "utf-8"),
-    "latin1": "cp1252",
-    "latin5": "iso8859-9",
-    "latin7": "iso8859-13",
-    "koi8r": "koi8-r",
-    "koi8u": "koi8-u",
-    "eucjpms": "euc-jp",
-    "macce": "mac-latin2",
-    "euckr": "cp949",
-    **dict.fromkeys(("armscii8", "dec8", "geostd8", "keybcs2", "swe7"), "ascii"),
-    "hp8": "hp-roman8",
 }
 _UNKNOWN_ZONE = 1298
 _UTC = "+00:00"
@@ -92,7 +79,7 @@ class SourceSession:
 
     def read(self, sql: bytes, database: str, context: QueryContext) -> SourceStatement:
         charset = "utf8mb4" if sql.isascii() else self._by_id[context.client_collation][1]
-        text = sql.decode(_CODECS.get(charset, charset), "surrogateescape")
+        text = sql.decode(codec(charset), "surrogateescape")
         parsed = parse(
             text,
             schema=database,
@@ -131,7 +118,7 @@ class SourceSession:
         """Run a rendering of the statement on the target, under the source's settings."""
         charset = statement.charset
         try:
-            encoded = sql.encode(_CODECS.get(charset, charset), "surrogateescape")
+            encoded = sql.encode(codec(charset), "surrogateescape")
         except UnicodeEncodeError:
             # A route gave it a name that its charset cannot spell.
             charset, encoded = "utf8mb4", sql.encode(errors="surrogateescape")

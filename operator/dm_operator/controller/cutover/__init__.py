@@ -1,0 +1,1 @@
+"""DMCutovers: observe, decide, act."""

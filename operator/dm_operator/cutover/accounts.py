@@ -1,0 +1,226 @@
+"""Bringing accounts and their roles to the target. Until it opens, they can only read there."""
+
+import contextlib
+import re
+import secrets
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from dm_operator.api.routing import SYSTEM_SCHEMAS
+from dm_operator.cutover.references import Names
+from dm_operator.ledger import locks
+from dm_operator.ledger.locks import lock_name
+from dm_operator.mysql.accounts import Account, locked_accounts
+from dm_operator.mysql.connection import Connection, SqlError
+from dm_operator.mysql.grants import like
+from dm_operator.mysql.inspect import variables
+from dm_operator.mysql.names import TableName, quote
+from dm_operator.mysql.objects import Named
+from dm_operator.mysql.tokens import Cursor, literal, scan, text_of
+from dm_operator.problem import Problem
+
+_READING = {"USAGE", "SELECT", "SHOW VIEW", "SHOW DATABASES", "SHOW_ROUTINE"}
+_NOT_ON_TABLES = {"CREATE TEMPORARY TABLES", "LOCK TABLES", "EXECUTE", "EVENT"}
+_NOT_THERE = (1146, 1305, 1403)
+_LOCK = re.compile(r" ACCOUNT (UN)?LOCK(?= |$)")
+_DEFAULT_ROLES = re.compile(r" DEFAULT ROLE (.+?)(?= REQUIRE )")
+_REHEARSAL = Account("dm_operator_rehearsal", "localhost")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grant:
+    """A line of SHOW GRANTS. Without `schema`, `what` has roles."""
+
+    what: tuple[str, ...]
+    revoked: bool = False
+    routine: str = ""
+    schema: str | None = None
+    table: str = "*"
+    option: str = ""
+
+    @classmethod
+    def parse(cls, line: str) -> Self | None:
+        """None for the right to act as another account, which concerns no table."""
+        cursor = Cursor(scan(line))
+        revoked, what = cursor.next().key == "REVOKE", list[str]()
+        while not what or cursor.take(","):
+            what.append(text_of(cursor.until(",", "ON", "TO")))
+        if what == ["PROXY"]:
+            return None
+        grant = cls(what=tuple(what), revoked=revoked)
+        if cursor.take("ON"):
+            routine, schema = (
+                cursor.take("FUNCTION", "PROCEDURE"),
+                cursor.take("*") or cursor.name(),
+            )
+            cursor.expect(".")
+            grant = replace(
+                grant, routine=routine, schema=schema, table=cursor.take("*") or cursor.name()
+            )
+        cursor.until("WITH")
+        return replace(grant, option=cursor.take("WITH GRANT OPTION", "WITH ADMIN OPTION"))
+
+    @classmethod
+    def to_call(cls, routine: Named) -> Self:
+        schema, table = routine.name
+        return cls(what=("EXECUTE",), routine=routine.kind, schema=schema, table=table)
+
+    def reading(self) -> Self | None:
+        what = tuple(p for p in self.what if p.partition(" (")[0] in _READING)
+        if self.revoked or self.schema is None:
+            return None if self.revoked and not what else replace(self, what=what or self.what)
+        what = ("SELECT", "SHOW VIEW") if self.what == ("ALL PRIVILEGES",) else what
+        return replace(self, what=what, option="") if what else None
+
+    def sql(self, account: Account) -> str:
+        scope = ".".join(p if p == "*" else quote(p) for p in (self.schema or "", self.table))
+        on = f" ON {self.routine} {scope}" * (self.schema is not None)
+        verb, to = ("REVOKE", "FROM") if self.revoked else ("GRANT", "TO")
+        return f"{verb} {', '.join(self.what)}{on} {to} {account.sql} {self.option}".rstrip()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Definition:
+    login: str = field(repr=False)
+    """What follows the name in CREATE USER. It holds the password's hash."""
+    locked: bool
+    default_roles: str
+    grants: tuple[Grant, ...]
+
+    def calls(self, routine: Named) -> bool:
+        verdicts = {
+            grant.revoked
+            for grant in self.grants
+            if {"EXECUTE", "ALL PRIVILEGES"} & {*grant.what}
+            if grant.schema == "*" or like(grant.schema or "", routine.name.schema)
+            if grant.table == "*" or (grant.routine, grant.table) == (routine.kind, routine.name[1])
+        }
+        return verdicts == {False}
+
+
+def read(server: Connection, accounts: Iterable[Account]) -> dict[Account, Definition]:
+    """Those that the server has, with the roles that they hold."""
+    waiting = list(accounts)
+    known, found = locked_accounts(server) if waiting else {}, dict[Account, Definition]()
+    if variables(server, "print_identified_with_as_hex"):
+        server.execute("SET print_identified_with_as_hex = 1")
+    while waiting:
+        if (account := waiting.pop()) in known and account not in found:
+            text = server.value(f"SHOW CREATE USER {account.sql}")
+            login, roles = text[text.index(" IDENTIFIED ") :], _DEFAULT_ROLES.search(text)
+            lines = server.rows(f"SHOW GRANTS FOR {account.sql}")
+            grants = tuple(filter(None, (Grant.parse(line) for (line,) in lines)))
+            found[account] = Definition(
+                login=_LOCK.sub("", _DEFAULT_ROLES.sub("", login, 1), 1),
+                locked=known[account],
+                default_roles=roles[1] if roles else "NONE",
+                grants=grants,
+            )
+            waiting += (Account.parse(role) for g in grants if g.schema is None for role in g.what)
+    return found
+
+
+def routed(grant: Grant, names: Names, schemas: Collection[str]) -> Iterator[Grant]:
+    """The same rights on the target. Those on what stays behind are left out."""
+    if grant.schema in (None, "*") or (grant.schema or "").lower() in SYSTEM_SCHEMAS:
+        yield grant
+    elif grant.table != "*":
+        if new := names.moves.get(TableName(grant.schema or "", grant.table)):
+            yield replace(grant, schema=new.schema, table=new.table)
+    else:
+        matched = {
+            s: to for s in schemas if like(grant.schema or "", s) and (to := names.schema(s))
+        }
+        if matched and all(old == new for old, new in matched.items()):
+            yield grant
+        else:
+            yield from (replace(grant, schema=new) for new in set(matched.values()))
+        on_tables = tuple(p for p in grant.what if "ROUTINE" not in p and p not in _NOT_ON_TABLES)
+        for old, new in names.moves.items() if on_tables else ():
+            if new and old.schema in matched and new.schema != matched[old.schema]:
+                yield replace(grant, what=on_tables, schema=new.schema, table=new.table)
+
+
+def create(
+    target: Connection, wanted: Mapping[Account, Definition], ours: Collection[Account]
+) -> None:
+    """With no rights yet. An account that is not `ours` may serve another application."""
+    for account in wanted.keys() & {*ours}:
+        its = wanted[account]
+        lock = " ACCOUNT LOCK" * its.locked
+        with _about(account):
+            target.execute(f"CREATE USER IF NOT EXISTS {account.sql}{its.login}{lock}")
+            target.execute(f"ALTER USER {account.sql}{its.login}")
+            target.execute(f"REVOKE ALL PRIVILEGES, GRANT OPTION FROM {account.sql}")
+
+
+def let_read(
+    target: Connection,
+    wanted: Mapping[Account, Definition],
+    ours: Collection[Account],
+    harmless: Collection[Named],
+) -> list[str]:
+    """On what exists so far. Returns statements that take back what the sources do not grant."""
+    undo = []
+    for account, its in wanted.items():
+        calls = [Grant.to_call(named) for named in harmless if account in ours and its.calls(named)]
+        for grant in (*filter(None, map(Grant.reading, its.grants)), *calls):
+            if account in ours or not (grant.revoked or grant.schema is None):
+                with _about(account):
+                    run_grant(target, grant.sql(account))
+        undo += (replace(grant, revoked=True).sql(account) for grant in calls)
+        if account in ours and its.default_roles != "NONE":
+            with _about(account):
+                target.execute(f"SET DEFAULT ROLE {its.default_roles} TO {account.sql}")
+    return undo
+
+
+def run_grant(target: Connection, statement: str) -> None:
+    """A GRANT or a REVOKE. One on an object that is not there has nothing to do."""
+    try:
+        target.execute(statement)
+    except SqlError as error:
+        if error.code not in _NOT_THERE:
+            raise
+
+
+def check_free(
+    target: Connection, wanted: Mapping[Account, Definition], ours: Collection[Account]
+) -> list[Account]:
+    """Return those that the target lacks."""
+    present = read(target, wanted)
+    for account in wanted.keys() & present.keys() - {*ours}:
+        if wanted[account].login != present[account].login:
+            raise refused(account, "the target has one of that name, with another password hash")
+    return sorted(wanted.keys() - present.keys())
+
+
+def rehearse(target: Connection, grants: Iterable[tuple[Account, Grant]]) -> None:
+    """On an account that nobody can log in to, so that none fails during the freeze."""
+    with locks.locked(target, lock_name(*_REHEARSAL), lambda: None):
+        target.execute(f"DROP USER IF EXISTS {_REHEARSAL.sql}")
+        password = literal(f"{secrets.token_urlsafe(18)}aA1!")
+        target.execute(f"CREATE USER {_REHEARSAL.sql} IDENTIFIED BY {password} ACCOUNT LOCK")
+        try:
+            for account, grant in grants:
+                with _about(account):
+                    run_grant(target, grant.sql(_REHEARSAL))
+        finally:
+            target.execute(f"DROP USER {_REHEARSAL.sql}")
+
+
+def refused(account: Account, why: str) -> Problem:
+    return Problem(
+        "AccountRefused",
+        f"the account {account} cannot be brought over, because {why}. Correct that, or take it "
+        "out of spec.accounts.",
+    )
+
+
+@contextlib.contextmanager
+def _about(account: Account) -> Iterator[None]:
+    try:
+        yield
+    except SqlError as error:
+        raise error if error.transient else refused(account, error.message) from None

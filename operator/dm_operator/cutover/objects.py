@@ -1,0 +1,190 @@
+"""Bringing views, routines, triggers and events to the other side."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Set as AbstractSet
+from functools import partial
+from itertools import pairwise
+
+from dm_operator.api.cutover import ObjectKind
+from dm_operator.api.routing import SYSTEM_SCHEMAS, Router
+from dm_operator.cutover.legs import Leg
+from dm_operator.cutover.references import Names, cannot_bring
+from dm_operator.cutover.servers import AdminSessions
+from dm_operator.ledger import locks
+from dm_operator.ledger.cutovers import CutoverLedger
+from dm_operator.ledger.locks import lock_name
+from dm_operator.mysql.connection import Connection, SqlError
+from dm_operator.mysql.inspect import database_collations, list_tables
+from dm_operator.mysql.names import Shard, TableName, quote
+from dm_operator.mysql.objects import Kind, Named
+from dm_operator.mysql.programs import Program, read_programs
+from dm_operator.mysql.tokens import END
+
+Programs = dict[Named, Program]
+
+KINDS = {
+    ObjectKind.VIEWS: {Kind.VIEW},
+    ObjectKind.ROUTINES: {Kind.FUNCTION, Kind.PROCEDURE},
+    ObjectKind.TRIGGERS: {Kind.TRIGGER},
+    ObjectKind.EVENTS: {Kind.EVENT},
+}
+PASSIVE = KINDS[ObjectKind.VIEWS] | KINDS[ObjectKind.ROUTINES]
+_WRITES = {"INSERT", "UPDATE", "DELETE", "REPLACE", "TRUNCATE", "CALL", "PREPARE"}
+_WRITES |= {"CREATE", "ALTER", "DROP", "RENAME"}
+_REHEARSAL = "cutover_rehearsal"
+
+
+def concerns(router: Router, named: Named, table: str | None) -> bool:
+    """Whether the object belongs with the selected tables."""
+    if table:
+        return router.route(TableName(named.name.schema, table)) is not None
+    return router.route_schema(named.name.schema) is not None
+
+
+def read(server: Connection, router: Router) -> Programs:
+    return read_programs(server, partial(concerns, router))
+
+
+def places(
+    leg: Leg, programs: Programs, kinds: Collection[Kind], ledger: CutoverLedger
+) -> dict[Named, TableName]:
+    """The objects to bring along this leg, each with its name on the other side."""
+    known = {Named(b.kind, b.on_target): b for b in ledger.objects if leg.back}
+    mine = {Named(b.kind, b.on_target): b.name for b in ledger.objects if b.source == leg.source}
+    found: dict[Named, TableName] = {}
+    for named, program in programs.items():
+        (schema, name), table = named.name, program.table
+        if named.kind not in kinds or leg.router.left_out(named.name):
+            continue
+        if named in known and not table:
+            found |= {named: mine[named]} if named in mine else {}
+        elif not (leg.back and named in ledger.theirs):
+            home = leg.router.route(TableName(schema, table)) if table else None
+            found[named] = TableName(
+                home.schema if home else leg.router.route_schema(schema) or "", name
+            )
+    return found
+
+
+def names_along(
+    leg: Leg,
+    sessions: AdminSessions,
+    placed: Mapping[Named, TableName],
+    there: AbstractSet[TableName],
+) -> Names:
+    """`there` has the arriving side's tables. One that is not selected may be among them."""
+    leaving = sessions[leg.leaving]
+    moves = {
+        name: leg.router.route(name) or (name if name in there else None)
+        for name in list_tables(leaving)
+        if name.schema.lower() not in SYSTEM_SCHEMAS
+    }
+    moves |= {named.name: new for named, new in placed.items() if named.kind in PASSIVE}
+    schemas = {s: leg.router.route_schema(s) for s in database_collations(leaving)}
+    return Names(moves=moves, schema=schemas.get)
+
+
+def combined(translations: Iterable[tuple[Named, Program]]) -> Programs:
+    """Shards have their objects in common. Each comes with its name on its own side."""
+    found: Programs = {}
+    for origin, program in translations:
+        if found.setdefault(program.named, program) != program:
+            raise cannot_bring(origin, "another shard defines it otherwise")
+    return found
+
+
+def check_shards_alike(
+    triggers: Mapping[Shard, set[Named]], routes: Mapping[Shard, TableName]
+) -> None:
+    """On a merged table, a trigger fires for the rows of every shard."""
+    first: dict[TableName, Shard] = {}
+    for shard, target in routes.items():
+        other = first.setdefault(target, shard)
+        if odd := triggers.get(shard, set()) ^ triggers.get(other, set()):
+            raise cannot_bring(min(odd), f"{shard} and {other} are merged, and only one has it")
+
+
+def bring(
+    server: Connection,
+    wanted: Programs,
+    present: Programs,
+    ours: AbstractSet[Named],
+    between: Callable[[], object] = lambda: None,
+) -> None:
+    """Make the server's objects the wanted ones. Any that are not `ours` stay as they are."""
+    todo = [p for named, p in sorted(wanted.items()) if not _same(p, present.get(named))]
+    for named in sorted(ours & present.keys() - wanted.keys()):
+        present[named].drop(server)
+    databases = database_collations(server) if todo else {}
+    for schema in {program.name.schema for program in todo} - databases.keys():
+        server.execute(f"CREATE DATABASE IF NOT EXISTS {quote(schema)}")
+    todo.sort(key=lambda program: (list(Kind).index(program.kind), program.order))
+    while todo:  # a view needs those that it reads, and their definers need their grants
+        between()
+        failed = [(p, error) for p in todo if (error := _replace(server, p))]
+        if len(failed) == len(todo):
+            raise cannot_bring(failed[0][0].named, failed[0][1].message)
+        todo = [program for program, _ in failed]
+
+
+def check_free(
+    wanted: Programs, present: Programs, ours: AbstractSet[Named], tables: AbstractSet[TableName]
+) -> None:
+    for named, program in wanted.items():
+        taken = named in present and named not in ours and not _same(program, present[named])
+        if taken or (named.kind is Kind.VIEW and named.name in tables):
+            raise cannot_bring(named, "the other side has an object of its own under that name")
+
+
+def rehearse(server: Connection, programs: Iterable[Program]) -> None:
+    """Create triggers and events where they do nothing, so that none fails during the freeze."""
+    scratch = TableName(server.endpoint.checkpoint_schema, _REHEARSAL)
+    with locks.locked(server, lock_name(*scratch), lambda: None):
+        for program in programs:
+            server.execute(f"DROP TABLE IF EXISTS {scratch.sql}")
+            if program.table:
+                model = TableName(program.name.schema, program.table)
+                server.execute(f"CREATE TABLE {scratch.sql} LIKE {model.sql}")
+            copy = program.but(name=scratch, table=scratch.table)
+            if error := _replace(server, copy):
+                raise cannot_bring(program.named, error.message)
+            copy.drop(server)
+        server.execute(f"DROP TABLE IF EXISTS {scratch.sql}")
+
+
+def only_reading(programs: Programs) -> set[Named]:
+    """The routines that surely write nothing, themselves or through another."""
+    words = {
+        named: {
+            (token.name or "").upper()
+            for (_, token), (_, after) in pairwise([*program.tokens(), (0, END)])
+            if not (token.key in ("INSERT", "REPLACE", "TRUNCATE") and after.key == "(")
+        }
+        for named, program in programs.items()
+        if named.kind in KINDS[ObjectKind.ROUTINES]
+    }
+    writing = set(_WRITES)
+    while found := {named for named in words if words[named] & writing}:
+        writing |= {named.name.table.upper() for named in found}
+        words = {named: its for named, its in words.items() if named not in found}
+    return set(words)
+
+
+def triggers_on(server: Connection, tables: Collection[TableName]) -> Programs:
+    return read_programs(server, lambda named, on: on and (named.name.schema, on) in tables)
+
+
+def _same(one: Program, other: Program | None) -> bool:
+    return other is not None and one.but(enabled=False) == other.but(enabled=False)
+
+
+def _replace(server: Connection, program: Program) -> SqlError | None:
+    try:
+        if program.kind is not Kind.VIEW:
+            program.drop(server)
+        program.create(server)
+    except SqlError as error:
+        if error.transient:
+            raise
+        return error
+    return None
