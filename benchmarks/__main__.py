@@ -5,6 +5,7 @@ import importlib
 import time
 
 NAMES = ("sync", "load", "cores", "updates", "fleet", "shards", "memory", "limits")
+NAMES += ("shaping", "cutover")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))

@@ -329,6 +329,71 @@ spec:
                       description: The sources that this rule is for. Omit it for
                         all of them.
                       x-kubernetes-list-type: atomic
+                    where:
+                      maxLength: 8192
+                      minLength: 1
+                      type: string
+                      description: A SQL condition on the source's row. Only the rows
+                        that meet it are in the target.
+                    columns:
+                      properties:
+                        exclude:
+                          description: Source columns that are never read. Indexes
+                            and checks on them are left out too.
+                          items:
+                            maxLength: 64
+                            minLength: 1
+                            type: string
+                          maxItems: 256
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        rename:
+                          additionalProperties:
+                            maxLength: 64
+                            minLength: 1
+                            type: string
+                          description: From a column's name in the source to its name
+                            in the target.
+                          maxProperties: 256
+                          type: object
+                        add:
+                          description: Columns that only the target has.
+                          items:
+                            properties:
+                              name:
+                                description: Its name in the target.
+                                maxLength: 64
+                                minLength: 1
+                                type: string
+                              type:
+                                description: CHAR(n), VARCHAR(n), BINARY(n), VARBINARY(n)
+                                  or an integer type.
+                                maxLength: 64
+                                pattern: ^(?i:(var)?(char|binary) ?\([1-9][0-9]{0,3}\)|(tiny|small|medium|big)?int(
+                                  unsigned)?)$
+                                type: string
+                              value:
+                                description: The same for all of a source table's
+                                  rows. {source}, {schema} and {table} are replaced
+                                  by that table's names.
+                                maxLength: 1024
+                                type: string
+                              inKey:
+                                description: Put it first in every index, and in the
+                                  foreign keys between tables that both have it, so
+                                  that tables whose keys collide can be merged.
+                                type: boolean
+                            required:
+                            - name
+                            - type
+                            - value
+                            type: object
+                          maxItems: 8
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      type: object
+                      description: Columns to leave out, rename or add. An edit of
+                        this or of where copies the tables again.
                   required:
                   - from
                   type: object
@@ -597,8 +662,8 @@ spec:
                     minimum: 0
                     type: integer
                   tables:
-                    description: The target tables to reload. Omit it for all of the
-                      task's.
+                    description: The target tables to reload. Omit both this and shards
+                      for all of the task's.
                     items:
                       properties:
                         schema:
@@ -614,6 +679,33 @@ spec:
                       required:
                       - schema
                       - table
+                      type: object
+                    maxItems: 2000
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  shards:
+                    description: Source tables whose rows alone to reload, where an
+                      added column tells them apart.
+                    items:
+                      properties:
+                        source:
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                          description: A DMSource. Omit it for all of them.
+                        schema:
+                          description: The schema's name in the source.
+                          maxLength: 64
+                          minLength: 1
+                          type: string
+                        table:
+                          maxLength: 64
+                          minLength: 1
+                          type: string
+                          description: The table's name in the source. Omit it for
+                            all of the schema's.
+                      required:
+                      - schema
                       type: object
                     maxItems: 2000
                     type: array

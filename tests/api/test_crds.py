@@ -6,7 +6,8 @@ import pytest
 
 from dm_operator.api import crds, reference
 from dm_operator.api.model import API_VERSION
-from dm_operator.api.task import MAX_RULES, MAX_SOURCES, TaskSpec
+from dm_operator.api.rules import MAX_SOURCES
+from dm_operator.api.task import MAX_RULES, TaskSpec
 from dm_operator.kube.client import path
 from dm_operator.sandbox.apiserver import ApiError
 from tests.api.specs import SERVER, SPEC

@@ -1,7 +1,7 @@
 import pytest
 
 from dm_operator.api.routing import Router
-from dm_operator.api.task import EventKind
+from dm_operator.api.rules import EventKind
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
 from tests.api.specs import config

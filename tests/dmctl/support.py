@@ -6,7 +6,8 @@ from pathlib import Path
 
 from dm_operator.api.resolve import resolve_config
 from dm_operator.api.routing import Router
-from dm_operator.api.task import EventKind, TaskSpec
+from dm_operator.api.rules import EventKind
+from dm_operator.api.task import TaskSpec
 from dm_operator.dmctl.translate import translate
 from dm_operator.documents import read
 from dm_operator.mysql.names import TableName

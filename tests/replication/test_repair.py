@@ -7,35 +7,9 @@ import pytest
 import yaml
 
 from dm_operator.api.status import Outcome
-from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
-from dm_operator.replication.contract import Verified, Verify
 from dm_operator.replication.verify import search, sweep, verifier
-from tests.support.replication import merge_rules
-
-
-def compare(task, *tables, repair=False, so_far=None, report=None):
-    heard = []
-    job = Verify(
-        config=task.config(),
-        sources={name: task.endpoints[name] for name in task.active},
-        target=task.endpoints["target"],
-        tables=tuple(TableName(task.db, table) for table in tables),
-        repair=repair,
-        so_far=so_far or Verified(),
-    )
-    verifier.verify(job, report or heard.append)
-    return heard[-1].tally
-
-
-def repaired(task, *tables):
-    """By table, how many rows were inserted, updated and deleted."""
-    tally = compare(task, *tables, repair=True)
-    assert tally.outcome is Outcome.MATCH, tally
-    return {
-        TableName.parse(each.table).table: tuple(count for _, count in each.repaired)
-        for each in tally.findings
-    }
+from tests.support.replication import compare, merge_rules, repaired
 
 
 def test_only_the_ranges_that_differ_are_rewritten_while_the_source_is_written(task, monkeypatch):

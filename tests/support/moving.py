@@ -15,7 +15,7 @@ from typing import NamedTuple
 from dm_operator.api.model import API_VERSION
 from dm_operator.mysql.connection import Connection, SqlError
 from tests.support.cluster import Migration, condition
-from tests.support.waiting import eventually
+from tests.support.waiting import TIMEOUT, eventually
 
 PASSWORD = "app-s3cret"
 _DENIED = (1044, 1045, 1142, 1290, 1524, 3118)
@@ -80,7 +80,7 @@ class Moving(Migration):
     def cutover_status(self):
         return self.get("cutover", plural="dmcutovers")["status"]
 
-    def reaches(self, kind="Ready", reason=None, name="cutover"):
+    def reaches(self, kind="Ready", reason=None, name="cutover", timeout=TIMEOUT):
         """The message of that condition. A stall that was not asked for fails at once."""
 
         def probe():
@@ -94,7 +94,7 @@ class Moving(Migration):
                 raise RuntimeError(stalled)
             raise AssertionError(condition(status, "Ready"))
 
-        return eventually(probe)
+        return eventually(probe, timeout=timeout)
 
     def move(self, state, **spec):
         self.ask_for(state, **spec)

@@ -8,13 +8,15 @@ import threading
 import time
 
 from dm_operator.api.config import TaskConfig
+from dm_operator.api.status import Outcome
 from dm_operator.api.task import Throttle
 from dm_operator.ledger.tables import CHECKPOINTS
 from dm_operator.mysql.names import TableName, quote
 from dm_operator.precheck.run import precheck
 from dm_operator.problem import Problem
-from dm_operator.replication.contract import Job
+from dm_operator.replication.contract import Job, Verified, Verify
 from dm_operator.replication.replicator import replicate
+from dm_operator.replication.verify import verifier
 from dm_operator.store import keys
 from dm_operator.store.client import Etcd, Put, at_revision
 from dm_operator.store.options import EtcdOptions
@@ -391,3 +393,27 @@ def merge_rules(db):
         {"from": {"schema": db, "table": "t*"}, "to": {"table": "merged"}},
         {"from": {"schema": db, "table": "*"}},
     ]
+
+
+def compare(task, *tables, repair=False, so_far=None, report=None):
+    heard = []
+    job = Verify(
+        config=task.config(),
+        sources={name: task.endpoints[name] for name in task.active},
+        target=task.endpoints["target"],
+        tables=tuple(TableName(task.db, table) for table in tables),
+        repair=repair,
+        so_far=so_far or Verified(),
+    )
+    verifier.verify(job, report or heard.append)
+    return heard[-1].tally
+
+
+def repaired(task, *tables):
+    """By table, how many rows were inserted, updated and deleted."""
+    tally = compare(task, *tables, repair=True)
+    assert tally.outcome is Outcome.MATCH, tally
+    return {
+        TableName.parse(each.table).table: tuple(count for _, count in each.repaired)
+        for each in tally.findings
+    }

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.routing import Router
-from dm_operator.api.task import EventKind
+from dm_operator.api.rules import EventKind
 from dm_operator.engines.tidb_dm import names
 from dm_operator.engines.tidb_dm.classify import EditContext, classify
 from dm_operator.engines.tidb_dm.layout import Layout, check_tls

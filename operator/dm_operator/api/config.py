@@ -10,20 +10,9 @@ from typing import Any
 from pydantic import model_validator
 
 from dm_operator.api.model import Model, added
+from dm_operator.api.rules import Exclusion, Filter, TableRule
 from dm_operator.api.source import Server
-from dm_operator.api.task import (
-    Exclusion,
-    Filter,
-    Load,
-    Mode,
-    Override,
-    Reload,
-    ShardMode,
-    StartFrom,
-    Sync,
-    TableRule,
-    Verify,
-)
+from dm_operator.api.task import Load, Mode, Override, Reload, ShardMode, StartFrom, Sync, Verify
 from dm_operator.mysql.names import CHECKPOINT_SCHEMA
 from dm_operator.problem import Problem
 

@@ -153,8 +153,9 @@ def _structural(node: Schema, definitions: dict[str, Schema]) -> Schema:
         node = only | node
     if "$ref" in node:
         node = copy.deepcopy(definitions[node.pop("$ref").rpartition("/")[2]]) | node
-    for key in ("title", "additionalProperties"):
-        node.pop(key, None)
+    node.pop("title", None)
+    if isinstance(node.get("additionalProperties"), bool):
+        del node["additionalProperties"]
     if node.get("default", ...) in (None, []):
         del node["default"]
     if "description" in node:

@@ -9,8 +9,8 @@ from pydantic import Field
 from dm_operator.api.cutover import CutoverSpec, CutoverState, CutoverStep
 from dm_operator.api.memo import Hold
 from dm_operator.api.model import Model, read_stored
+from dm_operator.api.rules import Exclusion, TableRule
 from dm_operator.api.source import Server
-from dm_operator.api.task import Exclusion, TableRule
 from dm_operator.mysql.accounts import Account
 from dm_operator.mysql.names import CHECKPOINT_SCHEMA, TableName
 from dm_operator.problem import Problem

@@ -91,8 +91,8 @@ def _body(data: dict[str, Any], spec: Schema, namespace: str, fixes: list[str]) 
 
 def _typed(value: Any, schema: Schema, path: str, fixes: list[str]) -> Any:
     if isinstance(value, dict):
-        known = schema.get("properties", {})
-        return {k: _typed(v, known.get(k, {}), f"{path}.{k}", fixes) for k, v in value.items()}
+        known, other = schema.get("properties", {}), schema.get("additionalProperties", {})
+        return {k: _typed(v, known.get(k, other), f"{path}.{k}", fixes) for k, v in value.items()}
     if isinstance(value, list):
         items = schema.get("items", {})
         return [_typed(v, items, f"{path}[{i}]", fixes) for i, v in enumerate(value)]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Generic, TypeVar
 
 from dm_operator.api.patterns import Area, NamePattern
-from dm_operator.api.task import TableMatch
+from dm_operator.api.rules import TableMatch
 from dm_operator.mysql.names import TableName
 
 T = TypeVar("T")

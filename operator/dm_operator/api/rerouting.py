@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from dm_operator.api.patterns import Area, NamePattern
 from dm_operator.api.routing import SYSTEM_SCHEMAS, Choice
-from dm_operator.api.task import Destination
+from dm_operator.api.rules import Destination
 
 _ANY = (NamePattern("*"),)
 _OTHERWISE = Choice(Area(_ANY, _ANY), None)

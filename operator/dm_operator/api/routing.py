@@ -8,7 +8,17 @@ from dm_operator.api.config import TaskConfig
 from dm_operator.api.matching import Matcher, RuleIndex
 from dm_operator.api.patterns import Area
 from dm_operator.api.regex import BadRegex, Regex
-from dm_operator.api.task import Destination, EventKind, Exclusion, Filter, TableMatch, TableRule
+from dm_operator.api.rules import (
+    Columns,
+    Destination,
+    EventKind,
+    Exclusion,
+    Filter,
+    TableMatch,
+    TableRule,
+)
+from dm_operator.api.shape import Shape, check_rule
+from dm_operator.mysql.ddl.online import ghost_of, trash_of
 from dm_operator.mysql.names import CHECKPOINT_SCHEMA, TableName
 from dm_operator.problem import Problem
 
@@ -34,6 +44,18 @@ class Choice(NamedTuple):
     to: Destination | None
 
 
+class _Shaped(Destination):
+    """Tells a rule from one that sends other rows or columns to the same place."""
+
+    where: str | None
+    columns: Columns | None
+
+
+def _destination(rule: TableRule) -> Destination:
+    shape = {"where": rule.where, "columns": rule.columns}
+    return _Shaped.parse(rule.to.wire() | shape) if any(shape.values()) else rule.to
+
+
 class _Filter(NamedTuple):
     kinds: frozenset[EventKind]
     ignored: list[Regex]
@@ -49,6 +71,7 @@ class Router:
     def __init__(self, config: TaskConfig, source_name: str | None) -> None:
         names = frozenset(config.source_names)
         self.checkpoint_schema = config.checkpoint_schema
+        self._source = source_name or ""
         self._source_count = len(names)
         self._regex_size = 0
         self._rules = RuleIndex[TableRule]()
@@ -58,6 +81,7 @@ class Router:
         _check_checkpoint_schema(config.checkpoint_schema)
         for field, rule in _numbered(config.tables, "spec.tables", names, source_name):
             _check_destination(rule, field, config.checkpoint_schema)
+            check_rule(rule, field)
             self._rules.add(self._matcher(rule.from_, field, ".from"), rule)
         for field, exclusion in _numbered(config.exclude, "spec.exclude", names, source_name):
             self._exclude.add(self._matcher(exclusion, field), None)
@@ -72,7 +96,7 @@ class Router:
         """`route` as data: outside the system schemas, the first that matches a table decides."""
         return (
             *(Choice(matcher.area, None) for matcher, _ in self._exclude.entries),
-            *(Choice(matcher.area, rule.to) for matcher, rule in self._rules.entries),
+            *(Choice(matcher.area, _destination(rule)) for matcher, rule in self._rules.entries),
         )
 
     def route(self, name: TableName) -> TableName | None:
@@ -85,6 +109,20 @@ class Router:
     def rule_for(self, name: TableName) -> TableRule | None:
         found = self._first_match(name)
         return found[1] if found and not self.clashes(name) else None
+
+    def shape(self, name: TableName) -> Shape | None:
+        rule = self.rule_for(name)
+        shape = (
+            Shape.of(rule, self._source, name) if rule and (rule.where or rule.columns) else None
+        )
+        real = ghost_of(name) or trash_of(name)
+        # A tool's copy of a table has that table's secrets, whichever rule selects it.
+        if real and (its := self.shape(real)) and its.exclude:
+            shape = shape or Shape()
+            shape = shape.model_copy(
+                update={"exclude": tuple(sorted({*shape.exclude, *its.exclude}))}
+            )
+        return shape
 
     def clashes(self, name: TableName) -> bool:
         """Whether the rules would copy it to where the checkpoints are."""

@@ -7,19 +7,16 @@ from pydantic import ConfigDict, Field, model_validator
 
 from dm_operator.api import times
 from dm_operator.api.model import Model, ObjectName, added, keyed_by, rules
+from dm_operator.api.rules import MAX_SOURCES, Exclusion, Filter, Identifier, TableRule
 from dm_operator.api.source import Server
 from dm_operator.api.tidb_dm import ADMISSION_RULES, TidbDm
 from dm_operator.mysql.names import CHECKPOINT_SCHEMA
 
-MAX_SOURCES = 512
 MAX_RULES = 2000
 
-Pattern = Annotated[str, Field(min_length=1, max_length=1024)]
 MAX_THREADS = 64
 
-Identifier = Annotated[str, Field(min_length=1, max_length=64)]
 Statement = Annotated[str, Field(min_length=1, max_length=65536)]
-SourceNames = Annotated[tuple[ObjectName, ...], Field(min_length=1, max_length=MAX_SOURCES)]
 
 _ONE_POSITION = "give either gtidSet, or both binlogFile and binlogPosition"
 _ONE_ACTION = "give either skip: true or replaceWith"
@@ -47,22 +44,6 @@ class OnDuplicate(StrEnum):
 class DeletionPolicy(StrEnum):
     RETAIN = "Retain"
     DELETE = "Delete"
-
-
-class EventKind(StrEnum):
-    INSERT = "Insert"
-    UPDATE = "Update"
-    DELETE = "Delete"
-    CREATE_DATABASE = "CreateDatabase"
-    ALTER_DATABASE = "AlterDatabase"
-    DROP_DATABASE = "DropDatabase"
-    CREATE_TABLE = "CreateTable"
-    ALTER_TABLE = "AlterTable"
-    RENAME_TABLE = "RenameTable"
-    TRUNCATE_TABLE = "TruncateTable"
-    DROP_TABLE = "DropTable"
-    CREATE_INDEX = "CreateIndex"
-    DROP_INDEX = "DropIndex"
 
 
 class StartFrom(Model):
@@ -123,70 +104,6 @@ class TaskSource(Model):
     """What to do with single transactions that cannot be applied. They are safe to leave here."""
 
 
-class Names(Model):
-    schema_: Pattern = Field(default="*", alias="schema")
-    """A further pattern for the schema name."""
-    table: Pattern = "*"
-    """A further pattern for the table name."""
-
-
-class TableMatch(Model):
-    schema_: Pattern = Field(alias="schema")
-    """A case-sensitive glob for the whole schema name, or ~ and an RE2 regular expression to
-    search for in it."""
-    table: Pattern = "*"
-    """The same, for the table name."""
-    ignore_case: bool = False
-    """Match both names without regard to case. The target keeps the source's spelling."""
-    also: tuple[Names, ...] = added((), max_length=8)
-    """Patterns that the names must match as well."""
-
-
-class Exclusion(TableMatch):
-    sources: SourceNames | None = None
-    """The sources whose tables to leave out. Omit it for all of them."""
-
-
-class Destination(Model):
-    schema_: Identifier | None = Field(default=None, alias="schema")
-    """The target schema. Omit it to keep the source's."""
-    table: Identifier | None = None
-    """The target table. Omit it to keep the source's."""
-
-
-class TableRule(Model):
-    from_: TableMatch = Field(alias="from")
-    """The source tables to copy."""
-    to: Destination = Destination()
-    """Where they go. Tables with the same destination are merged."""
-    sources: SourceNames | None = None
-    """The sources that this rule is for. Omit it for all of them."""
-
-
-class Filter(Model):
-    model_config = ConfigDict(
-        json_schema_extra=rules(
-            (
-                "has(self.ignoreEvents) || has(self.ignoreSQL) || has(self.keepSQL)",
-                "give ignoreEvents or ignoreSQL, or keepSQL",
-            )
-        )
-    )
-
-    match: TableMatch
-    """The source tables that this filter is for. With table "*" it also covers statements on
-    the database itself."""
-    ignore_events: tuple[EventKind, ...] = Field(default=(), max_length=32)
-    """Kinds of change to leave out."""
-    ignore_sql: tuple[Pattern, ...] = Field(default=(), alias="ignoreSQL", max_length=100)
-    """RE2 regular expressions, searched for without regard to case. DDL that matches is left
-    out."""
-    keep_sql: tuple[Pattern, ...] = added((), alias="keepSQL", max_length=100)
-    """The same, but DDL that matches none of them is left out."""
-    sources: SourceNames | None = None
-    """The sources that this filter is for. Omit it for all of them."""
-
-
 class Load(Model):
     threads: int = Field(default=4, ge=1, le=MAX_THREADS)
     """Parallel copies for each source."""
@@ -243,11 +160,22 @@ class TargetTable(Model):
     """The table's name in the target."""
 
 
+class ShardName(Model):
+    source: ObjectName | None = None
+    """A DMSource. Omit it for all of them."""
+    schema_: Identifier = Field(alias="schema")
+    """The schema's name in the source."""
+    table: Identifier | None = None
+    """The table's name in the source. Omit it for all of the schema's."""
+
+
 class Reload(Model):
     serial: int = Field(ge=0)
     """Raise it to reload. A task's first start only records it."""
     tables: tuple[TargetTable, ...] = Field(default=(), max_length=MAX_RULES)
-    """The target tables to reload. Omit it for all of the task's."""
+    """The target tables to reload. Omit both this and shards for all of the task's."""
+    shards: tuple[ShardName, ...] = added((), max_length=MAX_RULES)
+    """Source tables whose rows alone to reload, where an added column tells them apart."""
 
 
 class EngineChoice(Model):

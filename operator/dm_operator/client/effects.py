@@ -9,7 +9,8 @@ from dm_operator.api.model import Model
 from dm_operator.api.patterns import Area, NamePattern
 from dm_operator.api.rerouting import RouteChange, route_changes
 from dm_operator.api.routing import Choice, Router
-from dm_operator.api.task import Destination, Mode
+from dm_operator.api.rules import Destination
+from dm_operator.api.task import Mode
 from dm_operator.precheck.scope import changed_sources, needs_target, serial
 from dm_operator.problem import Problem
 
@@ -24,7 +25,8 @@ class Action(StrEnum):
 
 
 class TableChange(Model):
-    """`tables` are source tables, except in a reload. A * in a target keeps the source's name."""
+    """`tables` are source tables, except in spec.reload. A * in a target keeps the source's
+    name."""
 
     step: Action
     tables: str
@@ -82,6 +84,10 @@ def _choices(config: TaskConfig | None) -> dict[str, tuple[Choice, ...]]:
 
 
 def _change(route: RouteChange, start: Action) -> TableChange:
+    if _destination(route.was) == _destination(route.now):  # only its where or its columns differ
+        unless = tuple(map(_area, route.unless))
+        now = _destination(route.now)
+        return TableChange(step=Action.RELOAD, tables=_area(route.area), unless=unless, now=now)
     return TableChange(
         step=start if not route.was else Action.MOVE if route.now else Action.STOP,
         tables=_area(route.area),
@@ -94,6 +100,7 @@ def _change(route: RouteChange, start: Action) -> TableChange:
 def _reloaded(old: TaskConfig | None, new: TaskConfig) -> Iterator[TableChange]:
     if old and new.reload and serial(new) > serial(old):
         named = [f"{table.schema_}.{table.table}" for table in new.reload.tables]
+        named += [f"the rows of {s.schema_}.{s.table or '*'}" for s in new.reload.shards]
         for tables in named or ["every target table of the task"]:
             yield TableChange(step=Action.RELOAD, tables=tables)
 

@@ -162,7 +162,7 @@ def let_read(
     harmless: Collection[Named],
 ) -> list[str]:
     """On what exists so far. Returns statements that take back what the sources do not grant."""
-    undo = []
+    undo: list[str] = []
     for account, its in wanted.items():
         calls = [Grant.to_call(named) for named in harmless if account in ours and its.calls(named)]
         for grant in (*filter(None, map(Grant.reading, its.grants)), *calls):

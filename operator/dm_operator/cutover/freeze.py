@@ -142,25 +142,25 @@ def _writing(server: Connection) -> dict[str, tuple[int, str]]:
 
 
 def _end_sessions(sessions: AdminSessions, name: str, users: Collection[str]) -> None:
-    """A session that has gone has committed or rolled back. One that is logging in may be
-    theirs."""
-    server, began = sessions[name], time.monotonic()
+    """A session that has gone has committed or rolled back.
+
+    A login that began before the lock can still succeed, so it is ended too if it takes long.
+    """
+    server, patience = sessions[name], time.monotonic() + _LOGIN_SECONDS
     query = "SELECT id, user FROM information_schema.processlist"
-    earlier = {session for session, _ in server.rows(query)} if users else set()
+    unknown = {session for session, _ in server.rows(query)} if users else set()
+    ending: dict[int, str] = {}
 
     def why() -> str | None:
-        left = [(session, user) for session, user in server.rows(query) if session in earlier]
-        theirs = [(session, user) for session, user in left if user in users]
-        for session, _ in theirs:
-            kill(server, session)
-        if theirs:
-            return "session {} of {} is rolling back a long transaction".format(*theirs[0])
-        unknown = any(user == _LOGGING_IN for _, user in left)
-        return (
-            "someone is logging in"
-            if unknown and time.monotonic() < began + _LOGIN_SECONDS
-            else None
-        )
+        nonlocal ending, unknown
+        left = {session: user for session, user in server.rows(query) if session in unknown}
+        doomed = {*users, _LOGGING_IN} if time.monotonic() > patience else users
+        ending |= {session: user for session, user in left.items() if user in doomed}
+        unknown = {s for s, user in left.items() if user == _LOGGING_IN and s not in ending}
+        ending = {session: user for session, user in ending.items() if kill(server, session)}
+        for session, user in ending.items():
+            return f"session {session} of {user} is rolling back a long transaction"
+        return "someone is logging in" if unknown else None
 
     if users:
         sessions.wait(name, why)

@@ -81,7 +81,8 @@ def names_along(
     }
     moves |= {named.name: new for named, new in placed.items() if named.kind in PASSIVE}
     schemas = {s: leg.router.route_schema(s) for s in database_collations(leaving)}
-    return Names(moves=moves, schema=schemas.get)
+    reshaped = {name for name in moves if (its := leg.router.shape(name)) and its.changes_columns}
+    return Names(moves=moves, schema=schemas.get, reshaped=reshaped - {n.name for n in placed})
 
 
 def combined(translations: Iterable[tuple[Named, Program]]) -> Programs:

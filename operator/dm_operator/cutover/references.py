@@ -25,7 +25,7 @@ class Names:
     """Of tables, views and routines. None is for a table that the other server lacks."""
     schema: Callable[[str], str | None]
     reshaped: Collection[TableName] = ()
-    """Tables whose rows or columns the task changes."""
+    """Tables whose columns the task changes."""
 
 
 def translated(program: Program, name: TableName, names: Names) -> Program:
@@ -57,7 +57,7 @@ def _moved(name: TableName, names: Names) -> TableName:
     if (new := names.moves[name]) is None:
         raise _Untranslatable(f"it uses {name}, which the task does not copy")
     if name in names.reshaped:
-        raise _Untranslatable(f"it uses {name}, whose rows or columns the task changes")
+        raise _Untranslatable(f"it uses {name}, whose columns the task changes")
     return new
 
 

@@ -8,7 +8,7 @@ from dm_operator.api.config import TaskConfig
 from dm_operator.api.cutover_record import Rules
 from dm_operator.api.matching import Matcher
 from dm_operator.api.routing import Router, for_source
-from dm_operator.api.task import Destination, Exclusion, Names, TableRule
+from dm_operator.api.rules import Destination, Exclusion, Names, TableRule
 from dm_operator.ledger.records import Tables, TargetRecord
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.schema import parse_create_table
@@ -24,6 +24,8 @@ def obstacle(
             claim = claims.get(record.target)
             if claim and claim.merged:
                 return f"{record.target} merges several tables"
+            if record.shape:
+                return f"the rule for {name} has a where, or changes its columns"
             if record.omitted or router.skips_rows(name) or router.keeps_rows(name):
                 return f"a filter keeps {record.target} from being equal to its source"
             if claim and claim.last and _columns(claim.last) != _columns(record.definition):

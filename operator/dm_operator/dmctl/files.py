@@ -134,14 +134,30 @@ class BlockAllowList(Section):
     ignore_tables: tuple[TableEntry, ...] = ()
 
 
+class Extractor(Section):
+    table_regexp: str = ""
+    schema_regexp: str = ""
+    source_regexp: str = ""
+    target_column: str = Field(min_length=1)
+
+
 class RouteRule(Section):
     schema_pattern: str = Field(min_length=1)
     table_pattern: str = ""
     target_schema: str = Field(min_length=1)
     target_table: str = ""
-    extract_table: Any = None
-    extract_schema: Any = None
-    extract_source: Any = None
+    extract_table: Extractor | None = None
+    extract_schema: Extractor | None = None
+    extract_source: Extractor | None = None
+
+
+class ExpressionFilter(Section):
+    schema_: str = Field(default="", alias="schema")
+    table: str = ""
+    insert_value_expr: str = ""
+    update_old_value_expr: str = ""
+    update_new_value_expr: str = ""
+    delete_value_expr: str = ""
 
 
 class EventFilter(Section):
@@ -240,7 +256,7 @@ class TaskFile(Section):
     black_white_list: dict[str, BlockAllowList | None] = {}
     routes: dict[str, RouteRule] = {}
     filters: dict[str, EventFilter] = {}
-    expression_filter: dict[str, Any] = {}
+    expression_filter: dict[str, ExpressionFilter] = {}
     column_mappings: dict[str, Any] = {}
     mydumpers: dict[str, Dumper | None] = {}
     loaders: dict[str, Loader | None] = {}

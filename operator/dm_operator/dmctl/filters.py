@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from dm_operator.api.task import EventKind
+from dm_operator.api.rules import EventKind
 from dm_operator.api.tidb_dm import event_name
 from dm_operator.dmctl import patterns
 from dm_operator.dmctl.files import EventFilter

@@ -14,6 +14,7 @@ from dm_operator.dmctl import patterns
 from dm_operator.dmctl.files import BlockAllowList, RouteRule
 from dm_operator.dmctl.notes import Notes
 from dm_operator.dmctl.patterns import BadPattern
+from dm_operator.dmctl.shapes import added_columns
 
 Rule = dict[str, object]
 
@@ -59,7 +60,7 @@ class Tables:
             if any(area.meet(part) for part in selected):
                 excluded.append(area)
         return (
-            [{"from": _wire(area), **({"to": to} if to else {})} for area, to in rules],
+            [{"from": _wire(area), **to} for area, to in rules],
             [_wire(area) for area in excluded],
         )
 
@@ -91,15 +92,10 @@ class Tables:
         found: list[tuple[str, Area, Rule]] = []
         for key, route in sorted(routes.items(), key=lambda item: not item[1].table_pattern):
             where = f"routes.{key}"
-            for kind in ("table", "schema", "source"):
-                if getattr(route, f"extract_{kind}") is not None:
-                    self.notes.refuse(
-                        f"{where}.extract-{kind}",
-                        "rows are copied as they are, with no column added. Add the column on "
-                        "the sources, and remove this.",
-                    )
-            to: Rule = {"schema": route.target_schema}
-            to |= {"table": route.target_table} if route.target_table else {}
+            name = {"table": route.target_table} if route.target_table else {}
+            to: Rule = {"to": {"schema": route.target_schema, **name}}
+            if added := added_columns(route, where, self.notes):
+                to["columns"] = {"add": added}
             for area in self._areas(where, [(route.schema_pattern, route.table_pattern or "*")]):
                 for other, earlier, _ in found:
                     peer = bool(routes[other].table_pattern) == bool(route.table_pattern)

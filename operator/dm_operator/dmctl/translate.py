@@ -13,6 +13,7 @@ from dm_operator.dmctl import filters, settings
 from dm_operator.dmctl.files import BlockAllowList, Instance, SourceFile, TaskFile
 from dm_operator.dmctl.notes import Notes
 from dm_operator.dmctl.servers import NeededSecret, connection, object_name
+from dm_operator.dmctl.shapes import with_conditions
 from dm_operator.dmctl.tables import Rule, Tables
 from dm_operator.documents import Document
 from dm_operator.problem import Problem
@@ -160,7 +161,10 @@ class _Output:
             if (key := (list_name, ignore_case, *routes)) not in known:
                 tables = Tables(ignore_case=ignore_case, notes=notes)
                 known[key] = tables.translate(list_name, listed, routes)
-            rules[name], excluded[name] = known[key]
+            field = f"{where}.expression-filters"
+            conditions = _named(instance.expression_filters, task.expression_filter, field, notes)
+            rules[name] = with_conditions(known[key][0], conditions, notes)
+            excluded[name] = known[key][1]
             mine = _named(instance.filter_rules, task.filters, f"{where}.filter-rules", notes)
             theirs = enumerate(source.filters if source else ())
             filtered[name] = filters.translate(
@@ -202,12 +206,6 @@ def _check_task(task: TaskFile, notes: Notes) -> None:
     if task.column_mappings or any(each.column_mapping_rules for each in instances):
         notes.refuse("column-mappings", "dm-operator never rewrites values. Remove it.")
     expressions = [name for each in instances for name in each.expression_filters]
-    for name in expressions:
-        notes.refuse(
-            f"expression-filter.{name}",
-            "rows cannot be filtered by their values. Remove it if the target may have those "
-            "changes, or keep this task on DM.",
-        )
     for section, entries, used in (
         ("routes", task.routes, {name for each in instances for name in each.route_rules}),
         ("filters", task.filters, {name for each in instances for name in each.filter_rules}),

@@ -7,7 +7,9 @@ from typing import Annotated, Any, NamedTuple, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
 
 from dm_operator.api.config import TaskConfig
-from dm_operator.api.task import Exclusion, Reload, StartFrom, TableRule
+from dm_operator.api.rules import Exclusion, TableRule
+from dm_operator.api.shape import Shape
+from dm_operator.api.task import Reload, StartFrom
 from dm_operator.mysql.binlog.events import QueryContext
 from dm_operator.mysql.names import Shard, TableName
 from dm_operator.mysql.position import Position
@@ -177,6 +179,10 @@ class TableRecord(LedgerRecord):
     lane: int | None = None
     """None while it is queued for a backfill."""
     definition: str = ""
+    shape: Shape | None = None
+    """As its rows are on the target."""
+    followed: tuple[tuple[str, str], ...] = ()
+    """Columns that the source has renamed, each with the name that columns.rename knows it by."""
     changes: int = 0
     """How many statements have altered it. A merged table's record knows them by number."""
     copying: Copy | None = None
@@ -226,6 +232,7 @@ class TableRecord(LedgerRecord):
             target=self.target,
             left=self.left,
             refill=refill,
+            followed=self.followed,
             helpers=(*self.helpers, *self.ghosts),
         )
 

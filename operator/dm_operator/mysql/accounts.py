@@ -57,16 +57,21 @@ def set_locked(server: Connection, accounts: Collection[Account], locked: bool) 
         server.execute(f"ALTER USER IF EXISTS {names} ACCOUNT {'LOCK' if locked else 'UNLOCK'}")
 
 
-def kill(server: Connection, session: int) -> None:
-    """Amazon RDS and Azure let no account KILL another's session, but have a procedure for it."""
+def kill(server: Connection, session: int) -> bool:
+    """Return whether it was still there. The process list hides one that is killed but at work.
+
+    Amazon RDS and Azure let no account KILL another's session, but have a procedure for it.
+    """
     try:
         server.execute(f"KILL {session}")
     except SqlError as error:
-        if error.code == _NOT_OWNER and (procedure := kill_procedure(server)):
-            with contextlib.suppress(SqlError):  # the caller looks whether the session has gone
-                server.execute(f"CALL mysql.{procedure}({session})")
-        elif error.code != _NO_SUCH_THREAD:
+        if error.code == _NO_SUCH_THREAD:
+            return False
+        if not (error.code == _NOT_OWNER and (procedure := kill_procedure(server))):
             raise
+        with contextlib.suppress(SqlError):  # it may have just gone, which the next call tells
+            server.execute(f"CALL mysql.{procedure}({session})")
+    return True
 
 
 def kill_procedure(server: Connection) -> str | None:

@@ -16,6 +16,7 @@ from dm_operator.precheck.report import Report
 from dm_operator.precheck.source import Checked
 from dm_operator.precheck.target import TargetCheck
 from dm_operator.problem import Problem
+from dm_operator.replication.tables.shaping import shaped_schema
 from dm_operator.sharding import members
 from dm_operator.sharding.decide import Accept, Conflict, decide
 from dm_operator.sharding.record import MergeRecord
@@ -31,6 +32,7 @@ class _Table:
     name: TableName
     schema: TableSchema
     shard: Shard | None = None
+    shaped: bool = False
 
     def keys(self, rest: str, values: Sequence[object] = ()) -> list[tuple[object, ...]]:
         select = f"SELECT {self.key} FROM {self.name.sql} ".replace("%", "%%")
@@ -50,9 +52,16 @@ def check(
             with contextlib.suppress(Problem):  # an unreadable definition is a blocker already
                 label, schema = (
                     f"{name} of source {checked.name}",
-                    parse_create_table(record.definition),
+                    shaped_schema(name, record),
                 )
-                table = _Table(label, checked.scene.source, name, schema, Shard(checked.name, name))
+                table = _Table(
+                    label,
+                    checked.scene.source,
+                    name,
+                    schema,
+                    Shard(checked.name, name),
+                    bool(record.shape),
+                )
                 groups.setdefault(record.target, []).append(table)
     for target, shards in groups.items():
         subject = f"target: {target.plain}"
@@ -110,6 +119,7 @@ def _check_keys(report: Report, subject: str, config: TaskConfig, tables: list[_
     key = [column.name.lower() for column in tables[0].schema.key]
     if (
         len(tables) < 2
+        or any(table.shaped for table in tables)
         or not key
         or any([c.name.lower() for c in t.schema.key] != key for t in tables)
     ):

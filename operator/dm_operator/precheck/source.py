@@ -1,9 +1,11 @@
 """What a config would meet on one of its sources."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.routing import Router
+from dm_operator.api.rules import Columns
 from dm_operator.api.task import Mode
 from dm_operator.ledger.identity import blaming_start, check_resumable, start_position
 from dm_operator.ledger.records import Phase, TableRecord, Tables
@@ -11,16 +13,18 @@ from dm_operator.mysql import inspect
 from dm_operator.mysql.binlog.problems import Rewound
 from dm_operator.mysql.binlog.stream import current_position
 from dm_operator.mysql.connection import Connection
-from dm_operator.mysql.names import TableName
+from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.position import Position
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.mysql.values.select import check_readable
 from dm_operator.precheck import servers
 from dm_operator.precheck.report import Report
 from dm_operator.precheck.target import TargetCheck
+from dm_operator.problem import Problem
 from dm_operator.replication.checks import CHECKS
 from dm_operator.replication.checks.scene import Scene
-from dm_operator.replication.tables import selection
+from dm_operator.replication.tables import selection, shaping
+from dm_operator.replication.tables.row_filter import check_condition
 from dm_operator.replication.tables.tracked import helper_for
 
 
@@ -58,10 +62,20 @@ def check_source(
         with report.checking(f"{subject}: {table.plain}"):
             if text := inspect.definition(source, table):
                 left = known[table].left if table in known else ()
-                new[table] = TableRecord(phase=Phase.COPYING, target=to, definition=text, left=left)
+                shape = shaping.wanted(table, known.get(table), router)
+                new[table] = TableRecord(
+                    followed=known[table].followed if table in known else (),
+                    phase=Phase.COPYING,
+                    target=to,
+                    definition=text,
+                    left=left,
+                    shape=shape,
+                )
     checked = Checked(name=name, scene=scene, routes=routes, new=new, copies=copies)
     for table in new:
         _check_table(checked, table, target, report)
+    with report.checking(subject):
+        _check_named_columns(router, {**known, **new}, new)
     with report.checking(subject):
         if target and started and any(record.tracked for record in known.values()):
             positions = [] if config.mode is Mode.FULL else target.checkpoints(name)
@@ -91,8 +105,30 @@ def _check_table(
         with report.checking(subject):
             check_readable(table)
             selection.check_not_leftover(name, router)
+        shaping.shaped_schema(name, record)
+        if record.shape and record.shape.where:
+            check_condition(checked.scene.source, name, table, record.shape)
         if target and selection.transactional(table):
             target.admit(name, record, router, copies=checked.copies)
+
+
+def _check_named_columns(router: Router, tables: Tables, new: Collection[TableName]) -> None:
+    """After a typo in columns.exclude, a secret would be copied."""
+    by_rule: dict[Columns, list[TableName]] = {}
+    for name, record in tables.items():
+        if record.definition and (rule := router.rule_for(name)) and rule.columns:
+            by_rule.setdefault(rule.columns, []).append(name)
+    for columns, names in by_rule.items():
+        schemas = (parse_create_table(tables[name].definition) for name in names)
+        known = {column.name.lower() for schema in schemas for column in schema.columns}
+        known |= {old for name in names for _, old in tables[name].followed}
+        unknown = [n for n in (*columns.exclude, *columns.rename) if n.lower() not in known]
+        if unknown and all(name in new for name in names):
+            raise Problem(
+                "ShapeRefused",
+                f"the rule for {names[0]} names the column {quote(unknown[0])}, which none of its "
+                "tables has. Correct that name, or take it out.",
+            )
 
 
 def _check_positions(source: Connection, positions: list[Position], *, same_server: bool) -> None:

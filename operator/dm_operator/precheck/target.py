@@ -1,6 +1,7 @@
 """What a config would meet on its target: the ledger, other tasks, and tables that are there."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 
 from dm_operator.api.changes import refusal
@@ -27,7 +28,7 @@ from dm_operator.precheck import servers
 from dm_operator.precheck.report import Report
 from dm_operator.precheck.scope import serial
 from dm_operator.problem import Problem
-from dm_operator.replication.tables import admission, foreign_keys, selection
+from dm_operator.replication.tables import admission, foreign_keys, selection, shaping
 from dm_operator.replication.tables.mapping import TableMapping
 from dm_operator.replication.tables.upgrade import upgraded_task_tables
 
@@ -88,7 +89,21 @@ class TargetCheck:
         return selection.reloaded(known, set(filter(self.empties, selection.written(known))))
 
     def empties(self, target: TableName) -> bool:
+        return self._reloads(target) or target in self._reshaped
+
+    def _reloads(self, target: TableName) -> bool:
         return self.reloading and selection.reloads(self._config.reload, target)
+
+    @cached_property
+    def _reshaped(self) -> set[TableName]:
+        found = set[TableName]()
+        for source in self._tables.keys() & self._config.source_names:
+            tables, router = self._tables[source], Router(self._config, source)
+            for target in (its := selection.reshaped(tables, router)):
+                if not self._reloads(target):
+                    selection.check_may_empty(target, self.claim(target), tables, router)
+            found |= its
+        return found
 
     def claim(self, target: TableName) -> TargetRecord | None:
         return TARGET_TABLES.get(self.server, target) if self._has_ledger else None
@@ -114,7 +129,9 @@ class TargetCheck:
 
     def admit(self, name: TableName, record: TableRecord, router: Router, *, copies: bool) -> None:
         """What the worker would find when it admits the table."""
-        target, table = record.target, parse_create_table(record.definition)
+        target, own = record.target, parse_create_table(record.definition)
+        keys = shaping.shaped_keys(name, own.foreign_keys_in(name.schema), router.shape)
+        table = replace(shaping.shaped_schema(name, record), foreign_keys=keys)
         if target in record.left and inspect.has_rows(self.server, target):
             raise selection.stale_rows(name, target)
         existing = self.definition(target)
@@ -127,7 +144,7 @@ class TargetCheck:
             return  # the task may yet alter it, or it stands at an earlier position
         on_target = parse_create_table(existing)
         TableMapping.of(name, record, on_target).check()
-        keys, its = table.foreign_keys_in(name.schema), on_target.foreign_keys_in(target.schema)
+        its = on_target.foreign_keys_in(target.schema)
         foreign_keys.check_cascades_kept(name, keys, target, its, router.route)
         foreign_keys.check_no_other_cascades(name, keys, target, its)
         if not self.empties(target) and inspect.has_rows(self.server, target):
@@ -137,7 +154,15 @@ class TargetCheck:
         """The tables that it empties."""
         config = self._config
         if not (self.reloading and config.reload):
-            return []
+            return sorted(self._reshaped)
+        queued = [
+            record
+            for source in self._tables
+            for record in selection.reloaded_shards(config.reload, source, self._tables).values()
+            if record.refill
+        ]
+        if config.reload.shards and not queued:
+            raise Problem("InvalidSpec", "reload.shards names no table of the task. Correct it.")
         written = self._targets | {
             record.target
             for source, tables in self._tables.items()

@@ -39,10 +39,11 @@ class Canaries:
         reader = RowReader(replace(mapping.source_schema, columns=tuple(c for c, _ in pairs)))
         sql = f"SELECT {_QUICK} {reader.select_list} FROM {name.sql} LIMIT 1"
         rows: list[Row] = list(reader.read(source, sql))
-        if not rows:
+        if not rows or mapping.row_filter:
             return False
         row, missed = hash(rows[0]), self._missed.pop(name, None)
-        where = b" AND ".join(exact_match(c, v) for (c, _), v in zip(pairs, rows[0], strict=True))
+        values = {replace(c, name=its.name): v for (c, its), v in zip(pairs, rows[0], strict=True)}
+        where = b" AND ".join(exact_match(*pair) for pair in (values | mapping.constants).items())
         if target.rows(
             f"SELECT {_QUICK} 1 FROM {mapping.target.sql} WHERE ".encode() + where + _ONE
         ):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 
+from dm_operator.api.shape import Shape
 from dm_operator.api.task import Override
 from dm_operator.ledger.records import Skipped, TableRecord
 from dm_operator.mysql.binlog.decoder import RowDecoder
@@ -45,6 +46,7 @@ def with_skipped(record: TableRecord, at: str, rows: Rows) -> TableRecord:
         for image in filter(None, change):
             pairs = zip(schema.writable, image, strict=True)
             row = {c.name: v for c, v in pairs if v and (c in schema.key or not schema.key)}
+            row = {name: v for name, v in row.items() if (record.shape or Shape()).name_of(name)}
             room -= sum(map(len, row.values()))
             found += [row] if room > 0 else []
     others = (each for each in record.skipped if each.at != at)

@@ -215,6 +215,11 @@ def _refuse_fields(config: TaskConfig) -> None:
     for index, rule in enumerate(config.tables):
         if rule.from_.also:
             raise unsupported(f"spec.tables[{index}].from.also is not supported on TiDB DM.")
+        for field in (field for field in ("where", "columns") if getattr(rule, field)):
+            raise unsupported(
+                f"spec.tables[{index}].{field} is not supported on TiDB DM, whose OpenAPI has "
+                "neither expression filters nor extractors."
+            )
     for index, filter_ in enumerate(config.filters):
         if filter_.match.also or filter_.keep_sql:
             raise unsupported(f"spec.filters[{index}]: TiDB DM has neither `also` nor keepSQL.")

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from dm_operator.api.config import TaskConfig
-from dm_operator.api.task import Filter, TableMatch
+from dm_operator.api.rules import Filter, TableMatch
 from dm_operator.api.tidb_dm import event_name
 from dm_operator.engines.tidb_dm.patterns import Pattern
 from dm_operator.problem import Problem

@@ -43,13 +43,17 @@ _HELPERS = {
 class RowDecoder:
     """Gives rows over `schema.writable`. Raises SchemaMismatch unless `table` has that schema.
 
-    Before images give NULL for the `unneeded` columns, whose values are then not decoded.
+    Before images give NULL for the `unneeded` columns, and all images for the `unread` ones.
     """
 
     def __init__(
-        self, table: TableMap, schema: TableSchema, unneeded: frozenset[str] = frozenset()
+        self,
+        table: TableMap,
+        schema: TableSchema,
+        unneeded: frozenset[str] = frozenset(),
+        unread: frozenset[str] = frozenset(),
     ) -> None:
-        self._unneeded = unneeded
+        self._unneeded, self._unread = unneeded, unread
         try:
             self._stored = read_layout(table.layout)
         except problems.DAMAGE as error:
@@ -116,7 +120,7 @@ class RowDecoder:
             column = column if column and column.generated is None else None
             if present >> index & 1:
                 find, value, size_code = _code(stored, column or Column(name="", type="blob"))
-                if column and column.name in unneeded:
+                if column and column.name in unneeded | self._unread:
                     value = "b'NULL'"
                 elif column and json_diffs and stored.type is Type.JSON:
                     subject = f"before[{len(values)}] or {quote(column.name).encode()!r}"

@@ -5,7 +5,7 @@ passes the source's max_allowed_packet. Rows are cut from the packets by code ma
 """
 
 import io
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from functools import lru_cache
 
 from pymysql.err import raise_mysql_exception
@@ -41,10 +41,10 @@ def prepare_session(conn: Connection) -> None:
 
 
 class RowReader:
-    """Reads the columns of `schema.writable`. One reader may serve many threads."""
+    """Reads the columns of `schema.writable`, with NULL for the `unread` ones. Any thread may."""
 
-    def __init__(self, schema: TableSchema) -> None:
-        plans = [_plan(column) for column in schema.writable]
+    def __init__(self, schema: TableSchema, unread: Collection[str] = ()) -> None:
+        plans = [(["NULL"], "f0") if c.name in unread else _plan(c) for c in schema.writable]
         self.select_list = ", ".join(sql for selected, _ in plans for sql in selected)
         self._fields = sum(len(selected) for selected, _ in plans)
         self._row = _row_function(tuple((len(selected), code) for selected, code in plans))

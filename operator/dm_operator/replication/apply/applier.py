@@ -10,7 +10,7 @@ from dm_operator.mysql.binlog.events import Rows
 from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.position import Position
-from dm_operator.replication.apply.batch import Batch
+from dm_operator.replication.apply.batch import Batch, Pair
 from dm_operator.replication.apply.committer import Committer
 from dm_operator.replication.apply.table import TableApplier
 from dm_operator.replication.tables.open_lane import OpenLane
@@ -51,6 +51,8 @@ class Applier:
         self.refresh()
         self._batch = Batch()
         self._written: set[TableApplier] = set()
+        self._unsifted: list[tuple[TableApplier, Rows, list[Pair]]] = []
+        """From the first change that a where must see, so that the order is kept."""
         self.changed = False
         """Whether there is more to commit than a position."""
         self._sent_at = time.monotonic()
@@ -79,7 +81,10 @@ class Applier:
         self.changed = True
         self._written.add(table)
         batch, before = self._batch, self._batch.changes
-        table.add(rows, batch)
+        if self._unsifted or table.mapping.row_filter:
+            self._unsifted.append((table, rows, table.decode(rows, batch)))
+        else:
+            table.add(rows, table.decode(rows, batch), batch)
         self._throttler.spend(batch.changes - before)
         if batch.size > BATCH_BYTES:
             self.committer.send(self._take_batch(), None, lambda: None)
@@ -112,7 +117,20 @@ class Applier:
         self.changed = False
         self.committer.send(self._take_batch(), edit, then)
 
+    def _sift(self) -> None:
+        events, self._unsifted = self._unsifted, []
+        changes: dict[TableApplier, list[Pair]] = {}
+        for table, _, pairs in (each for each in events if each[0].mapping.row_filter):
+            changes.setdefault(table, []).extend(pairs)
+        meets = {table: table.meeting(pairs) for table, pairs in changes.items()}
+        for table, rows, pairs in events:
+            if table in meets:
+                table.add_filtered(rows, pairs, self._batch, meets[table])
+            else:
+                table.add(rows, pairs, self._batch)
+
     def _take_batch(self) -> Batch:
+        self._sift()
         (source, target), batch = self._servers, self._batch
         for table in self._written:
             path = batch.paths.setdefault(place(target, table.mapping.target), set())

@@ -33,12 +33,17 @@ class TableDml:
         self._table = mapping.target.sql.encode()
         self._enums = [i for i in self._written if self.columns[i].type == "enum"]
         places = {column.name.lower(): i for i, column in self._written.items()}
-        self.key = tuple(places[name] for name in mapping.key.names) if mapping.key else ()
+        self.key = tuple(places[n] for n in mapping.key.names if n in places) if mapping.key else ()
+        self._constants = {quote(c.name).encode(): v for c, v in mapping.constants.items()}
+        self.own = b"".join(b"%b=%b AND " % pair for pair in self._constants.items())
+        """Begins each WHERE, so that it finds no other shard's rows."""
         self.key_of: Callable[[Row], object] = itemgetter(*self.key or self._written)
         primary = mapping.key is not None and mapping.key.kind is IndexKind.PRIMARY
         # A scan would wait for other shards' rows, and the optimizer scans small tables.
         self._keyed = self._table + b" FORCE INDEX (PRIMARY)" * primary
-        self.target_has_more = len(target_schema.writable) > len(self._written)
+        self.target_has_more = len(target_schema.writable) > len(self._written) + len(
+            self._constants
+        )
         self.counter = next((i for i, c in self._written.items() if c.auto_increment), None)
         self.computes = bool(
             target_schema.checks
@@ -54,7 +59,7 @@ class TableDml:
         return any(not self._target_schema.column(c.name) for c in target_schema.writable)
 
     def insert_head(self, verb: bytes = b"INSERT") -> bytes:
-        names = b",".join(self._names[i] for i in self._written)
+        names = b",".join([*self._names.values(), *self._constants])
         return b"%b INTO %b (%b) VALUES " % (verb, self._table, names)
 
     def keep_existing(self) -> bytes:
@@ -64,14 +69,15 @@ class TableDml:
 
     def overwrite_existing(self) -> bytes:
         # VALUES() is deprecated, but TiDB has no row alias.
-        names = (self._names[i] for i in self._written)
+        names = (*self._names.values(), *self._constants)
         return b" ON DUPLICATE KEY UPDATE " + b",".join(b"%b=VALUES(%b)" % (n, n) for n in names)
 
     def values(self, rows: Collection[Row]) -> list[bytes]:
         """Each row's values, without the parentheses."""
-        if len(self._written) == len(self.columns):
-            return list(map(b",".join, rows))
-        return [b",".join([row[i] for i in self._written]) for row in rows]
+        added = tuple(self._constants.values())
+        if len(self._written) < len(self.columns):
+            return [b",".join((*[row[i] for i in self._written], *added)) for row in rows]
+        return [b",".join(row + added) for row in rows] if added else list(map(b",".join, rows))
 
     def needs_leniency(self, rows: Collection[PartialRow]) -> bool:
         """Strict mode refuses the empty ENUM value that a lenient source stores for a bad one."""
@@ -80,7 +86,11 @@ class TableDml:
     def delete_keys(self, rows: Collection[Row]) -> bytes:
         if len(self.key) == 1:
             (i,) = self.key
-            where = b"%b IN (%b)" % (self._names[i], b",".join([row[i] for row in rows]))
+            where = b"%b%b IN (%b)" % (
+                self.own,
+                self._names[i],
+                b",".join([row[i] for row in rows]),
+            )
         else:
             where = b" OR ".join([b"(%b)" % self._where(row) for row in rows])
         return b"DELETE %b FROM %b WHERE %b" % (self._table, self._keyed, where)
@@ -89,8 +99,9 @@ class TableDml:
         """For a row image that leaves some columns to their defaults."""
         for i, column in self._written.items():
             if row[i] is None and column.default != self.columns[i].default:
-                raise self._partial(f"the target has another default for {quote(column.name)}")
+                raise self.partial(f"the target has another default for {quote(column.name)}")
         given = [(self._names[i], value) for i in self._written if (value := row[i]) is not None]
+        given += self._constants.items()
         names, values = b",".join(n for n, _ in given), b",".join(v for _, v in given)
         return b"INSERT INTO %b (%b) VALUES (%b)" % (self._table, names, values)
 
@@ -124,7 +135,7 @@ class TableDml:
         )
 
     def delete_within(self, where: bytes) -> bytes:
-        return b"DELETE FROM %b WHERE %b" % (self._table, where)
+        return b"DELETE FROM %b WHERE %b%b" % (self._table, self.own, where)
 
     def miscomputed(self, rows: Sequence[PartialRow]) -> bytes:
         """Finds one of these rows for which the target has computed another value."""
@@ -140,15 +151,15 @@ class TableDml:
         for i in self.key or self._written:
             value, column = row[i], self._written[i]
             if value is None:
-                raise self._partial(f"it lacks {quote(column.name)}, which identifies the row")
+                raise self.partial(f"it lacks {quote(column.name)}, which identifies the row")
             tests.append(
                 b"%b=%b" % (self._names[i], value) if self.key else exact_match(column, value)
             )
         if self.key and self._whole_row:
             tests += [exact_match(c, value) for i, c in self._written.items() if (value := row[i])]
-        return b" AND ".join(tests)
+        return self.own + b" AND ".join(tests)
 
-    def _partial(self, cause: str) -> Problem:
+    def partial(self, cause: str) -> Problem:
         return Problem(
             "PartialRowImage",
             f"a partial row image of {self.name} cannot be applied: {cause}. Keep "

@@ -1,6 +1,8 @@
 """One table's rows events, on their way into a batch."""
 
-from dm_operator.api.task import EventKind
+from collections.abc import Callable, Iterable
+
+from dm_operator.api.rules import EventKind
 from dm_operator.ledger.records import WHOLE, Bound, Doubt
 from dm_operator.mysql.binlog.decoder import Image, RowDecoder
 from dm_operator.mysql.binlog.events import Rows, RowsKind, TableMap
@@ -11,6 +13,7 @@ from dm_operator.replication.apply.dml import TableDml
 from dm_operator.replication.tables import ranges
 from dm_operator.replication.tables.cascades import Cascades, at_risk
 from dm_operator.replication.tables.mapping import TableMapping
+from dm_operator.replication.tables.row_filter import completed
 from dm_operator.replication.tables.tracked import TrackedTables
 
 _EVENTS = {
@@ -21,7 +24,7 @@ _EVENTS = {
 _LARGE = {*BLOB_TYPES, *GEOMETRY_TYPES, "json"}
 # What Python adds to each row's bytes, roughly.
 _VALUE_OVERHEAD = 60
-_CASCADED = Doubt("a foreign key cascaded while it was being copied", ours=True)
+_CASCADED = Doubt("a foreign key cascaded through rows that the target did not have", ours=True)
 
 
 class CopySpoiled(Exception):
@@ -44,7 +47,11 @@ class TableApplier:
         dml = self._dml = TableDml(mapping, whole_row=whole_row)
         self._restores = bool(dml.key) and RowsKind.INSERT not in self._ignored
         large = (c for i, c in enumerate(dml.columns) if c.type in _LARGE and i not in dml.key)
-        self._unneeded = frozenset(c.name for c in large if dml.key and not whole_row)
+        spared = (c.name for c in large if dml.key and not whole_row)
+        self._unneeded, self._unread = (
+            frozenset(n for n in names if not mapping.needed_by_filter(n))
+            for names in (spared, mapping.excluded)
+        )
         self._row_bytes = _VALUE_OVERHEAD * (len(dml.columns) + 2)
         self._cascades = Cascades(name, mapping.source_schema, tables.groups)
         reached = map(tables.tracked, tables.groups.descendants(name))
@@ -59,14 +66,15 @@ class TableApplier:
         copy = record.copying
         self._copy = copy if copy and copy.todo and record.loading else None
 
-    def add(self, rows: Rows, batch: Batch) -> None:
+    def decode(self, rows: Rows, batch: Batch) -> list[Pair]:
+        """They count towards the batch, but are in it only after `add`."""
         risked = self._at_risk.get(rows.kind)
         if rows.kind in self._ignored or (self._copy and self._copy.todo == WHOLE and not risked):
-            return
+            return []
         if self._decoder is None or self._decoder[0] is not rows.table:
             self._decoder = (
                 rows.table,
-                RowDecoder(rows.table, self.mapping.source_schema, self._unneeded),
+                RowDecoder(rows.table, self.mapping.source_schema, self._unneeded, self._unread),
             )
         pairs: list[Pair] = self._decoder[1].decode(rows)
         if risked and any(self._cascades.set_off(rows, *pair) for pair in pairs):
@@ -76,6 +84,42 @@ class TableApplier:
         batch.changes += len(pairs)
         batch.size += len(rows.body) + len(pairs) * self._row_bytes
         rows.release()
+        return pairs
+
+    def meeting(self, pairs: Iterable[Pair]) -> Callable[[Image | None], bool]:
+        """Tells whether an image of these meets the rule's where, after one query for them all."""
+        where = self.mapping.row_filter
+        assert where
+        images = (image for old, new in pairs for image in (old, completed(old, new)) if image)
+        met = where.passing(self._source, images)
+        return lambda image: image is not None and where.values_of(image) in met
+
+    def add_filtered(
+        self, rows: Rows, pairs: list[Pair], batch: Batch, meets: Callable[[Image | None], bool]
+    ) -> None:
+        """A row that moves into the filter is inserted, and one that moves out is deleted."""
+        kept: list[Pair] = []
+        for before, after in pairs:
+            was, now = meets(before), meets(completed(before, after))
+            if before and now and not was and rows.partial:
+                raise self._dml.partial("the row has moved into the rule's where")
+            if self._folds and not rows.partial:
+                kept += [(before if was else None, after if now else None)] if was or now else []
+            elif self._cascades.set_off(rows, before, after):
+                # Its children may be in the target, so it must be there for the cascade.
+                self._append(rows, [(None, before)] * (not was) + [(before, after)], batch)
+                if after and not now:
+                    batch.append(Change(self._dml, completed(before, after), None))
+            elif was and not now:
+                batch.append(Change(self._dml, before, None))
+            elif now:
+                self._append(rows, [(before if was else None, after)], batch)
+        if kept:
+            self.add(rows, kept, batch)
+
+    def add(self, rows: Rows, pairs: list[Pair], batch: Batch) -> None:
+        if not pairs:
+            return
         if self._folds and not rows.partial:
             (batch.fold if self._dml.key else batch.fold_keyless)(self._dml, pairs)
         else:

@@ -12,10 +12,11 @@ from dm_operator.mysql.inspect import counter, definition, has_rows, list_tables
 from dm_operator.mysql.names import Shard, TableName
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.replication.merge.shards import Parked, Shards
-from dm_operator.replication.tables import cascades, selection
+from dm_operator.replication.tables import cascades, selection, shaping
 from dm_operator.replication.tables.groups import Groups
 from dm_operator.replication.tables.policy import policy_of
 from dm_operator.replication.tables.ranges import chunk_key
+from dm_operator.replication.tables.row_filter import check_condition
 from dm_operator.replication.tables.targets import Targets, TargetTable, read_mapping
 
 _ORPHANED = Doubt("cascades went unread while its parent waited for its copy", ours=True)
@@ -81,16 +82,21 @@ class Admission:
         record = waiting.but(
             phase=Phase.COPYING,
             definition=text,
+            shape=shaping.wanted(name, waiting, self.targets.router),
             foreign_keys=schema.foreign_keys_in(name.schema),
             copying=Copy(key=key, estimate=table_size(self.source, name).rows),
         )
         together = {k.parent for k in record.foreign_keys if self._is_in(lane, k.parent)}
         selection.check_source_table(name, schema, record.foreign_keys, together)
         selection.check_not_leftover(name, self.targets.router)
+        if record.shape and record.shape.where:
+            check_condition(self.source, name, schema, record.shape)
         try:
             with self.targets.claimed(self.session, record.target) as table:
                 self.targets.admit(table, name, record)
-                self.shards.join(table, name, text)
+                if record.refill:
+                    self.shards.leave(table, name)
+                self.shards.join(table, name, record)
         except Parked as parked:
             own = catalog.new_lane()
             return Edit(tables={name: waiting.but(lane=own)}, lanes={own: Lane(waits=parked.wait)})
@@ -112,6 +118,8 @@ class Admission:
         """It was dropped while it waited. A target table that was to be refilled goes too."""
         with self.targets.claimed(self.session, record.target) as table:
             if not table.policy.exclusive:
+                if record.refill:
+                    table.delete_rows_of(name, self.targets.router.shape(name))
                 with contextlib.suppress(Parked):
                     self.shards.leave(table, name)
             elif record.refill or table.claim.must_empty or self._only_just_made(table, name):

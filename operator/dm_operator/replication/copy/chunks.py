@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator
 from dataclasses import replace
 from operator import itemgetter
+from typing import Any, cast
 
 from dm_operator.ledger.records import Bound, Range, TableRecord
 from dm_operator.mysql.connection import Connection
@@ -44,7 +45,7 @@ class Chunks:
         self.lock = threading.Lock()
         self._overlay = overlay
         self._share = share
-        self._reader = RowReader(schema)
+        self._reader = RowReader(schema, mapping.excluded)
         self._bounds = RowReader(replace(schema, columns=tuple(self.key)))
         self._row_bytes = 0
 
@@ -108,7 +109,10 @@ class Chunks:
             yield some, size
 
     def _rows(self, source: Connection, span: Range) -> Iterator[Row]:
-        sql = self._select(self._reader, ranges.within(self.key, span))
+        mapping, within = self.dml.mapping, ranges.within(self.key, span)
+        if mapping.shape and mapping.shape.where:
+            within = b"%b AND %b" % (within, mapping.shape.where.encode())
+        sql = self._select(self._reader, within)
         rows = self._reader.read(source, sql, (self._share.large_bytes, self._share.take_turn))
         if not self._overlay:
             yield from rows
@@ -119,7 +123,16 @@ class Chunks:
         yield from filter(lambda row: key_of(row) not in touched, rows)
         final = {key: row for key, row in self._overlay.items() if row}
         elsewhere = ranges.copied(source, self.key, [span], list(final))
-        yield from (row for key, row in final.items() if key not in elsewhere)
+        here: list[Any] = [(None, row) for key, row in final.items() if key not in elsewhere]
+        here = mapping.row_filter.filtered(source, here) if mapping.row_filter else here
+        yield from (cast(Row, row) for _, row in here if row)
+
+    def on_target(self, span: Range) -> bytes:
+        """SQL for whether a row of the target table lies in the range."""
+        key = (self.dml.mapping.target_column(column.name) or column for column in self.key)
+        return ranges.within(
+            [replace(c, name=its.name) for c, its in zip(self.key, key, strict=True)], span
+        )
 
     def _select(self, reader: RowReader, where: bytes) -> bytes:
         return f"SELECT {reader.select_list} FROM {self.name.sql} WHERE ".encode() + where

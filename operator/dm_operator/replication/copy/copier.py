@@ -148,7 +148,7 @@ class Copier:
         there = marks.place(hand.session.target.uuid, dml.target)
         marks.write(hand.session, {there: [marks.place(hand.source.uuid, dml.name)]})
         if mending is Mending.REPLACE:
-            hand.writer.clear(dml, ranges.within(table.key, span))
+            hand.writer.clear(dml, table.on_target(span))
         count, collided = 0, False
         statements = table.read(hand.source, span)
         try:

@@ -42,6 +42,14 @@ class KeepRows:
 
 
 @dataclass(frozen=True)
+class DeleteRows:
+    """Of one shard, from a merged table whose rows name their shards."""
+
+    table: TableName
+    record: TableRecord
+
+
+@dataclass(frozen=True)
 class TrackDatabases:
     collations: Mapping[str, str]
 
@@ -82,6 +90,8 @@ class Alter:
     sql: str
     clauses: tuple[str, ...] | None = None
     comment: str | None = None
+    canonical: bool = False
+    """It is made from definitions, and not from the source's own text."""
 
 
 @dataclass(frozen=True)
@@ -131,6 +141,7 @@ Action = (
     | Recopy
     | Suspect
     | KeepRows
+    | DeleteRows
     | TrackDatabases
     | Run
     | CreateDatabase

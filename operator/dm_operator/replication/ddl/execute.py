@@ -9,6 +9,7 @@ from dm_operator.ledger import health, marks
 from dm_operator.ledger.journal import Journal
 from dm_operator.ledger.records import Doubt
 from dm_operator.ledger.session import OURS, Session
+from dm_operator.ledger.tables import task_tables
 from dm_operator.mysql.connection import SqlError
 from dm_operator.mysql.ddl import statements as sql
 from dm_operator.mysql.ddl.online import ghost_of
@@ -22,7 +23,8 @@ from dm_operator.replication.ddl.plan.alter import ddl_failed
 from dm_operator.replication.ddl.plan.rename import cut_overs
 from dm_operator.replication.merge.shards import Shards
 from dm_operator.replication.notices import Notice
-from dm_operator.replication.stream.statement import SourceStatement
+from dm_operator.replication.stream.statement import UTF8MB4, SourceStatement
+from dm_operator.replication.tables import selection
 from dm_operator.replication.tables.open_lane import OpenLane
 from dm_operator.replication.tables.policy import MIRRORED, policy_of
 from dm_operator.replication.tables.targets import Targets, TargetTable, create_database
@@ -33,7 +35,6 @@ _ALREADY_DONE = (1054, 1060, 1061, 1068, 1091, 1176, 1826, 3821, 3822, 3940)
 # What an ALTER refuses, and the tools' INSERT IGNORE passes over.
 _ROWS_DO_NOT_FIT = (1048, 1062, 1138, 1263, 1264, 1265, 1292, 1366, 1406, 1526, 3140, 3819, 4025)
 
-_UTF8MB4 = 45
 
 Held = Mapping[TableName, TargetTable]
 
@@ -86,9 +87,7 @@ class Executor:
 
     def _replace(self, statement: SourceStatement, texts: Sequence[str], journal: Journal) -> None:
         """The target gets the replacements. Rows are still decoded by what the source ran."""
-        context = replace(
-            statement.context, client_collation=_UTF8MB4, connection_collation=_UTF8MB4
-        )
+        context = replace(statement.context, client_collation=UTF8MB4, connection_collation=UTF8MB4)
         others = [self.observer.source.read(t.encode(), statement.database, context) for t in texts]
         for number, other in enumerate(others):
             if isinstance(other.parsed, sql.AlterTable | sql.CreateTable):
@@ -193,6 +192,11 @@ class Executor:
             if record.tracked and record.target not in policies:
                 claim = self.targets.claim(self.session, record.target)
                 policies[record.target] = policy_of(claim, self.targets.shard_mode)
+        named = {r.target for r in tables.records.values() if r.shape and r.shape.add}
+        if merged := [n for n in named & policies.keys() if not policies[n].exclusive]:
+            every = task_tables(self.session.target, *self.session.key[:2])
+            for name in (name for name in merged if selection.names_shards(every, name)):
+                policies[name] = replace(policies[name], names_shards=True)
         return replace(tables, policies=policies)
 
     def _note(self, action: actions.Action) -> None:
@@ -226,14 +230,18 @@ class Executor:
             case actions.Create(name, record, text):
                 table = held[record.target]
                 self.targets.admit(table, name, record, partial(run, text) if text else None)
-                self.shards.join(table, name, record.definition)
+                self.shards.join(table, name, record)
             case actions.Alter():
                 with held[action.target].changing():
+                    source = part.source.canonical() if action.canonical else part.source
+                    run = partial(self.observer.source.run, self.session, source)
                     alter = partial(_alter, action, run)
                     journal.alter(part.part, action.target, alter, comment=action.comment)
             case actions.Drop(target):
                 if held[target].claim.origin:  # or else an earlier attempt has dropped it
                     held[target].drop()
+            case actions.DeleteRows(name, record):
+                held[record.target].delete_rows_of(name, record.shape)
             case actions.KeepRows(target):
                 held[target].save(held[target].claim.but(keeps_rows=True))
             case actions.Rename():

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
+from dm_operator.api.shape import Shape
 from dm_operator.ledger.journal import Journal
 from dm_operator.ledger.records import TableRecord
 from dm_operator.mysql.connection import Connection, SqlError
@@ -129,11 +130,12 @@ class Observer:
 
     def _unnumbered(self, statement: Observed, record: TableRecord, column: Column) -> bool:
         """Some dumps make every key AUTO_INCREMENT at the end, which numbers no row."""
-        found = statement.on_target.column(column.name) if statement.on_target else None
+        there = (record.shape or Shape()).name_of(column.name) or ""
+        found = statement.on_target.column(there) if statement.on_target else None
         # If the target has numbered them already, that hides whether any needed it.
         if record.copying or (statement.resumed and (not found or found.auto_increment)):
             return True
-        name = quote(column.name)
+        name = quote(there)
         query = f"SELECT 1 FROM {record.target.sql} WHERE {name} IS NULL OR {name} = 0 LIMIT 1"
         return bool(found and self.target.rows(query))
 

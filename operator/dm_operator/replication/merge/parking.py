@@ -11,8 +11,8 @@ from dm_operator.ledger.records import Lane, Phase
 from dm_operator.ledger.session import Session
 from dm_operator.ledger.tables import claims
 from dm_operator.mysql.names import Shard, TableName
-from dm_operator.mysql.schema import parse_create_table
 from dm_operator.replication.merge.state import Merge, Merges
+from dm_operator.replication.tables.shaping import shaped_schema
 from dm_operator.replication.tables.targets import Targets
 from dm_operator.sharding import inflight, members
 from dm_operator.sharding.record import MergeRecord
@@ -120,7 +120,7 @@ class Parking:
             record = members.leave(merge.record, *mine - kept)
             for name in names:
                 if (its := self._catalog.tables[name]).tracked and name not in renaming:
-                    schema = parse_create_table(its.definition)
+                    schema = shaped_schema(name, its)
                     record = members.join(record, Shard(source, name), schema)
             merge.settle(inflight.retry(record))
 

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from dm_operator.ledger.journal import Journal
-from dm_operator.ledger.records import Wait
+from dm_operator.ledger.records import TableRecord, Wait
 from dm_operator.mysql.names import Shard, TableName
-from dm_operator.mysql.schema import parse_create_table
 from dm_operator.problem import Problem
 from dm_operator.replication.merge.state import Merge, Merges
 from dm_operator.replication.tables.policy import Alters
+from dm_operator.replication.tables.shaping import shaped_schema
 from dm_operator.replication.tables.targets import TargetTable
 from dm_operator.sharding import members
 from dm_operator.sharding.record import shard_text
@@ -26,10 +26,10 @@ class Shards:
     def __init__(self, merges: Merges) -> None:
         self._merges = merges
 
-    def join(self, table: TargetTable, name: TableName, definition: str) -> None:
+    def join(self, table: TargetTable, name: TableName, record: TableRecord) -> None:
         if table.policy.alters is Alters.PROPOSE:
             merge, shard = self._open(table, name)
-            merge.settle(members.arrive(merge.record, shard, parse_create_table(definition)))
+            merge.settle(members.arrive(merge.record, shard, shaped_schema(name, record)))
             if not merge.record.admitted(shard):
                 raise Parked(name, table)
 

@@ -21,6 +21,7 @@ from dm_operator.mysql.names import Shard, TableName
 from dm_operator.mysql.schema import TableSchema, parse_create_table
 from dm_operator.problem import Problem
 from dm_operator.replication.contract import Host
+from dm_operator.replication.tables.shaping import shaped_schema
 from dm_operator.replication.tables.targets import TargetTable
 from dm_operator.sharding import inflight
 from dm_operator.sharding.decide import Accept, Alter, Idle, decide
@@ -165,7 +166,7 @@ class Merge:
         """From the definitions that the ledger has, where those are known to be the whole truth."""
         table, task = self._table, self._table.session.key[:2]
         members = {
-            Shard(source, name): Member(schema=shard_text(parse_create_table(its.definition)))
+            Shard(source, name): Member(schema=shard_text(shaped_schema(name, its)))
             for source, tables in task_tables(table.session.target, *task).items()
             for name, its in tables.items()
             if its.tracked and its.target == table.name

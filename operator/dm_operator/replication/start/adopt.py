@@ -89,7 +89,7 @@ def _update_tables(
         record.target
         for source in tables.keys() & (stored.config.source_names if stored else ())
         for name, record in tables[source].items()
-        if record.tracked and routed.get(source, {}).get(name) is not record
+        if record.tracked and not ((now := routed.get(source, {}).get(name)) and now.tracked)
     }
     returned = {
         record.target
@@ -99,11 +99,14 @@ def _update_tables(
     }
     health.raise_doubts(target, task, dict.fromkeys(returned, _RETURNED))
     emptied = {table for table in in_use if selection.reloads(reload, table)}
-    if reload:
-        for records in routed.values():
-            selection.check_reload(reload, records)
-        for source, records in tables.items():
-            after = selection.reloaded(routed.get(source, records), emptied)
+    for source, records in routed.items():
+        selection.check_reload(reload, records)
+        emptied |= selection.reshaped(records, Router(config, source))
+    if reload or emptied:
+        for source in tables:
+            after = selection.reloaded(
+                selection.reloaded_shards(reload, source, tables | routed), emptied
+            )
             _reload_source(target, SubtaskKey(*task, source), after)
     changed: dict[tuple[str, ...], TargetRecord | None] = {}
     for table, claim in claims(target, *task).items():

@@ -75,6 +75,12 @@ def start_incremental(
                 )
             if at_start and router.fans_in(name):
                 _check_order(name, at_start, definitions.get(name))
+            if at_start and (shape := router.shape(name)) and shape.changes_columns:
+                raise Problem(
+                    "SchemaUnknown",
+                    f"{name} has been changed since startFrom, and its rule changes its columns, "
+                    "so the target does not show how it was. Start after that change.",
+                )
             routes[name], definitions[name] = target, at_start
 
     existing = {name: text for name, text in definitions.items() if text}
@@ -88,7 +94,12 @@ def start_incremental(
             keys = schema.foreign_keys_in(name.schema)
             selection.check_source_table(name, schema, keys, existing)
         tables[name] = TableRecord(
-            phase=Phase.LIVE, target=target, lane=MAIN, definition=text, foreign_keys=keys
+            phase=Phase.LIVE,
+            target=target,
+            lane=MAIN,
+            definition=text,
+            foreign_keys=keys,
+            shape=router.shape(name),
         )
         with targets.claimed(session, target) as table:
             targets.admit(table, name, tables[name])

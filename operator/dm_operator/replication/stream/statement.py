@@ -1,13 +1,16 @@
 """A statement from the binlog, with the session settings that give it its meaning."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from dm_operator.api.task import Override
 from dm_operator.ledger.records import Logged
 from dm_operator.mysql.binlog.events import QueryContext
 from dm_operator.mysql.ddl.statements import Dml, Statement, Unknown, Unreplicated
-from dm_operator.mysql.tokens import END, scan
+from dm_operator.mysql.tokens import ANSI_QUOTES, END, NO_BACKSLASH_ESCAPES, scan
 
+UTF8MB4 = 45
+"""The id of a collation of it."""
 _STRICT_MODES = 3 << 21
 
 
@@ -37,6 +40,12 @@ class SourceStatement:
     def strict(self) -> bool:
         """Whether the source would have failed rather than cut a value to fit."""
         return bool(self.context.sql_mode & _STRICT_MODES)
+
+    def canonical(self) -> Self:
+        """For running SQL that is spelled as the server prints it, with this one's effects."""
+        mode = self.context.sql_mode & ~(ANSI_QUOTES | NO_BACKSLASH_ESCAPES)
+        context = replace(self.context, sql_mode=mode, connection_collation=UTF8MB4)
+        return replace(self, charset="utf8mb4", context=context)
 
     def logged(self) -> Logged:
         return Logged(sql=self.sql, database=self.database, context=self.context)

@@ -26,13 +26,16 @@ class Cascades:
 
 
 def at_risk(name: TableName, tables: TrackedTables, *, update: bool) -> set[TableName]:
-    """The target tables that a cascade from this table may miss, since a load is under way.
+    """The target tables that a cascade from this table may miss, for the rows that they lack.
 
-    Parents are copied before their children, so this is empty but for cycles and for crashes.
+    Parents are copied before their children, so a load adds some only for cycles and crashes.
     """
     groups, found = tables.groups, set[TableName]()
+    below = {member for child in groups.children(name) for member in groups.descendants(child)}
     for member in groups.descendants(name) if groups.children(name) else ():
         record = tables.tracked(member)
+        if record and record.shape and record.shape.where and member in below:
+            found |= _past_a_filter(member, record, groups, update=update)
         if not (record and record.loading and record.copying and record.copying.todo):
             continue
         # A row that the target does not have yet cannot pass the cascade on.
@@ -43,6 +46,20 @@ def at_risk(name: TableName, tables: TrackedTables, *, update: bool) -> set[Tabl
         if update and moved & {column.lower() for column in record.copying.key}:
             found.add(member)
     return {r.target for r in map(tables.tracked, found) if r and has_rows(r)}
+
+
+def _past_a_filter(
+    name: TableName, record: TableRecord, groups: Groups, *, update: bool
+) -> set[TableName]:
+    """A row that a where keeps out cannot pass a cascade on, and a cascade may move one in or
+    out."""
+    assert record.shape
+    changing = (
+        k for k in record.foreign_keys if k.cascades and (update or k.on_delete == "SET NULL")
+    )
+    moved = any(record.shape.uses(column) for key in changing for column in key.columns)
+    below = {member for child in groups.children(name) for member in groups.descendants(child)}
+    return below | {name} if moved else below
 
 
 def has_rows(record: TableRecord) -> bool:

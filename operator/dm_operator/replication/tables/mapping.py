@@ -4,12 +4,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
+from dm_operator.api.shape import Shape
 from dm_operator.ledger.records import Doubt, TableRecord
+from dm_operator.mysql.binlog.decoder import Image
 from dm_operator.mysql.compatibility import holds
 from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.schema import Column, Index, TableSchema, parse_create_table
 from dm_operator.mysql.schema.generated_columns import session_dependent
+from dm_operator.mysql.values.compare import ordered
 from dm_operator.problem import Problem
+from dm_operator.replication.tables import shaping
+from dm_operator.replication.tables.row_filter import RowFilter
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +32,7 @@ class TableMapping:
     """Columns, in lower case, that the target need not have."""
     carried: frozenset[str] = frozenset()
     """Those generated columns, by name."""
+    shape: Shape | None = None
 
     @classmethod
     def of(
@@ -39,11 +45,11 @@ class TableMapping:
     ) -> Self:
         """Without `all_stored`, rows carry only the values that the target may not compute."""
         schema = parse_create_table(record.definition)
-        doubtful = session_dependent(schema)
+        doubtful, name_of = session_dependent(schema), (record.shape or Shape()).name_of
         carried = frozenset(
             column.name
             for column in schema.columns
-            if column.stored and (its := target_schema.column(column.name))
+            if column.stored and (its := target_schema.column(name_of(column.name) or ""))
             if all_stored or column.name in doubtful or not its.generated
         )
         if carried:
@@ -56,11 +62,55 @@ class TableMapping:
             target_schema=target_schema,
             omitted=record.omitted,
             carried=carried,
+            shape=record.shape,
         )
+
+    def after_shaping(self) -> Self:
+        """From a table that has the rows as the rule shapes them. See `project`."""
+        schema = shaping.shaped(self.source, self.source_schema, self.shape)
+        carried = frozenset(filter(None, map((self.shape or Shape()).name_of, self.carried)))
+        return replace(self, source_schema=schema, carried=carried, shape=None)
+
+    def project(self, image: Image) -> Image:
+        pairs = zip(self.source_schema.writable, image, strict=True)
+        kept = (value for column, value in pairs if column.name not in self.excluded)
+        return (*kept, *shaping.constants(self.source, self.shape).values())
+
+    @cached_property
+    def relation(self) -> bytes:
+        """The shaped rows, for FROM on the source."""
+        if self.shape is None:
+            return self.source.sql.encode()
+        names = ((c.name, self.shape.name_of(c.name)) for c in self.source_schema.columns)
+        listed = [f"{quote(old)} AS {quote(new)}".encode() for old, new in names if new]
+        for column, value in shaping.constants(self.source, self.shape).items():
+            listed.append(b"%b AS %b" % (ordered(column, value), quote(column.name).encode()))
+        rest = f"{self.source.sql} WHERE {self.shape.where or 'TRUE'}) {quote(self.source.table)}"
+        return b"(SELECT %b FROM %b" % (b", ".join(listed), rest.encode())
+
+    @cached_property
+    def constants(self) -> dict[Column, bytes]:
+        """The target's columns that the rule adds, each with its value."""
+        added = shaping.constants(self.source, self.shape).items()
+        return {its: value for c, value in added if (its := self.target_schema.column(c.name))}
+
+    @cached_property
+    def excluded(self) -> frozenset[str]:
+        names = (column.name for column in self.source_schema.columns)
+        return frozenset(name for name in names if self.shape and not self.shape.name_of(name))
+
+    @cached_property
+    def row_filter(self) -> RowFilter | None:
+        shape = self.shape
+        return RowFilter(self.source, self.source_schema, shape) if shape and shape.where else None
+
+    def needed_by_filter(self, column: str) -> bool:
+        return self.shape is not None and self.shape.uses(column)
 
     def target_column(self, name: str) -> Column | None:
         """The column that takes the values of this column of the source table."""
-        return self.target_schema.column(name) if self.source_schema.column(name) else None
+        new = self.shape.name_of(name) if self.shape else name
+        return self.target_schema.column(new) if new and self.source_schema.column(name) else None
 
     @cached_property
     def written(self) -> dict[int, Column]:
@@ -80,7 +130,7 @@ class TableMapping:
     @property
     def lacking(self) -> list[str]:
         """The source's columns that the target should have, and does not."""
-        names = (column.name for column in self.source_schema.writable)
+        names = (c.name for c in self.source_schema.writable if c.name not in self.excluded)
         return [n for n in names if not (self.target_column(n) or n.lower() in self.omitted)]
 
     def miscomputed(self) -> Doubt:
@@ -95,11 +145,15 @@ class TableMapping:
     @cached_property
     def key(self) -> Index | None:
         """The target's: in a merged table, the source's key may match another shard's row."""
-        return self.target_schema.row_key(self.source_schema.writable[at] for at in self.written)
+        rows = self.source_schema.writable
+        known = (replace(its, nullable=rows[at].nullable) for at, its in self.written.items())
+        return self.target_schema.row_key(
+            (*known, *(replace(c, nullable=False) for c in self.constants))
+        )
 
     def check(self) -> None:
         """Raise `Problem` unless the target table can take every row without loss."""
-        if cause := self._misfit():
+        if cause := self.after_shaping()._misfit():
             raise Problem(
                 "TargetIncompatible",
                 f"{self.target} on the target cannot take the rows of {self.source}, because "

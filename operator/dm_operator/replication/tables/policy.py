@@ -26,6 +26,8 @@ class Policy:
     disposable: bool
     """The task made it and all its columns for one source table, so it may empty or drop it
     without being told to."""
+    names_shards: bool = False
+    """It is merged, and added columns tell each shard's rows from the others'."""
 
 
 MIRRORED = Policy(alters=Alters.RUN, exclusive=True, recreatable=True, disposable=True)

@@ -46,7 +46,7 @@ def cut(
     `select` reads the table's key, given what follows WHERE.
     """
     # Qualified, or a name would mean the select list's expression.
-    order = ", ".join(f"{table.sql}.{quote(column.name)}" for column in key).encode()
+    order = ", ".join(f"{quote(table.table)}.{quote(column.name)}" for column in key).encode()
     found = select(b"%b ORDER BY %b LIMIT 2 OFFSET %d" % (within(key, span), order, rows - 1))
     return found[0] if len(found) == 2 else None
 

@@ -1,14 +1,15 @@
 """What a config means for the ledger's tables: pure rules that prechecks and workers share."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from dm_operator.api.routing import Router
 from dm_operator.api.task import Reload
-from dm_operator.ledger.records import Phase, TableRecord, Tables
+from dm_operator.ledger.records import Phase, TableRecord, Tables, TargetRecord
 from dm_operator.mysql.ddl.online import ghost_of, trash_of
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.schema import ForeignKey, TableSchema
 from dm_operator.problem import Problem
+from dm_operator.replication.tables import shaping
 from dm_operator.replication.tables.groups import Groups
 from dm_operator.replication.tables.tracked import helper_for
 
@@ -35,6 +36,9 @@ def rerouted(tables: Tables, router: Router) -> dict[TableName, TableRecord | No
     for name, record in tables.items():
         target = router.route(name)
         if target == (None if record.phase is Phase.RELEASED else record.target):
+            shape = shaping.wanted(name, record, router) if record.tracked else record.shape
+            if shape != record.shape and shaping.same_rows(shape, record.shape, record.definition):
+                edits[name] = record.but(shape=shape)
             continue
         left = record.left + (record.target,) * (record.tracked or record.refill)
         if target:
@@ -69,10 +73,72 @@ def check_parents_stay(tables: Tables, router: Router) -> None:
 
 def reloads(reload: Reload | None, target: TableName) -> bool:
     """Whether `reload`, when it acts, covers this target table."""
-    if reload is None:
+    if reload is None or (reload.shards and not reload.tables):
         return False
     named = {TableName(table.schema_, table.table) for table in reload.tables or ()}
     return not named or target in named
+
+
+def reshaped(tables: Tables, router: Router) -> set[TableName]:
+    """The target tables to copy again because a where or columns has changed, with their
+    children."""
+    groups = Groups.among(tables)
+    changed = (
+        name
+        for name, record in tables.items()
+        if record.tracked and router.route(name) == record.target
+        if not shaping.same_rows(
+            shaping.wanted(name, record, router), record.shape, record.definition
+        )
+    )
+    return {tables[member].target for name in changed for member in groups.descendants(name)}
+
+
+def check_may_empty(
+    target: TableName, claim: TargetRecord | None, tables: Tables, router: Router
+) -> None:
+    """An edit empties by itself only a table that holds nothing but copies."""
+    keeps = any(router.may_keep_rows(n) for n, record in tables.items() if record.target == target)
+    if claim and (keeps or claim.keeps_rows or claim.definition is None or claim.their_columns):
+        raise Problem(
+            "ChangeRefused",
+            f"with another where or other columns, {target} must be emptied and copied again, and "
+            "it may have rows or columns that no source has. Save those, then raise reload.serial "
+            f"in the same edit, and name {target} in reload.tables.",
+        )
+
+
+def names_shards(tables: Mapping[str, Tables], target: TableName) -> bool:
+    """Whether each shard of the table, of any source, adds values that no other does."""
+    shapes = [
+        r.shape for its in tables.values() for r in its.values() if r.tracked and r.target == target
+    ]
+    added = {shape.add for shape in shapes if shape and shape.add}
+    columns = {tuple(column.name for column in each) for each in added}
+    return len(added) == len(shapes) and len(columns) == 1
+
+
+def reloaded_shards(reload: Reload | None, source: str, tables: Mapping[str, Tables]) -> Tables:
+    """The source's records, with those that `reload.shards` names queued, and their children."""
+    records, groups = tables[source], Groups.among(tables[source])
+    named = (
+        name
+        for shard in (reload.shards if reload else ())
+        for name in records
+        if shard.source in (None, source) and shard.schema_ == name.schema
+        if shard.table in (None, name.table)
+    )
+    again = {m for name in named for m in groups.descendants(name) if records[m].tracked}
+    for name in again:
+        if not names_shards(tables, records[name].target):
+            raise Problem(
+                "ChangeRefused",
+                f"no added column tells the rows of {name} from others in {records[name].target}. "
+                "Name that table in reload.tables instead.",
+            )
+    return {
+        n: record.queued(refill=True) if n in again else record for n, record in records.items()
+    }
 
 
 def written(tables: Tables) -> set[TableName]:

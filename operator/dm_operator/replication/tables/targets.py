@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from dm_operator.api.routing import Router
+from dm_operator.api.shape import Shape
 from dm_operator.api.task import ShardMode
 from dm_operator.ledger import health
 from dm_operator.ledger.catalog import Catalog
@@ -20,7 +21,7 @@ from dm_operator.mysql.schema import parse_create_table
 from dm_operator.problem import Problem
 from dm_operator.replication.doubts import Compromised
 from dm_operator.replication.notices import Notify
-from dm_operator.replication.tables import admission, foreign_keys, selection
+from dm_operator.replication.tables import admission, foreign_keys, selection, shaping
 from dm_operator.replication.tables.mapping import TableMapping
 from dm_operator.replication.tables.policy import Policy, cannot_recopy, not_ours, policy_of
 from dm_operator.replication.tables.survey import surveyed
@@ -54,6 +55,13 @@ class TargetTable:
 
     def truncate(self) -> None:
         self.session.ddl(f"TRUNCATE TABLE {self.name.sql}")
+
+    def delete_rows_of(self, name: TableName, shape: Shape | None) -> None:
+        """Those that the shard's added columns name. It cascades nowhere."""
+        own = shaping.constants(name, shape).items()
+        if own and self.definition():
+            where = b" AND ".join(b"%b=%b" % (quote(c.name).encode(), value) for c, value in own)
+            self.session.ddl(b"DELETE FROM %b WHERE %b" % (self.name.sql.encode(), where))
 
     def drop(self) -> None:
         self.session.ddl(f"DROP TABLE IF EXISTS {self.name.sql}")
@@ -118,6 +126,11 @@ class Targets:
                 self.check_triggers(other or session.target, record.target)
         return mapping
 
+    def keys(self, name: TableName, record: TableRecord) -> foreign_keys.Keys:
+        """Its foreign keys, over the target's columns."""
+        shapes = shaping.shapes_in({**self.catalog.tables, name: record}, self.router)
+        return shaping.shaped_keys(name, record.foreign_keys, shapes)
+
     def check_triggers(self, target: Connection, name: TableName) -> None:
         if admission.has_triggers(target, name):
             cause = f"a trigger on {name} may have fired on the target"
@@ -128,7 +141,7 @@ class Targets:
         """Raise if a person has left the table with other cascades than its source's."""
         if not table.claim.their_keys:
             return
-        keys, its = record.foreign_keys, keys_on_target(table.session.target, table.name)
+        keys, its = self.keys(name, record), keys_on_target(table.session.target, table.name)
         try:
             foreign_keys.check_cascades_kept(name, keys, table.name, its, self.router.route)
             foreign_keys.check_no_other_cascades(name, keys, table.name, its)
@@ -167,7 +180,10 @@ class Targets:
         claim, shard = table.claim, Shard(table.session.key.source, name)
         merged = claim.merged or self.router.fans_in(name) or claim.origin not in (None, shard)
         if record.refill and merged:
-            raise cannot_recopy(name, table.name, "the binlog does not hold its rows")
+            if not (record.shape and record.shape.add):
+                raise cannot_recopy(name, table.name, "the binlog does not hold its rows")
+            table.delete_rows_of(name, record.shape)
+            record = record.but(refill=False, left=())
         spared = record.refill and not (claim.must_empty or table.policy.disposable)
         if spared and has_rows(table.session.target, table.name):
             raise not_ours(name, table.name, "the binlog does not hold its rows")
@@ -200,7 +216,7 @@ class Targets:
             claim = claim.without_merge().but(their_rows=False, keeps_rows=False)
         if claim != table.claim:
             table.save(claim)
-        keys, its = record.foreign_keys, keys_on_target(table.session.target, table.name)
+        keys, its = self.keys(name, record), keys_on_target(table.session.target, table.name)
         foreign_keys.check_cascades_kept(name, keys, table.name, its, self.router.route)
         foreign_keys.check_no_other_cascades(name, keys, table.name, its)
 
@@ -223,7 +239,7 @@ class Targets:
         if filled and not empty:
             table.claim = _with_rows(table, name, record, existing, merged=merged)
         # An interrupted attempt may have created it too, as the source had it then.
-        elif (empty or copies) and self._is_outdated(table, existing, record):
+        elif (empty or copies) and self._is_outdated(table, existing, name, record):
             table.session.ddl(f"DROP TABLE {table.name.sql}")
             return None
         if copies:
@@ -232,10 +248,12 @@ class Targets:
             table.truncate()
         return existing
 
-    def _is_outdated(self, table: TargetTable, existing: str, record: TableRecord) -> bool:
+    def _is_outdated(
+        self, table: TargetTable, existing: str, name: TableName, record: TableRecord
+    ) -> bool:
         """Whether it is wholly ours, and not as we would create it now."""
-        its, wanted = parse_create_table(existing), parse_create_table(record.definition)
-        keys = tuple(key for key in record.foreign_keys if self.router.route(key.parent))
+        its, wanted = parse_create_table(existing), shaping.shaped_schema(name, record)
+        keys = tuple(key for key in self.keys(name, record) if self.router.route(key.parent))
         same = foreign_keys.all_alike(its.foreign_keys, keys) and (
             replace(its, foreign_keys=()) == replace(wanted, foreign_keys=())
         )
@@ -249,7 +267,7 @@ class Targets:
         record: TableRecord,
         create: Callable[[], None] | None,
     ) -> None:
-        schema = replace(parse_create_table(record.definition), foreign_keys=record.foreign_keys)
+        schema = replace(shaping.shaped_schema(name, record), foreign_keys=self.keys(name, record))
         create_sql = partial(schema.create_sql, parent=lambda key: self.router.route(key.parent))
         try:
             if create:

@@ -16,6 +16,7 @@ from dm_operator.problem import Problem
 from dm_operator.replication.connections import another_server
 from dm_operator.replication.stream.scan import scan
 from dm_operator.replication.stream.window import is_visible
+from dm_operator.replication.tables.mapping import TableMapping
 from dm_operator.replication.verify.comparison import Side
 from dm_operator.replication.verify.servers import Servers
 
@@ -95,9 +96,19 @@ class Checkpoints:
             connect = partial(self._servers.connect, next(iter(shards)).source)
             for rows, _ in scan(connect, start, end):
                 if isinstance(rows, Rows) and (side := sides.get(rows.table.name)):
+                    assert side.mapping
                     if rows.table not in decoders:
-                        decoders[rows.table] = RowDecoder(rows.table, side.schema)
-                    yield side, decoders[rows.table].decode(rows)
+                        decoders[rows.table] = RowDecoder(rows.table, side.mapping.source_schema)
+                    yield side, self._shaped(side, side.mapping, decoders[rows.table].decode(rows))
+
+    def _shaped(self, side: Side, mapping: TableMapping, changes: list[Change]) -> list[Change]:
+        if mapping.row_filter:
+            changes = mapping.row_filter.filtered(self._servers[side.source], changes)
+        if mapping.shape is None:
+            return changes
+        return [
+            (old and mapping.project(old), new and mapping.project(new)) for old, new in changes
+        ]
 
     def _has(self, source: str, names: list[TableName] | None, goal: Position | None) -> bool:
         target, key = self._servers[None], self._key(source)

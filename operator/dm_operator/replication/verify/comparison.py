@@ -1,5 +1,6 @@
 """How one target table is compared with the source tables that feed it. Pure."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,13 @@ class Side:
     source: str | None  # None is the target
     table: TableName
     schema: TableSchema
+    """Of a shard, as its rule shapes it."""
+    mapping: TableMapping | None = dataclasses.field(default=None, compare=False)
+
+    @property
+    def relation(self) -> bytes:
+        """For FROM."""
+        return self.mapping.relation if self.mapping else self.table.sql.encode()
 
     def __str__(self) -> str:
         return f"{self.source}: {self.table}" if self.source else str(self.table)
@@ -57,12 +65,18 @@ class Comparison:
         partial: bool = False,
     ) -> Self:
         """`live` has the shards as their sources define them now."""
-        mappings = {
+        stored = {
             shard: TableMapping.of(shard.table, record, target.schema, all_stored=True)
             for shard, record in sorted(records.items())
         }
+        mappings = {shard: mapping.after_shaping() for shard, mapping in stored.items()}
         shards = tuple(
-            Side(source=shard.source, table=shard.table, schema=mapping.source_schema)
+            Side(
+                source=shard.source,
+                table=shard.table,
+                schema=mapping.source_schema,
+                mapping=stored[shard],
+            )
             for shard, mapping in mappings.items()
         )
         fields, unchecked = _fields(mappings.values(), live, alike_servers)

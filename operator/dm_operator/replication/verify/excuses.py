@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.routing import Router
+from dm_operator.api.rules import EventKind
 from dm_operator.api.status import Difference
-from dm_operator.api.task import EventKind, Mode, OnDuplicate
+from dm_operator.api.task import Mode, OnDuplicate
 from dm_operator.ledger.records import Doubt, TableRecord, TargetRecord
 from dm_operator.mysql.binlog.decoder import Image
 from dm_operator.mysql.names import Shard, TableName
@@ -62,4 +63,7 @@ def skipped_images(config: TaskConfig, side: Side, record: TableRecord) -> Itera
     """For as long as their overrides stay in the spec."""
     declared = {override.at.strip() for override in config.source(side.shard.source).overrides}
     for row in (row for each in record.skipped if each.at in declared for row in each.rows):
-        yield tuple(row.get(column.name) for column in side.schema.writable)
+        assert side.mapping
+        yield side.mapping.project(
+            tuple(row.get(c.name) for c in side.mapping.source_schema.writable)
+        )

@@ -1,8 +1,10 @@
 """What a comparison means for a table's health, and which ranges would mend it. Pure."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import takewhile
 
 from dm_operator.api.routing import Router
+from dm_operator.api.shape import Shape
 from dm_operator.ledger.records import (
     WHOLE,
     Health,
@@ -18,6 +20,7 @@ from dm_operator.mysql.schema import parse_create_table
 from dm_operator.replication.tables.ranges import chunk_key
 from dm_operator.replication.verify.comparison import Comparison, Side
 from dm_operator.replication.verify.reader import Span
+from dm_operator.replication.verify.sweep import Swept
 
 MOST_FAILED_MENDS = 4
 _MOST_RANGES = 200
@@ -28,31 +31,56 @@ def plan(
     records: Mapping[Shard, TableRecord],
     claim: TargetRecord,
     routers: Mapping[str, Router],
-    spans: Sequence[Span],
-    as_range: Callable[[Side, Span], Range],
+    swept: Swept,
 ) -> Mend | None:
     """None where copying again would undo a filter, or could not find the rows."""
     if any(routers[source].skips_rows(name) for source, name in records):
         return None
     compared = {field.name.lower() for field in comparison.fields}
+    leads = {side: _lead(comparison, side) for side in comparison.shards}
+    named = comparison.ranged and all(leads.values()) and len({*leads.values()}) == len(leads)
     ours_alone = not (
-        claim.merged
+        (claim.merged and not named)
         or claim.their_rows
         or any(routers[source].may_keep_rows(name) for source, name in records)
         or any(c.name.lower() not in compared for c in comparison.target.schema.writable)
     )
     if not (ours_alone or comparison.key):
         return None
-    joined, key = _joined(spans), [field.name.lower() for field in comparison.key]
-    ranges = []
-    for side in (side for side in comparison.shards if side.shard in records):
-        record = records[side.shard]
-        along = [c.name.lower() for c in chunk_key(parse_create_table(record.definition))]
-        ranged = comparison.ranged and along == key
-        todo = tuple(as_range(side, span) for span in joined) if ranged else WHOLE
-        ranges.append(ShardRanges(shard=side.shard, changes=record.changes, todo=todo))
+    ranges = [
+        ShardRanges(shard=side.shard, changes=record.changes, todo=_todo(swept, side, record, lead))
+        for side, lead in leads.items()
+        if (record := records.get(side.shard))
+        if swept.cut_short or not named or any(key[: len(lead)] == lead for key in swept.differing)
+    ]
     how = Mending.REPLACE if ours_alone else Mending.UPSERT
-    return Mend(serial=0, how=how, ranges=tuple(ranges))
+    return Mend(serial=0, how=how, ranges=tuple(ranges)) if ranges else None
+
+
+def _lead(comparison: Comparison, side: Side) -> tuple[bytes, ...]:
+    """The values of the added columns that the key begins with."""
+    shape = side.mapping.shape if side.mapping else None
+    added = {its.name.lower(): its.value.encode() for its in shape.add} if shape else {}
+    names = takewhile(added.__contains__, (field.name.lower() for field in comparison.key))
+    return tuple(added[name] for name in names)
+
+
+def _todo(
+    swept: Swept, side: Side, record: TableRecord, lead: tuple[bytes, ...]
+) -> tuple[Range, ...]:
+    name_of, size = (record.shape or Shape()).name_of, len(lead)
+    along = [name_of(c.name) or "" for c in chunk_key(parse_create_table(record.definition))]
+    key = [field.name.lower() for field in swept.comparison.key[size:]]
+    if not swept.comparison.ranged or [*map(str.lower, along)] != key:
+        return WHOLE
+    found = []
+    for span in _joined(swept.spans):
+        # A bound among another shard's rows is none for this one.
+        low, high = (bound if bound and bound[:size] == lead else None for bound in span)
+        if low or high:
+            first, last = swept.reader.range(side, (low, high))
+            found.append((first and first[size:], last and last[size:]))
+    return tuple(found) or WHOLE
 
 
 def judged(health: Health, *, doubts: int, difference: str, mend: Mend | None) -> Health:

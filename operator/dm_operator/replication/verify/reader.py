@@ -103,7 +103,7 @@ class Reader:
             columns,
             self._mark,
             quote(_MARK.name).encode(),
-            side.table.sql.encode(),
+            side.relation,
             test,
         )
         with self._servers.connect(side.source) as source:
@@ -164,7 +164,7 @@ class Reader:
         return b",".join(values)
 
     def _select(self, side: Side, what: bytes, where: bytes) -> list[tuple[Any, ...]]:
-        sql = b"SELECT %b FROM %b WHERE %b" % (what, side.table.sql.encode(), where)
+        sql = b"SELECT %b FROM %b WHERE %b" % (what, side.relation, where)
         return self._servers.scan(side, sql)
 
     def _rows(self, side: Side, tests: Sequence[bytes]) -> Rows:

@@ -13,6 +13,7 @@ from dm_operator.api.status import Difference
 from dm_operator.mysql.binlog.decoder import Change, Image
 from dm_operator.mysql.position import Position
 from dm_operator.mysql.values.literals import footprint
+from dm_operator.replication.tables.row_filter import completed
 from dm_operator.replication.verify.checkpoints import Checkpoints
 from dm_operator.replication.verify.comparison import Comparison, Side
 from dm_operator.replication.verify.reader import Identity, Reader, Rows, merged
@@ -107,7 +108,7 @@ class Rechecker:
     def _history(
         self, side: Side, changes: Sequence[Change], suspects: Collection[Identity]
     ) -> History:
-        changes = [(old, _completed(old, new)) for old, new in changes]
+        changes = [(old, completed(old, new)) for old, new in changes]
         identities = self._reader.identities(side, {i for change in changes for i in change if i})
         if identities is None:
             return dict.fromkeys(suspects)
@@ -125,13 +126,6 @@ class Rechecker:
             key: [] if image is None else [digests[image]] if image in digests else None
             for key, image in earliest.items()
         }
-
-
-def _completed(old: Image | None, new: Image | None) -> Image | None:
-    """A partial image of an update leaves out what stayed the same."""
-    if not (old and new):
-        return new
-    return tuple(was if now is None else now for was, now in zip(old, new, strict=True))
 
 
 def _difference(in_sources: int, in_target: int) -> Difference:

@@ -122,7 +122,7 @@ def _inserts(result: Result, swept: Swept) -> list[bytes]:
     found, size = list[bytes](), 0
     for side in swept.comparison.shards:
         record, target = result.records[side.shard], swept.comparison.target.schema
-        dml = TableDml(TableMapping.of(side.table, record, target))
+        dml = TableDml(TableMapping.of(side.table, record, target).after_shaping())
         mine = [key for key, verdict in lacking.items() if verdict.holders[0] is side]
         for key, row in swept.reader.whole_rows(side, dml.mapping.source_schema, mine):
             if size < _STATEMENT_BYTES and (verdict := lacking.pop(key, None)):

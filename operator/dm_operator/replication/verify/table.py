@@ -15,6 +15,7 @@ from dm_operator.mysql.inspect import definition, has_rows, server_facts
 from dm_operator.mysql.names import Shard, TableName, quote
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.problem import Problem, listed
+from dm_operator.replication.tables.shaping import shaped
 from dm_operator.replication.verify import excuses, findings, mending
 from dm_operator.replication.verify.checkpoints import Checkpoints
 from dm_operator.replication.verify.comparison import Comparison, Side
@@ -136,8 +137,8 @@ class TableVerifier:
         side = Side(source=None, table=target, schema=parse_create_table(created))
         alike = server_facts(self.servers[None]).flavour != "TiDB"
         # The ledger's definitions lack what a source did unlogged, or after a Full task's copy.
-        live = {definition(self.servers[shard.source], shard.table) for shard in records}
-        schemas = [parse_create_table(text) for text in live if text]
+        live = {(definition(self.servers[s.source], s.table), r.shape) for s, r in records.items()}
+        schemas = [shaped(target, parse_create_table(text), shape) for text, shape in live if text]
         whole = Comparison.of(side, records, live=schemas, alike_servers=alike)
         if whole.lacking:
             why = f"the target lacks the column {listed([*map(quote, whole.lacking)])}"
@@ -185,7 +186,7 @@ class TableVerifier:
             return Result(finding, obstacle=busy if finding.undecided_rows else "")
         # A source that has finished would never begin its part.
         able = {s: r for s, r in records.items() if s.source in self.checkpoints.following}
-        mend = mending.plan(comparison, able, claim, self.routers, swept.spans, reader.range)
+        mend = mending.plan(comparison, able, claim, self.routers, swept)
         if excuses.keeps_own_rows(config, claim) and not scope.repairing:
             mend = None
         return Result(finding, findings.summary(finding), "", mend, swept, records, claim)

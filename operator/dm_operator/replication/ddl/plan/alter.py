@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from dm_operator.api.task import EventKind
+from dm_operator.api.rules import EventKind
 from dm_operator.ledger.records import TableRecord
 from dm_operator.mysql.ddl.statements import AlterTable, ClauseKind
 from dm_operator.mysql.names import TableName
@@ -11,12 +11,12 @@ from dm_operator.mysql.schema import parse_create_table
 from dm_operator.problem import Problem
 from dm_operator.replication.ddl.actions import Alter, Propose, Stop, Track
 from dm_operator.replication.ddl.observed import Observed
-from dm_operator.replication.ddl.plan import recopy
+from dm_operator.replication.ddl.plan import recopy, shapes
 from dm_operator.replication.ddl.plan.checks import with_target_checks
 from dm_operator.replication.ddl.plan.draft import Draft
 from dm_operator.replication.ddl.plan.foreign_keys import check_known, with_target_names
 from dm_operator.replication.stream.statement import SourceStatement
-from dm_operator.replication.tables import foreign_keys, selection
+from dm_operator.replication.tables import foreign_keys, selection, shaping
 from dm_operator.replication.tables.policy import Alters
 from dm_operator.replication.tables.tracked import TrackedTables
 from dm_operator.sharding.members import Proposal
@@ -92,6 +92,8 @@ def _alter_tracked(draft: Draft, statement: Observed, parsed: AlterTable, name: 
     if not selection.transactional(after):
         draft.recopy(name, f"it has been converted to the {after.engine} engine")
         return
+    renamed = shapes.followed(name, record, parsed, after)
+    altered = altered.but(shape=renamed.shape, followed=renamed.followed)
     selection.check_source_table(name, after, parsed.foreign_keys, [*filter(route, parsed.parents)])
 
     policy = tables.policies[record.target]
@@ -100,16 +102,21 @@ def _alter_tracked(draft: Draft, statement: Observed, parsed: AlterTable, name: 
     why = recopy.NUMBERED if statement.unnumbered else None
     if not (why or leaves_to_record):
         why = recopy.needed(parsed, tables, record, before, after)
+    if policy.names_shards and any(c.kind is ClauseKind.PARTITION_DATA for c in parsed.clauses):
+        why = "it has lost the rows of a partition"
     ran = _change_target(draft, statement, parsed, name, altered, filtered)
     draft.add(Track(name, altered))
     if why and (record.copying or not filtered):
         draft.recopy(name, why)
     elif not filtered and (cause := recopy.doubtful(statement, parsed, before, after)):
         draft.suspect(name, cause)
+    elif shapes.moves_rows(record.shape, parsed, before, after):
+        draft.suspect(name, "a column that its where uses has changed")
     if not ran:
         try:
             its = _keys_on_target(statement, record)
-            foreign_keys.check_cascades_kept(name, parsed.foreign_keys, record.target, its, route)
+            new = shaping.shaped_keys(name, parsed.foreign_keys, _shapes(draft))
+            foreign_keys.check_cascades_kept(name, new, record.target, its, route)
         except Problem as problem:
             # After the proposal, which may add the column that the key needs.
             draft.add(Stop(problem.reason, problem.message))
@@ -147,17 +154,23 @@ def _change_target(
     """Return whether the target runs the statement itself."""
     record = draft.tables.records[name]
     policy, its = draft.tables.policies[record.target], _keys_on_target(statement, record)
-    before, after = parse_create_table(record.definition), parse_create_table(altered.definition)
     keys = _keys_before(record, statement, parsed)
     if not (filtered or statement.resumed):
-        check_known(parsed, before, keys, record.target, its)
+        check_known(parsed, parse_create_table(record.definition), keys, record.target, its)
+    before, after = shaping.shaped_schema(name, record), shaping.shaped_schema(name, altered)
+    reached = map(_shapes(draft), (name, *parsed.parents))
+    if canonical := any(shape and shape.changes_columns for shape in reached):
+        shape_of = shaping.shapes_in({**draft.tables.records, name: altered}, draft.tables.router)
+        parsed = shapes.shaped_alter(name, parsed, record.but(foreign_keys=keys), altered, shape_of)
+    keys = shaping.shaped_keys(name, keys, _shapes(draft))
+    if not (filtered or statement.resumed):
         remaining = foreign_keys.remaining(keys, parsed)
         if not policy.exclusive and remaining != keys:
             foreign_keys.check_no_other_cascades(name, remaining, record.target, its)
 
     removes_rows = any(clause.kind is ClauseKind.PARTITION_DATA for clause in parsed.clauses)
     keeps_rows = removes_rows and not policy.exclusive
-    if keeps_rows:
+    if keeps_rows and (filtered or not policy.names_shards):
         draft.keep_rows(statement, name, declared=filtered)
     if policy.alters is Alters.PROPOSE and (before != after or not keeps_rows):
         proposal = Proposal(
@@ -183,8 +196,12 @@ def _change_target(
     hidden = before == after and bool(parsed.renamed_columns)
     if sql := render(routed):
         clauses = singly if policy.alters is Alters.RUN_UNLESS_DONE else None
-        draft.add(Alter(record.target, sql, clauses, after.comment if hidden else None))
+        draft.add(Alter(record.target, sql, clauses, after.comment if hidden else None, canonical))
     return True
+
+
+def _shapes(draft: Draft) -> shaping.ShapeOf:
+    return shaping.shapes_in(draft.tables.records, draft.tables.router)
 
 
 def _keys_before(record: TableRecord, statement: Observed, parsed: AlterTable) -> foreign_keys.Keys:

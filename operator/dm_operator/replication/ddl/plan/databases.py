@@ -1,6 +1,6 @@
 """CREATE, ALTER and DROP DATABASE."""
 
-from dm_operator.api.task import EventKind
+from dm_operator.api.rules import EventKind
 from dm_operator.ledger.records import MAIN
 from dm_operator.mysql.ddl import statements as sql
 from dm_operator.mysql.names import TableName, quote

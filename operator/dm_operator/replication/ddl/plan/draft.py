@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from dm_operator.api.task import EventKind
+from dm_operator.api.rules import EventKind
 from dm_operator.ledger.records import Doubt, Phase, TableRecord, edited
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
-from dm_operator.replication.ddl.actions import Action, KeepRows, Recopy, Suspect, Track
+from dm_operator.replication.ddl.actions import Action, DeleteRows, KeepRows, Recopy, Suspect, Track
 from dm_operator.replication.ddl.observed import Observed
 from dm_operator.replication.notices import Notice
 from dm_operator.replication.tables.cascades import has_rows
@@ -49,6 +49,14 @@ class Draft:
         if record := self.tables.tracked(name):
             self.add(Suspect(record.target, Doubt(cause, ours)))
 
+    def remove_rows(self, statement: Observed, name: TableName, *, kept: bool) -> None:
+        """All of a shard's, unless a filter has `kept` them."""
+        record = self.tables.records[name]
+        if self.tables.policies[record.target].names_shards and not kept:
+            self.add(DeleteRows(name, record))
+        else:
+            self.keep_rows(statement, name, declared=kept)
+
     def keep_rows(self, statement: Observed, name: TableName, *, declared: bool) -> None:
         """A merged table does not know which of its rows were this shard's."""
         if declared:
@@ -75,9 +83,10 @@ class Draft:
         for member in sorted(tables.groups.descendants(name)):
             if not (record := tables.tracked(member)):
                 continue
-            if not tables.policies[record.target].exclusive:
+            policy = tables.policies[record.target]
+            if not (policy.exclusive or policy.names_shards):
                 raise cannot_recopy(member, record.target, why)
-            disposable = tables.policies[record.target].disposable
+            disposable = policy.disposable or policy.names_shards
             if has_rows(record) and not disposable:
                 raise not_ours(member, record.target, why)
             if not record.loading and tables.router.may_keep_rows(member):

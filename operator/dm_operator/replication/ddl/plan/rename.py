@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from functools import partial
 
-from dm_operator.api.task import EventKind
+from dm_operator.api.rules import EventKind
 from dm_operator.ledger.records import Phase, TableRecord
 from dm_operator.mysql.ddl.online import trash_of
 from dm_operator.mysql.ddl.statements import RenameTables
@@ -15,8 +15,8 @@ from dm_operator.replication.ddl.observed import Observed
 from dm_operator.replication.ddl.plan import helpers, table_life
 from dm_operator.replication.ddl.plan.draft import Draft
 from dm_operator.replication.notices import Notice
-from dm_operator.replication.tables import foreign_keys, selection
-from dm_operator.replication.tables.policy import cannot_recopy, not_ours
+from dm_operator.replication.tables import foreign_keys, selection, shaping
+from dm_operator.replication.tables.policy import MIRRORED, cannot_recopy, not_ours
 from dm_operator.replication.tables.tracked import TrackedTables
 
 Moves = dict[TableName, TableName]
@@ -82,7 +82,8 @@ def _rows_left(tables: TrackedTables, name: TableName) -> tuple[TableName, ...]:
     record = tables.records.get(name)
     if record is None:
         return ()
-    merged = record.tracked and not tables.policies[record.target].exclusive
+    policy = tables.policies[record.target] if record.tracked else MIRRORED
+    merged = not (policy.exclusive or policy.names_shards)
     return record.left + (record.target,) * merged
 
 
@@ -138,6 +139,8 @@ def _can_carry(tables: TrackedTables, old: TableName, new: TableName) -> bool:
         return False
     target = tables.router.route(new)
     assert target
+    if shaping.wanted(new, record, tables.router) != record.shape:
+        return False
     exclusive = tables.policies[record.target].exclusive and tables.policies[target].exclusive
     return target == record.target or (exclusive and not tables.router.fans_in(new))
 
@@ -152,7 +155,8 @@ def _leave(
 ) -> None:
     """With `onto`, a carried table takes this one's place."""
     tables, record = draft.tables, leaving[old]
-    if record.loading and not tables.policies[record.target].exclusive:
+    policy = tables.policies[record.target]
+    if record.loading and not (policy.exclusive or policy.names_shards):
         raise cannot_recopy(old, record.target, "it was renamed during its load")
     draft.add(Track(old, record.but(left=_rows_left(tables, old))))
     if statement.resumed:  # it has been dropped, and its name may be another table's by now
@@ -162,7 +166,6 @@ def _leave(
         if tables.tracked(child) and not onto:
             raise selection.parent_missing(child, old)
     keep = not onto and draft.filtered(statement, old, EventKind.RENAME_TABLE)
-    policy = tables.policies[record.target]
     if policy.exclusive and not (keep or policy.disposable):
         if onto:
             raise not_ours(old, record.target, _REPLACED)

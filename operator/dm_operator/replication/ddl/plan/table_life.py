@@ -1,6 +1,6 @@
 """CREATE, TRUNCATE and DROP TABLE. Each can safely run twice, so none needs the journal."""
 
-from dm_operator.api.task import EventKind
+from dm_operator.api.rules import EventKind
 from dm_operator.ledger.records import Phase, TableRecord
 from dm_operator.mysql.ddl.statements import CreateTable, DropDatabase
 from dm_operator.mysql.names import TableName
@@ -60,11 +60,13 @@ def _create(
         lane=tables.lane,
         definition=definition,
         foreign_keys=keys,
+        shape=tables.router.shape(name),
         confirmed=False,
         left=former.left if former else (),
     )
     route, collation = tables.router.route, statement.collation
-    sql = None if parsed.like else parsed.render(target, parent=route, default_collation=collation)
+    as_given = not (parsed.like or any(map(tables.router.shape, (name, *parsed.parents))))
+    sql = parsed.render(target, parent=route, default_collation=collation) if as_given else None
     draft.add(
         Create(name, record, sql),
         Track(name, record.but(left=tuple(other for other in record.left if other != target))),
@@ -77,7 +79,7 @@ def truncate(draft: Draft, statement: Observed, name: TableName) -> None:
         return
     filtered = draft.filtered(statement, name, EventKind.TRUNCATE_TABLE)
     if not draft.tables.policies[record.target].exclusive:
-        draft.keep_rows(statement, name, declared=filtered)
+        draft.remove_rows(statement, name, kept=filtered)
     elif not filtered:
         draft.add(Run(f"TRUNCATE TABLE {record.target.sql}"))
     if record.copying:
@@ -96,7 +98,7 @@ def drop(draft: Draft, statement: Observed, name: TableName, *, keep: bool = Fal
     keep = keep or draft.filtered(statement, name, EventKind.DROP_TABLE)
     if not draft.tables.policies[record.target].exclusive:
         draft.add(Leave(name, record.target))
-        draft.keep_rows(statement, name, declared=keep)
+        draft.remove_rows(statement, name, kept=keep)
     elif not keep:
         draft.add(Drop(record.target))
     draft.remove(name)

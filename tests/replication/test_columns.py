@@ -1,0 +1,191 @@
+"""Excluded, renamed and added columns, and tenants whose keys collide."""
+
+from collections import Counter
+from itertools import chain
+
+import pytest
+
+from dm_operator.api.status import Outcome
+from dm_operator.ledger.tables import TARGET_TABLES
+from dm_operator.problem import Problem
+from tests.support.replication import compare, repaired
+from tests.support.waiting import eventually
+
+TENANT = {"name": "tenant", "type": "VARCHAR(64)", "value": "{schema}", "inKey": True}
+
+
+def shaped(make_task, unique, columns, **spec):
+    return make_task(tables=[{"from": {"schema": unique}, "columns": columns}], **spec)
+
+
+def everything_in_the_targets_binlog(task):
+    return b"".join(path.read_bytes() for path in task.target.data.glob("binlog.0*"))
+
+
+@pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
+def test_an_excluded_column_reaches_nothing_whatever_the_source_does(make_task, unique, key):
+    task, secret = shaped(make_task, unique, {"exclude": ["Card"]}), f"{unique}-secret"
+    task.sql(
+        f"CREATE TABLE t (id INT {key}, card VARCHAR(40) UNIQUE, v INT, CHECK (card <> ''))",
+        f"INSERT t VALUES (1, '{secret}1', 0), (2, '{secret}2', 0)",
+    )
+    task.precheck()
+    task.start().synced()
+    task.sql(
+        f"INSERT t VALUES (3, '{secret}3', 0)",
+        "UPDATE t SET card = CONCAT(card, 'x') WHERE id = 1",
+        "ALTER TABLE t MODIFY card VARCHAR(50) FIRST, ADD w INT AFTER card, ADD KEY (v, card)",
+        "UPDATE t SET v = 1, w = 2 WHERE id = 2",
+        "ALTER TABLE t DROP CHECK t_chk_1",
+        "ALTER TABLE t RENAME COLUMN card TO pan",
+        "DELETE FROM t WHERE id = 3",
+    )
+    assert "Add pan beside it" in task.failure().message
+    columns = {"exclude": ["card", "pan"]}
+    task.restart(tables=[{"from": {"schema": unique}, "columns": columns}]).synced()
+    assert all(progress.loaded for progress in task.run.history)
+    assert sorted(task.rows("TABLE t"), key=repr) == [(2, 2, 1), (None, 1, 0)]
+    assert compare(task).outcome is Outcome.MATCH
+    assert secret.encode() not in everything_in_the_targets_binlog(task)
+
+
+@pytest.mark.parametrize(
+    ("definition", "columns", "why"),
+    [
+        ("card INT PRIMARY KEY, v INT", {"exclude": ["card"]}, "its key needs"),
+        ("card INT, v INT AS (card % 10)", {"exclude": ["card"]}, "`v` needs"),
+        ("card INT, v INT", {"exclude": ["crad"]}, "`crad`, which none of its tables has"),
+        ("card INT, v INT", {"rename": {"card": "V"}}, "two columns named `v`"),
+        ("v INT", {"add": [{**TENANT, "type": "INT"}]}, "does not fit INT"),
+    ],
+)
+def test_a_rule_that_cannot_work_is_refused_beforehand(make_task, unique, definition, columns, why):
+    task = shaped(make_task, unique, columns)
+    task.sql(f"CREATE TABLE t ({definition})")
+    with pytest.raises(Problem, match=why):
+        task.precheck()
+
+
+def test_a_renamed_column_keeps_its_name_through_ddl_and_a_reload(make_task, unique):
+    task = shaped(make_task, unique, {"rename": {"cust": "customer_id", "id": "order_id"}})
+    task.sql(
+        "CREATE TABLE t (id INT PRIMARY KEY, cust INT, g INT AS (id + 1), CHECK (id > 0))",
+        "INSERT t (id, cust) VALUES (1, 7)",
+    )
+    task.start().synced()
+    task.sql(
+        "SET time_zone = '+03:00'",
+        "ALTER TABLE t MODIFY cust BIGINT, ADD INDEX by_cust (cust)",
+        "ALTER TABLE t ADD at TIMESTAMP DEFAULT '2024-01-01 00:00:00' AFTER cust",
+        "ALTER TABLE t CHANGE cust buyer BIGINT UNSIGNED",
+        "INSERT t (id, buyer) VALUES (2, 18446744073709551615)",
+        "SET time_zone = DEFAULT",
+    )
+    for _ in range(2):
+        found = task.synced().rows("SELECT order_id, customer_id, at, g FROM t")
+        assert found == task.on().rows("TABLE t")
+        assert "KEY `by_cust` (`customer_id`)" in task.rows("SHOW CREATE TABLE t")[0][1]
+        task.downstream("DELETE FROM t WHERE order_id = 2")
+        assert repaired(task) == {"t": (1, 0, 0)}
+        task.reload()
+
+
+def test_an_edit_of_the_columns_ends_as_if_it_had_always_been_so(make_task, unique):
+    task = make_task()
+    task.create("t", 3)
+    old = task.start().synced().config()
+    task.spec["tables"] = [
+        {"from": {"schema": unique}, "columns": {"exclude": ["v"], "add": [TENANT]}}
+    ]
+    task.precheck(old)
+    assert task.restart().synced().rows("TABLE t") == [(n, unique) for n in (1, 2, 3)]
+
+    task.downstream("ALTER TABLE t ADD mine INT")
+    eventually(lambda: TARGET_TABLES.get(task.on("target"), (unique, "t")).their_columns)
+    old, task.spec["tables"] = task.config(), [{"from": {"schema": unique}}]
+    with pytest.raises(Problem, match="may have rows or columns that no source has"):
+        task.precheck(old)
+
+
+class Tenants:
+    def __init__(self, make_task, etcd_link, db):
+        rule = {"from": {"schema": f"{db}_*"}, "to": {"schema": db}, "columns": {"add": [TENANT]}}
+        self.task, self.names = make_task(etcd=etcd_link, tables=[rule]), []
+
+    def create(self, number):
+        self.names.append(name := f"{self.task.db}_{number}")
+        self.task.sql(
+            f"CREATE DATABASE {name}",
+            f"USE {name}",
+            "CREATE TABLE users (id INT AUTO_INCREMENT PRIMARY KEY, email VARCHAR(40) UNIQUE)",
+            "CREATE TABLE orders (id INT AUTO_INCREMENT PRIMARY KEY, user INT NOT NULL, "
+            "FOREIGN KEY (user) REFERENCES users (id) ON DELETE CASCADE)",
+            "CREATE TABLE log (n INT)",
+            "INSERT users (email) VALUES ('a@example.com'), ('b@example.com')",
+            "INSERT orders (user) VALUES (1), (2), (2)",
+            "INSERT log VALUES (1), (1)",
+        )
+
+    def on(self, number, *statements):
+        self.task.sql(f"USE {self.task.db}_{number}", *statements)
+
+    def assert_merged(self):
+        task = self.task.synced()
+        for table in ("users", "orders", "log"):
+            parts = (task.on().rows(f"SELECT *, '{n}' FROM {n}.{table}") for n in self.names)
+            names = ", ".join(row[0] for row in task.on().rows(f"DESC {self.names[0]}.{table}"))
+            found = task.rows(f"SELECT {names}, tenant FROM {table}")
+            assert Counter(found) == Counter(chain(*parts)), table
+
+
+@pytest.fixture
+def tenants(make_task, etcd_link, unique):
+    return Tenants(make_task, etcd_link, unique)
+
+
+@pytest.mark.full_after_first
+@pytest.mark.parametrize("count", [4, 50])
+def test_tenants_with_the_same_keys_merge_and_touch_only_their_own_rows(tenants, count):
+    task = tenants.task
+    for number in range(count):
+        tenants.create(number)
+    task.precheck()
+    task.start()
+    tenants.assert_merged()
+    tenants.create("later")
+    tenants.on(0, "DELETE FROM users WHERE id = 2", "DELETE FROM log LIMIT 1")
+    tenants.on(1, "TRUNCATE orders", "TRUNCATE log", "UPDATE users SET email = CONCAT(id, email)")
+    task.sql(f"DROP DATABASE {tenants.names.pop(2)}")
+    tenants.assert_merged()
+
+    for name in tenants.names:
+        task.sql(f"ALTER TABLE {name}.users ADD nick INT, ADD UNIQUE one_nick (nick)")
+        task.sql(f"UPDATE {name}.users SET nick = id")
+    tenants.assert_merged()
+    assert "UNIQUE KEY `one_nick` (`tenant`,`nick`)" in task.rows("SHOW CREATE TABLE users")[0][1]
+    assert compare(task).outcome is Outcome.MATCH
+    task.stop()
+    task.downstream("INSERT users (tenant, email) VALUES ('new', 'a@example.com')")
+    assert task.rows("SELECT id FROM users WHERE tenant = 'new'") == [(3,)]
+
+
+def test_a_repair_or_a_reload_of_one_tenant_copies_its_rows_alone(tenants):
+    task = tenants.task
+    for number in range(3):
+        tenants.create(number)
+    task.start().synced().restart().synced()
+    task.downstream(
+        f"UPDATE users SET email = 'wrong' WHERE tenant = '{tenants.names[1]}' AND id = 1",
+        f"INSERT users VALUES (9, 'extra', '{tenants.names[1]}'), (9, 'extra', 'nobody')",
+    )
+    assert repaired(task, "users") == {"users": (0, 1, 2)}
+    tenants.assert_merged()
+    assert task.run.last.applied_rows == 2
+
+    task.downstream(f"UPDATE orders SET user = 1 WHERE tenant = '{tenants.names[2]}'")
+    old = task.config()
+    task.spec["reload"] = {"serial": 1, "shards": [{"schema": tenants.names[2], "table": "users"}]}
+    task.precheck(old)
+    task.restart()
+    tenants.assert_merged()
+    assert task.run.last.applied_rows == 2 + 3
