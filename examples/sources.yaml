@@ -11,6 +11,7 @@ spec:
   user: dm
   passwordSecretRef: {name: mysql-1, key: password}
   tls: {mode: VerifyCA, secretName: mysql-1}
+  admin: {user: root, passwordSecretRef: {name: mysql-1, key: admin}}  # only for a cutover
 ---
 apiVersion: dm-operator.dev/v1alpha1
 kind: DMSource
@@ -22,3 +23,4 @@ spec:
   user: dm
   passwordSecretRef: {name: mysql-2, key: password}
   tls: {mode: VerifyCA, secretName: mysql-2}
+  admin: {user: root, passwordSecretRef: {name: mysql-2, key: admin}}

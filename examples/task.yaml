@@ -13,6 +13,7 @@ spec:
     user: dm
     passwordSecretRef: {name: warehouse, key: password}
     tls: {mode: VerifyCA, secretName: warehouse}
+    admin: {user: root, passwordSecretRef: {name: warehouse, key: admin}}  # only for a cutover
   tables:
     - from: {schema: shop, table: orders}
       to: {schema: shop, table: orders}

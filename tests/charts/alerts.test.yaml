@@ -118,3 +118,14 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, pod: bad}
             exp_annotations: {summary: bad has used 90% of its quota.}
+  - name: cutovers
+    interval: 1m
+    input_series:
+      - {series: 'dm_operator_cutover_condition{job="dm",namespace="n",cutover="late",type="LateWrites",reason="LateWrites"}', values: 1x5}
+      - {series: 'dm_operator_cutover_condition{job="dm",namespace="n",cutover="good",type="Ready",reason="Switched"}', values: 1x5}
+    alert_rule_test:
+      - alertname: DMCutoverNeedsAPerson
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: "n", cutover: late, reason: LateWrites}
+            exp_annotations: {summary: "The cutover n/late needs a person: LateWrites."}

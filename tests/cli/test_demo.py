@@ -63,6 +63,7 @@ def test_the_demo_shows_the_update_and_finds_the_data_equal(tmp_path):
         r"reports shard-\d Running",
         "1 of 2 shards have changed",
         "2 of 2 shards have changed",
+        r"The downtime was \d\.\d\d s",
         "The data matches",
     ]
     assert re.search(".*".join(steps), output, re.DOTALL), output

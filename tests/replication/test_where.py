@@ -60,6 +60,9 @@ def test_the_target_has_what_a_select_on_the_source_gives(make_task, unique, see
         terms = [
             f"({a}) {choose.choice(['AND', 'OR', 'XOR'])} NOT ({b})" for a, b in pairwise(terms)
         ]
+    else:
+        # The server builds another kind of temporary table for a condition that has a blob.
+        terms += [f"({a}) XOR j IS NULL" for a in terms if a.startswith(("i ", "e ", "m ", "y "))]
     wheres = {f"t{n}": where for n, where in enumerate(terms)}
     task = make_task(tables=rules(unique, **{t: {"where": w} for t, w in wheres.items()}))
 

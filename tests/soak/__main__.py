@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 from dm_operator.sandbox.janitor import scratch_directory
+from tests.soak.cutovers import soak_cutovers
 from tests.soak.faults import KINDS
 from tests.soak.run import Plan, soak
 from tests.soak.sabotage import SABOTAGES
@@ -16,6 +17,9 @@ from tests.soak.sabotage import SABOTAGES
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.soak", description=__doc__)
     parser.add_argument("--faults", type=int, default=500, help="how many must take effect")
+    parser.add_argument(
+        "--cutovers", type=int, default=20, help="how many moves, with a fault each"
+    )
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument(
         "--sabotage", choices=[*SABOTAGES, "none"], help="make only this run, and not all three"
@@ -23,6 +27,12 @@ def main():
     parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the logs and data here")
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
+    if options.cutovers:
+        print(f"Seed {options.seed}, cutovers")
+        with _directory(options.keep and options.keep.resolve() / "cutovers") as directory:
+            soak_cutovers(options.cutovers, options.seed, directory)
+    if not options.faults:
+        return
     for name in [options.sabotage] if options.sabotage else ["none", *SABOTAGES]:
         print(f"Seed {options.seed}, sabotage: {name}")
         with _directory(options.keep and options.keep.resolve() / name) as directory:

@@ -30,6 +30,13 @@
   annotations:
     summary: "The target of {{ $labels.namespace }}/{{ $labels.task }} differs from its sources."
 
+- alert: DMCutoverNeedsAPerson
+  expr: max by (namespace, cutover, reason) (dm_operator_cutover_condition{job=$job,type=~"Stalled|LateWrites"}) == 1
+  for: 1m
+  labels: {severity: critical}
+  annotations:
+    summary: "The cutover {{ $labels.namespace }}/{{ $labels.cutover }} needs a person: {{ $labels.reason }}."
+
 - alert: DMSourceLagging
   expr: max by (namespace, task, source) (dm_operator_source_lag_seconds{job=$job}) > $lagSeconds
   for: 10m

@@ -32,7 +32,7 @@ PAUSE_SECONDS = 10.0
 _TABLE_SECONDS = 1.0  # of each round; the next goes on where it stopped
 _MOST_UNMATCHED = 100
 # The table is locked, is too slow to read, or DDL came between two queries.
-_NOT_NOW = (1205, 3024, 1049, 1054, 1146, 1412)
+_NOT_NOW = (1205, 1213, 3024, 1049, 1054, 1146, 1412)
 _DROPPED = Doubt("it was dropped on the target", by_hand=True)
 _EMPTIED = Doubt("the target lacks the first row of its source")
 

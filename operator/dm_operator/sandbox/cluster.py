@@ -73,7 +73,11 @@ class Sandbox:
         for database in self.databases:
             secret = {
                 "metadata": {"name": database.name},
-                "stringData": {"password": database.passwords["dm"], "ca.crt": database.authority},
+                "stringData": {
+                    "password": database.passwords["dm"],
+                    "admin": database.passwords["root"],
+                    "ca.crt": database.authority,
+                },
             }
             self.apiserver.request("POST", "/api/v1/namespaces/default/secrets", secret)
         copy_examples(self.examples, {server.name: server.port for server in self.databases})

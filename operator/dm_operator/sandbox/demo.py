@@ -1,11 +1,13 @@
-"""A migration under a write load, edited and altered while it runs, and then checked row by row."""
+"""A migration under a write load, edited and altered while it runs, checked row by row, and cut
+over."""
 
 import shlex
 import time
 from collections.abc import Callable
 from functools import partial
 
-from dm_operator.api.model import GROUP, TASKS, VERSION
+from dm_operator.api.cutover import CutoverStatus
+from dm_operator.api.model import CUTOVERS, GROUP, TASKS, VERSION
 from dm_operator.api.status import ConditionType, TaskStatus
 from dm_operator.problem import Problem
 from dm_operator.sandbox import shop
@@ -47,7 +49,9 @@ class _Demo:
             self._migrate()
             self._edit()
             self._add_column()
-        return self._verify(load.transactions)
+        if equal := self._verify(load.transactions):
+            self._cut_over()
+        return equal
 
     def _migrate(self) -> None:
         self._screen.heading("Migrate and merge, while both sources take writes")
@@ -120,6 +124,14 @@ class _Demo:
                     f"and {result.unexpected:,} unexpected"
                 )
         return all(result.equal for result in results)
+
+    def _cut_over(self) -> None:
+        self._screen.heading("Cut over: verify, freeze the sources, drain, and open the target")
+        self._kubectl("apply -f examples/cutover/")
+        self._kubectl(f"wait dmcutover/{TASK} --for=condition=Ready --timeout={PATIENCE_SECONDS}s")
+        found = self._sandbox.apiserver.request("GET", _TASK_PATH.replace(TASKS, CUTOVERS))
+        seconds = CutoverStatus.parse(found["status"]).downtime_seconds
+        self._screen.good(f"The target takes the writes now. The downtime was {seconds:.2f} s")
 
     def _kubectl(self, arguments: str) -> None:
         sandbox = self._sandbox

@@ -6,7 +6,7 @@ import shlex
 import time
 from collections.abc import Iterator
 
-from dm_operator.sandbox import shop
+from dm_operator.sandbox import blog, shop
 from dm_operator.sandbox.cluster import WORKERS, Sandbox, install, running_sandbox
 from dm_operator.sandbox.screen import Screen
 from dm_operator.store import keys
@@ -22,6 +22,7 @@ def stocked_sandbox(screen: Screen) -> Iterator[Sandbox]:
         with screen.busy("Starting Kubernetes, etcd and MySQL"):
             sandbox = stack.enter_context(running_sandbox())
             shop.seed(sandbox.sources)
+            blog.seed(sandbox.sources["shard-1"])
         version = sandbox.apiserver.request("GET", "/version")["gitVersion"]
         screen.good(f"Kubernetes {version.lstrip('v').partition('-')[0]} with the CRDs, and etcd")
         with sandbox.target.connect() as db:

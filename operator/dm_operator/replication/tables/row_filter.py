@@ -126,6 +126,8 @@ def _declared(at: int, column: Column) -> tuple[str, str]:
     name = quote(column.name)
     if column.type in BINARY_TYPES:
         return f"c{at} LONGTEXT CHARACTER SET ascii PATH '$[{at}]'", f"UNHEX(c{at}) AS {name}"
+    if column.type == "bit":  # beside a JSON column, the server garbles bits that fill no byte
+        return f"c{at} BIT({-(-column.args[0] // 8) * 8}) PATH '$[{at}]'", f"c{at} AS {name}"
     charset = f" CHARACTER SET {column.charset} COLLATE {column.collation}" * bool(column.charset)
     selected = f"JSON_EXTRACT(c{at}, '$.v')" if column.type == "json" else f"c{at}"
     return f"c{at} {column.type_sql}{charset} PATH '$[{at}]'", f"{selected} AS {name}"
