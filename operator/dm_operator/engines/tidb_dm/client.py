@@ -12,7 +12,7 @@ from urllib.parse import quote
 import aiohttp
 
 from dm_operator.engines.tidb_dm.layout import Json, Layout
-from dm_operator.engines.tidb_dm.reports import DmReport
+from dm_operator.engines.tidb_dm.reports import NEEDS_NEWER_DM, DmReport
 from dm_operator.problem import Problem
 
 NO_GTID = 26007
@@ -27,6 +27,8 @@ _BUSY = frozenset({46001, 46024})
 # These heal, but not in a moment: an unbound source, a worker that does not answer, a database.
 _LATER = frozenset({10001, 38008, 40070, 46008, 46009, SOURCE_RUNNING})
 _UPDATE_LATER = re.compile(r"have not bound|no running tasks|current unit|code=(40054|36058)")
+# MySQL 8.4 removed the statement. DM does not tell its version, so this is how an old one shows.
+_OLD_STATEMENT = re.compile(r"Error 1064\b.{0,250}MASTER STATUS")
 _FIXES = {
     38058: "Enable the source in DM, which starts every task on it.",
     46009: "DM needs one dm-worker for each source: add one.",
@@ -228,6 +230,12 @@ class DmClient:
             return self._not_dm(status)
         code = answer.get("error_code", 0)
         said = str(answer.get("error_msg") or answer.get("error") or answer.get("msg") or "")
+        if _OLD_STATEMENT.search(said):
+            message = (
+                f"DM refused {what}, because a source does not know SHOW MASTER STATUS. "
+                f"{NEEDS_NEWER_DM}. Upgrade DM, or use the built-in engine."
+            )
+            return DmRefused("UnsupportedServer", message, False, code)
         said = " ".join(self._scrubbed(said).split())[:_LONGEST_ERROR].rstrip(".")
         message = f"DM refused {what}: {said}. {_FIXES.get(code, '')}".rstrip()
         if code in _BUSY:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from dm_operator.api.concerns import Cause, Concerns
 from dm_operator.api.status import (
     CAUGHT_UP_SECONDS,
     MOST_LISTED,
@@ -30,6 +31,19 @@ _ROWS = re.compile(
     r"(?:(?<=failed: )|(?<=statement: ))\W*(?:INSERT|REPLACE|UPDATE|DELETE)\b.*?(?=, RawCause: |$)"
     r"|\b(?:args|values?|rows?|data)(?::| =|=) ?\[.*?(?=, RawCause: |$)",
     re.IGNORECASE,
+)
+
+NEEDS_NEWER_DM = "MySQL 8.4 and later need DM 8.5.6 or later"
+_NO_SOURCE_POSITION = Cause(
+    reason="Behind",
+    message="DM cannot read the source's binlog position, so it does not know how far behind it "
+    f"is. Look for the cause in the dm-worker's log. {NEEDS_NEWER_DM}.",
+)
+_MAY_BE_IN_CONFLICT = Cause(
+    reason="Behind",
+    message="DM's checkpoint is behind the source, and DM does not show whether an optimistic "
+    "shard conflict holds it there. Run kubectl dm wait --for=caught-up. If that does not end, "
+    "look for the conflict with dmctl shard-ddl-lock.",
 )
 
 Coordinates = tuple[int, int]  # a binlog file's number, and an offset in it
@@ -117,21 +131,10 @@ def problem_of(report: DmReport, stage: Stage) -> Problem | None:
     return Problem("SubtaskInterrupted", said, transient=True)
 
 
-def position_of(report: DmReport, *, full: bool) -> SubtaskProgress | None:
+def position_of(report: DmReport, *, full: bool, optimistic: bool) -> SubtaskProgress | None:
     detail = report.detail
     if report.unit == "Sync":
-        lag = detail.get("seconds_behind_master") if report.stage == "Running" else None
-        # DM reports no lag while nothing is in flight, as when it waits for other shards.
-        source, target = report.source_at, report.target_at
-        near = bool(detail.get("synced") or (source and target and source[0] <= target[0] + 1))
-        lag = lag if lag or (near and not report.in_shard_ddl) else None
-        return SubtaskProgress(
-            unit=Unit.SYNC,
-            text=detail.get("syncer_binlog_gtid") or detail.get("syncer_binlog") or "",
-            loaded=True,
-            caught_up=lag is not None and lag <= CAUGHT_UP_SECONDS and not report.in_shard_ddl,
-            lag_seconds=lag,
-        )
+        return _sync_position(report, optimistic=optimistic)
     if report.unit == "Dump":
         rows, total = (int(detail.get(k) or 0) for k in ("finished_rows", "estimate_total_rows"))
         load = LoadProgress(rows=0, total_rows=total, percent=0)
@@ -149,6 +152,28 @@ def position_of(report: DmReport, *, full: bool) -> SubtaskProgress | None:
         text = f"Load: {done} of {size} bytes"
         return SubtaskProgress(unit=Unit.LOAD, text=text, loaded=loaded, caught_up=False, load=load)
     return None
+
+
+def _sync_position(report: DmReport, *, optimistic: bool) -> SubtaskProgress:
+    """DM's lag is that of the rows in flight, so it leaves out whatever waits for other shards."""
+    detail, source, target = report.detail, report.source_at, report.target_at
+    lag = detail.get("seconds_behind_master") if report.stage == "Running" else None
+    near = bool(detail.get("synced") or (source and target and source[0] <= target[0] + 1))
+    lag = lag if lag or (near and not report.in_shard_ddl) else None
+    doubt = None
+    if report.stage == "Running" and not (detail.get("synced") or (lag or 0) > CAUGHT_UP_SECONDS):
+        # Other tables flow past one that is in conflict, so only the checkpoint tells.
+        doubt = _MAY_BE_IN_CONFLICT if optimistic else None
+        doubt = doubt if detail.get("master_binlog") else _NO_SOURCE_POSITION
+    lag = None if doubt else lag
+    return SubtaskProgress(
+        unit=Unit.SYNC,
+        text=detail.get("syncer_binlog_gtid") or detail.get("syncer_binlog") or "",
+        loaded=True,
+        caught_up=lag is not None and lag <= CAUGHT_UP_SECONDS and not report.in_shard_ddl,
+        lag_seconds=lag,
+        concerns=Concerns(behind=doubt),
+    )
 
 
 def merges_of(reports: Mapping[str, DmReport]) -> tuple[MergeStatus, ...]:

@@ -89,7 +89,7 @@ class Stages:
             answers=answers,
             has_config=has_config,
             problem=(request and request.refusal) or problem_of(report, stage),
-            position=position_of(report, full=full),
+            position=position_of(report, full=full, optimistic=seen.optimistic),
         )
 
     def _answers(self, link: TaskLink, request: _Request, source: str, seen: Survey) -> bool:

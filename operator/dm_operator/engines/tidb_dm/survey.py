@@ -27,6 +27,10 @@ class Survey:
     task: Layout | None
     reports: Mapping[str, DmReport]  # for each subtask that DM has, by its name for the source
 
+    @property
+    def optimistic(self) -> bool:
+        return self.task is not None and self.task.settings.shard_mode == "optimistic"
+
     def drift(self, record: EngineState) -> Drift | None:
         if record.config is None or record.intent:
             return None
