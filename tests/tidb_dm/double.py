@@ -40,6 +40,7 @@ class Double:
         self.gtid = True
         self.purged = set()  # binlog files
         self.precheck_error = None
+        self.target_requires_tls = False
         self.hooks = []  # async (call, handle) -> response or None
 
     async def start(self, ssl=None):
@@ -206,6 +207,8 @@ class Double:
         full = conf["full_migrate_conf"]
         task["on_duplicate"] = full.pop("on_duplicate_logical")
         conf["source_conf"] = []
+        if self.version != "master":
+            task["target_config"].pop("security", None)
         for share in shares:
             (start,) = share["source_config"]["source_conf"]
             blank = (
@@ -250,12 +253,19 @@ class Double:
         subtasks = self._task(name).values()
         if not call.query.get("force") and any(s.expected == "Running" for s in subtasks):
             raise DmError(49001, f"task {name} have running subtasks")
+        if self.target_requires_tls and self.version != "master":
+            raise DmError(10001, "Error 3159 (HY000): Connections using insecure transport")
         for subtask in subtasks:
             subtask.close()
             if not (call.query.get("keep_meta") == "true" and self.version == "master"):
                 self.checkpoints.pop(subtask.key, None)
         del self.tasks[name]
         return 204, None
+
+    def dmctl_stop_task(self, name):
+        """It removes the task, and leaves the target alone."""
+        for subtask in self.tasks.pop(name).values():
+            subtask.close()
 
     def _task(self, name):
         if name not in self.tasks:

@@ -58,8 +58,11 @@ def classify(old: Layout | None, new: Layout, facts: EditContext) -> Method:
 
 def _method(old: Layout, new: Layout, kept: Sequence[str], facts: EditContext) -> Method:
     common = [source for source in kept if source in old.parts]
+    # If such a task has no TLS after all, DM itself refuses the update.
+    hidden = old.fingerprint and not facts.keeps_checkpoints
+    settings = old.settings.read_as(new.settings) if hidden else old.settings
     fixed = [
-        *old.settings.differences(new.settings),
+        *settings.differences(new.settings),
         *(f"the removal of source {facts.label(s)}" for s in old.parts if s not in new.parts),
         *(
             f"startFrom of source {facts.label(s)}"

@@ -49,6 +49,10 @@ class Settings:
     on_duplicate: str
     unchecked: tuple[str, ...]
 
+    def read_as(self, wanted: "Settings") -> Self:
+        """For what was read from DM, whose releases 7.5 to 8.5 never show the target's TLS."""
+        return replace(self, tls=self.tls or wanted.tls)
+
     def differences(self, other: "Settings") -> list[str]:
         fields = {
             "mode": "spec.mode",
@@ -106,7 +110,7 @@ class Layout:
             shard_mode=config.shard_mode.lower() if sharded else None,
             address=(config.target.host, config.target.port),
             user=config.target.user,
-            tls=_encrypts(config.target),
+            tls=encrypts(config.target),
             threads=(min(config.load.threads, _MOST_DUMP_THREADS), config.load.threads),
             on_duplicate=config.load.on_duplicate.lower(),
             # Or every update would fail once the first binlog file has been purged.
@@ -232,7 +236,7 @@ def check_tls(config: TaskConfig) -> None:
         _check_tls(f"DMSource {source.name}", source.server)
 
 
-def _encrypts(server: Server) -> bool:
+def encrypts(server: Server) -> bool:
     return server.tls is not None and server.tls.mode is not TlsMode.DISABLED
 
 

@@ -19,6 +19,7 @@ from dm_operator.engines.tidb_dm.state import EngineState
 from dm_operator.kube.client import Kube
 from dm_operator.kube.secrets import resolve
 from dm_operator.mysql.connection import Endpoint
+from dm_operator.mysql.tls import TlsMode
 from dm_operator.problem import Problem
 
 
@@ -113,6 +114,8 @@ class TaskLink:
     async def endpoint(self, server: Server) -> Endpoint:
         endpoint = await resolve(self.kube, self.ref.namespace, server)
         self.client.hide(login(endpoint))
+        if server.tls and server.tls.secret_name:
+            _require_authority(endpoint, f"{self.ref.namespace}/{server.tls.secret_name}")
         return endpoint
 
     def _key(self, key: tuple[str, ...]) -> str:
@@ -130,6 +133,17 @@ def mark(endpoint: Endpoint, salt: str) -> str:
     tls = endpoint.tls and (endpoint.tls.ca, endpoint.tls.certificate, endpoint.tls.key)
     secret = repr((endpoint.password, tls)).encode()
     return hashlib.pbkdf2_hmac("sha256", secret, salt.encode(), 20_000, dklen=4).hex()
+
+
+def _require_authority(endpoint: Endpoint, secret: str) -> None:
+    """Given no authority, DM does not fall back on the system's: it verifies nothing."""
+    if endpoint.tls and endpoint.tls.mode is not TlsMode.DISABLED and not endpoint.tls.ca:
+        raise Problem(
+            "SecretKeyNotFound",
+            f"Secret {secret} has no key 'ca.crt', without which DM would trust any server at "
+            f"{endpoint}. Add the certificate of the authority that signed the server's.",
+            transient=True,
+        )
 
 
 def _unless_anothers(given: str | None, own: str) -> str:

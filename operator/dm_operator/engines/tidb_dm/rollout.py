@@ -15,6 +15,7 @@ from dm_operator.engines.tidb_dm.client import TASK_EXISTS, DmRefused
 from dm_operator.engines.tidb_dm.layout import META_SCHEMA, Json, Layout
 from dm_operator.engines.tidb_dm.link import TaskLink, mark
 from dm_operator.engines.tidb_dm.planning import RolloutPlan, left_as
+from dm_operator.engines.tidb_dm.removal import TargetNeedsTls, delete_task
 from dm_operator.engines.tidb_dm.state import EngineState, Intent
 from dm_operator.engines.tidb_dm.survey import Drift, Survey, survey
 from dm_operator.problem import Problem
@@ -90,7 +91,7 @@ async def end(link: TaskLink) -> None:
     record, name = link.record, link.task
     await link.save()
     if record.task and link.resource.deletes_checkpoints:
-        await link.client.delete_task(name, keep_meta=False)
+        await delete_task(link, keep_meta=False)
         await _forget_checkpoints(link)
         await link.note("meta", name, value=None)
     elif record.task:
@@ -140,7 +141,7 @@ async def _delete(link: TaskLink, intent: Intent) -> None:
         raise DmRefused("ChangeRefused", message)
     await _note_checkpoints(link)
     await link.save()
-    await link.client.delete_task(link.task, keep_meta=True)
+    await delete_task(link, keep_meta=True)
     left = intent.model_copy(update={"method": Method.CREATE})
     await link.save(link.record.but(intent=left, fingerprint=None, unloaded=(), unbuilt=()))
 
@@ -197,7 +198,8 @@ async def _commit(link: TaskLink, layout: Layout, *, created: bool) -> None:
     if found is None:
         message = f"DM does not show task {link.task}, which the operator just wrote."
         raise Problem("DMBusy", message, transient=True)
-    if record.config is None and not created and found.settings != layout.settings:
+    alike = found.settings.read_as(layout.settings) == layout.settings
+    if record.config is None and not created and not alike:
         raise DmRefused("TaskNotOurs", f"someone else has just created task {link.task} in DM.")
     names = intent.config.source_names
     unused = [source for source in record.registered if source not in layout.parts]
@@ -227,16 +229,20 @@ async def _retain(link: TaskLink) -> None:
     if seen.task is None:
         return
     never_ran = not (record.started or record.unproven)
+    why = "this version would delete its checkpoints with it"
     if never_ran or await link.client.keeps_checkpoints():
-        await link.client.delete_task(link.task, keep_meta=True)
-        return
+        try:
+            await delete_task(link, keep_meta=True)
+        except TargetNeedsTls:
+            why = "this version cannot delete a task whose target requires TLS"
+        else:
+            return
     await link.client.operate(link.task, "stop", seen.reports)
     exact = record.config and not (seen.drift(record) or record.intent or record.unloaded)
     note = left_as(record.config, seen) if record.config and exact else ""
     await link.note("left", link.task, value=note)
     message = (
-        f"task {link.task} stays in DM, stopped, since this version would delete its checkpoints "
-        "with it. A DMTask of the same name resumes it."
+        f"task {link.task} stays in DM, stopped, since {why}. A DMTask of the same name resumes it."
     )
     link.announce(link.ref, "TaskLeftInDM", message)
 
