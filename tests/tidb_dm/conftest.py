@@ -28,11 +28,21 @@ def version():
     return None
 
 
+@pytest.fixture(scope="module")
+def behind_double(start_module_mysql):
+    """The double connects to nothing, but the operator reads the sources' foreign keys."""
+    server = start_module_mysql(options={"tls-version": ""})
+    with server.connect() as connection:
+        connection.execute("ALTER USER dm IDENTIFIED BY 'secret-of-a'")
+    server.passwords["dm"] = "secret-of-a"
+    return server
+
+
 @pytest.fixture
 def logins(request, namespace):
     if not REAL:
-        names = ("a", "b", "target")
-        yield {name: Login(3306 + n, {"dm": f"secret-of-{name}"}) for n, name in enumerate(names)}
+        server = request.getfixturevalue("behind_double")
+        yield {"a": server, "b": server, "target": Login(3308, {"dm": "secret-of-target"})}
         return
     servers = {"a": "source", "b": "source2", "target": "target"}
     servers = {name: request.getfixturevalue(fixture) for name, fixture in servers.items()}

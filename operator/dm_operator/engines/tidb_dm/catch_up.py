@@ -1,12 +1,14 @@
 """Whether the target has all that the sources had committed when a question was first seen."""
 
 import contextlib
+import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from dm_operator.api.questions import Question, Reply
 from dm_operator.api.status import AnswerState, QuestionKind
+from dm_operator.engines.tidb_dm.cascade_watch import CascadeWatch
 from dm_operator.engines.tidb_dm.reports import DmReport
 from dm_operator.engines.tidb_dm.survey import Survey
 from dm_operator.mysql.position import GtidSet
@@ -30,8 +32,16 @@ class CatchUp:
     def __init__(self) -> None:
         self.open: dict[str, _Asked] = {}
 
+    @property
+    def asked_at(self) -> float:
+        return max((asked.at for asked in self.open.values()), default=-math.inf)
+
     def reply(
-        self, questions: Mapping[str, Question], names: Mapping[str, str], seen: Survey | None
+        self,
+        questions: Mapping[str, Question],
+        names: Mapping[str, str],
+        seen: Survey | None,
+        cascades: CascadeWatch,
     ) -> dict[str, Reply]:
         self.open = {
             nonce: self.open.get(nonce) or _Asked(at=time.monotonic())
@@ -41,9 +51,15 @@ class CatchUp:
         replies = dict.fromkeys(questions, _NO_VERIFY)
         for nonce, asked in self.open.items():
             reports = seen.reports if seen and seen.at > asked.at else {}
-            behind = tuple(n for n, s in names.items() if not _passed(asked, s, reports.get(s)))
+            behind = tuple(
+                name
+                for name, source in names.items()
+                if not _passed(asked, source, reports.get(source))
+                or cascades.clear_at(name) <= asked.at
+            )
+            doubts = (f"source {n}: {doubt}" for n in behind if (doubt := cascades.doubt(n)))
             state = AnswerState.PENDING if behind or not names else AnswerState.DONE
-            replies[nonce] = Reply(state=state, waiting_for=behind)
+            replies[nonce] = Reply(state=state, waiting_for=behind, message=next(doubts, ""))
         return replies
 
 

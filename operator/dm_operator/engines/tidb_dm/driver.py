@@ -23,6 +23,7 @@ from dm_operator.engines.interface import (
     WriteConfig,
 )
 from dm_operator.engines.tidb_dm import handover, rollout
+from dm_operator.engines.tidb_dm.cascade_watch import CascadeWatch
 from dm_operator.engines.tidb_dm.catch_up import CatchUp
 from dm_operator.engines.tidb_dm.client import DmRefused
 from dm_operator.engines.tidb_dm.link import TaskLink
@@ -55,6 +56,7 @@ class Driver:
         self._wake = wake
         self._stages = Stages()
         self._catch_up = CatchUp()
+        self._cascades = CascadeWatch(link, wake)
         self._latched = False
         self._seen: Survey | None = None
         self._stirred_at = time.monotonic()
@@ -68,6 +70,7 @@ class Driver:
         self._rejections = 0
 
     def close(self) -> None:
+        self._cascades.close()
         if self._timer:
             self._timer.cancel()
         if self.link.record.task:
@@ -123,7 +126,7 @@ class Driver:
     def ask(self, questions: Mapping[str, Question]) -> Mapping[str, Reply]:
         record, before = self.link.record, set(self._catch_up.open)
         names = {name: record.names[name] for name in record.stages}
-        replies = self._catch_up.reply(questions, names, self._seen)
+        replies = self._catch_up.reply(questions, names, self._seen, self._cascades)
         if self._catch_up.open.keys() - before:
             self._stirred_at = time.monotonic()
             self._schedule()
@@ -164,6 +167,7 @@ class Driver:
                     seen = await self._survey()  # now that the client knows what to hide
             self._resume_blocker = await handover.resume_blocker(link, seen)
             self._tell(seen)
+            await self._cascades.tend(asked_at=self._catch_up.asked_at)
 
     async def _survey(self) -> Survey:
         seen = self._seen = await survey(self.link)
@@ -229,7 +233,7 @@ class Driver:
             digest=self._digest(seen),
             memo=record.memo,
             latch=self._latch(),
-            subtasks=self._subtasks(seen),
+            subtasks={n: self._cascades.qualified(n, s) for n, s in self._subtasks(seen).items()},
             merges=merges_of(reports),
             resume_blocker=self._resume_blocker,
             version=record,

@@ -19,6 +19,7 @@ from dm_operator.engines.interface import (
     TaskRef,
     Write,
 )
+from dm_operator.engines.tidb_dm.cascade_watch import refuse_cascades
 from dm_operator.engines.tidb_dm.client import DmClient, Timing
 from dm_operator.engines.tidb_dm.driver import Driver
 from dm_operator.engines.tidb_dm.layout import check_tls
@@ -92,7 +93,9 @@ class TidbDmEngine:
 
     async def check(self, new: TaskConfig, old: TaskConfig | None) -> PrecheckResult:
         check_tls(new)
-        await self._known(new.uid).check(new)
+        driver = self._known(new.uid)
+        await driver.check(new)
+        await refuse_cascades(driver.link, new, old)
         if old and new.mode is Mode.INCREMENTAL and old.tables != new.tables:
             warning = "newly selected tables are not copied, and get only the changes from now on."
             return PrecheckResult(warnings=(warning,))

@@ -11,8 +11,9 @@ from pydantic import ValidationError
 
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.memo import Memo
-from dm_operator.api.model import Model, read_stored
+from dm_operator.api.model import Model, added, read_stored
 from dm_operator.api.status import ExpectedStage
+from dm_operator.engines.tidb_dm.cascades import Cascade
 from dm_operator.engines.tidb_dm.classify import Method
 from dm_operator.engines.tidb_dm.layout import META_SCHEMA
 from dm_operator.problem import Problem
@@ -54,6 +55,7 @@ class EngineState(Model):
     unloaded: tuple[str, ...] = ()  # their worker has the old config, unless it is Paused
     unbuilt: tuple[str, ...] = ()  # their worker has the old login until it is rebuilt
     found_running: tuple[str, ...] = ()  # when adopted; these resume if DM refuses our config
+    cascades: tuple[Cascade, ...] = added(())  # seen while it ran; the target may lack changes
 
     @classmethod
     def decode(cls, text: str | None) -> Self:
