@@ -12,8 +12,11 @@ from dm_operator.sandbox.apiserver import ApiServer
 from dm_operator.sandbox.etcd import Etcd
 from dm_operator.sandbox.janitor import scratch_directory
 from dm_operator.sandbox.mysql import MySQLServer
+from tests.servers import tidb
+from tests.support.mariadb import MariaDBServer
 from tests.support.processes import Processes
 
+OLD = ("5.7", "mariadb")
 _serial = itertools.count(1)
 # Those with long files go first, so that no pytest process is left to run one alone at the end.
 _ORDER = (
@@ -81,8 +84,10 @@ def scratch():
 
 @contextlib.contextmanager
 def _mysql(scratch, name, options=None, **settings):
-    options = _FRUGAL | (options or {})
-    with MySQLServer(scratch / name, name=name, options=options, **settings) as server:
+    version = settings.get("version", "8.4")
+    options = ({} if version in OLD else _FRUGAL) | (options or {})
+    kind = MariaDBServer if version == "mariadb" else MySQLServer
+    with kind(scratch / name, name=name, options=options, **settings) as server:
         yield server
     shutil.rmtree(server.directory)
 
@@ -101,7 +106,13 @@ def source2(scratch):
 
 @pytest.fixture(scope="session")
 def target(scratch):
-    with _mysql(scratch, "target", _NO_TLS, role="target") as server:
+    if tidb.CHOICE not in ("", "dialect"):
+        yield tidb.RealTiDB(tidb.CHOICE)
+        return
+    with (
+        _mysql(scratch, "target", _NO_TLS, role="target") as server,
+        tidb.taken_for_tidb(server) if tidb.CHOICE else contextlib.nullcontext(),
+    ):
         yield server
 
 

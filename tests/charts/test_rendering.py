@@ -138,7 +138,7 @@ def test_fluxs_values_suit_the_chart():
     assert of_kind(found, "StatefulSet")["dm-operator-etcd"]["spec"]["replicas"] == 3
 
 
-def test_the_argo_component_adds_the_script_for_both_kinds(tmp_path):
+def test_the_argo_component_adds_the_script_for_every_kind(tmp_path):
     (tmp_path / "health").symlink_to(SCRIPT.parent)
     settings = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "argocd-cm"}}
     (tmp_path / "argo.yaml").write_text(yaml.safe_dump(settings))
@@ -146,7 +146,7 @@ def test_the_argo_component_adds_the_script_for_both_kinds(tmp_path):
     found = of_kind(manifests(run(kubectl(), "kustomize", tmp_path)), "ConfigMap")
     assert found["argocd-cm"]["data"] == {
         f"resource.customizations.health.dm-operator.dev_{kind}": SCRIPT.read_text()
-        for kind in ("DMTask", "DMSource")
+        for kind in ("DMTask", "DMSource", "DMCutover")
     }
 
 

@@ -1,13 +1,11 @@
 """The programs that only these tests need, installed into the same cache as the servers."""
 
-import os
 import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
-
 from dm_operator.sandbox.programs import Bundle, build_once, cache_directory
+from tests.support import debian
 
 ROOT = Path(__file__).parents[2]
 
@@ -29,20 +27,11 @@ def promtool():
     """conda-forge's Prometheus lacks it, so it is the machine's own, or unpacked from apt's."""
     if found := shutil.which("promtool"):
         return found
-    if not shutil.which("apt-get") and not os.environ.get("CI"):
-        pytest.skip("promtool is not on PATH. Install Prometheus to test the alert rules.")
+    debian.require_apt("promtool")
     return build_once(cache_directory() / "v1" / "promtool", _unpack_promtool) / "promtool"
 
 
 def _unpack_promtool(directory, lock):
-    # With lists of its own, apt needs no root.
-    work = directory / "apt"
-    (work / "lists" / "partial").mkdir(parents=True)
-    options = [f"-oDir::State::Lists={work}/lists", f"-oDir::Cache={work}"]
-    # One of the machine's other repositories may be down; the download tells if it matters.
-    subprocess.run(["apt-get", *options, "update"], capture_output=True)
-    separate = run("apt-cache", *options, "search", "--names-only", "^promtool$")
-    run("apt-get", *options, "download", "promtool" if separate else "prometheus", cwd=work)
-    run("dpkg-deb", "--extract", *work.glob("*.deb"), work)
-    (work / "usr" / "bin" / "promtool").rename(directory / "promtool")
-    shutil.rmtree(work)
+    debian.unpack(directory, lambda exists: ["promtool" if exists("promtool") else "prometheus"])
+    (directory / "usr" / "bin" / "promtool").rename(directory / "promtool")
+    shutil.rmtree(directory / "usr")

@@ -47,6 +47,7 @@ class Command(Process):
         self.temporary.rmdir()
 
 
+@pytest.mark.full
 def test_the_demo_shows_the_update_and_finds_the_data_equal(tmp_path):
     with Command("demo", tmp_path) as demo:
         demo.until_printed("follows its binlog")

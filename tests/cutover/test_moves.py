@@ -124,6 +124,7 @@ def watching(moving):
             process.kill()
 
 
+@pytest.mark.full
 def test_a_late_write_is_shown_and_is_a_difference_after_a_rollback(moving):
     moving.run("one", "CREATE TABLE late (id INT PRIMARY KEY)")
     moving.start()

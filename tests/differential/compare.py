@@ -1,5 +1,7 @@
 """Two servers' copies of a database, compared by none of the product's code."""
 
+from tests.conftest import OLD
+from tests.differential import unlike
 from tests.support.edges import fingerprints
 
 _VIEWS = {
@@ -48,6 +50,7 @@ def _defaults(connection, database):
 
 def differences(source, target, database):
     """Each as what differs, some of what only the source has, and some of the target's."""
-    up, down = contents(source, database), contents(target, database)
+    read = unlike.contents if source.version in OLD else contents
+    up, down = read(source, database), read(target, database)
     pairs = {name: (up.get(name, set()), down.get(name, set())) for name in {*up, *down}}
     return [(n, [*a - b][:3], [*b - a][:3]) for n, (a, b) in sorted(pairs.items()) if a != b]

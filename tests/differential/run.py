@@ -44,7 +44,7 @@ def run(task, seed, count):
         define_zone(session)
         session.execute(f"USE {task.db}")
         statements = Statements(rng, session)
-        while len(log) < count:
+        while len(log) < count or statements.unportable():
             for sql in statements.next():
                 with contextlib.suppress(SqlError):
                     session.execute(sql)

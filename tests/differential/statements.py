@@ -1,6 +1,7 @@
 """Random statements for whatever tables a session's database has. The server refuses some."""
 
 import itertools
+import re
 
 ZONE = "Far/Away"
 SETTINGS = {
@@ -37,6 +38,7 @@ _TYPES = {
     **dict.fromkeys(["TIMESTAMP", "TIMESTAMP(2)", "DATETIME", "DATETIME(3)", "DATE"], _MOMENTS),
     "JSON": ["'[1, 2.0]'", "JSON_OBJECT('a', 1.50)", "'7'"],
 }
+_CHECKED = re.compile(r"JSON +NOT NULL|(MODIFY|CHANGE) [^,]* JSON|CHECK \(")
 _COMPUTED = ["CONNECTION_ID()", "DATABASE()", "CURRENT_DATE", "1 + 1", "DAYNAME(NOW())"]
 
 
@@ -67,7 +69,8 @@ class Statements:
         columns = [
             (name, kind)
             for name, kind, *_, extra in self.connection.rows(f"SHOW COLUMNS IN {table}")
-            if "GENERATED" not in extra.replace("DEFAULT_GENERATED", "") and name != "my_row_id"
+            if "GENERATED" not in extra.upper().replace("DEFAULT_GENERATED", "")
+            and name != "my_row_id"
         ]
         weights = {
             self.insert: 30,
@@ -81,7 +84,21 @@ class Statements:
             self.rearrange: 4,
         }
         (make,) = self.rng.choices(list(weights), list(weights.values()))
-        return make(tables, table, columns) if columns else [f"DROP TABLE {table}"]
+        made = make(tables, table, columns) if columns else [f"DROP TABLE {table}"]
+        # MariaDB keeps rows that break a new CHECK, such as the one that stands for JSON.
+        unchecked = self.connection.dialect.source.json_is_text and _CHECKED.search(" ".join(made))
+        return self.unportable() or ([] if unchecked else made)
+
+    def unportable(self):
+        """Statements that drop the tables whose unique keys only MariaDB can have."""
+        query = (
+            "SELECT DISTINCT table_name FROM information_schema.statistics "
+            "WHERE table_schema = DATABASE() AND index_type = 'HASH'"
+        )
+        tables = self.connection.rows(query)
+        return ["SET foreign_key_checks = 0", *(f"DROP TABLE {t}" for (t,) in tables)] * bool(
+            tables
+        )
 
     def setting(self, *_):
         name = self.rng.choice(list(SETTINGS))

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from tests.conftest import OLD
 from tests.differential.run import SOURCE_DEFAULTS, TARGET_DEFAULTS, run
 from tests.replication.conftest import _eager_timers, make_task  # noqa: F401
 
@@ -13,9 +14,11 @@ FIRST, _, LAST = os.environ.get("DIFFERENTIAL", "1-4").partition("-")
 STATEMENTS = 100
 
 
-@pytest.fixture(scope="module")
-def servers(start_module_mysql):
-    source = start_module_mysql(options=SOURCE_DEFAULTS)
+@pytest.fixture(
+    scope="module", params=["8.4", *(pytest.param(old, marks=pytest.mark.full) for old in OLD)]
+)
+def servers(start_module_mysql, request):
+    source = start_module_mysql(request.param, SOURCE_DEFAULTS)
     return {"one": source}, start_module_mysql(options=TARGET_DEFAULTS, role="target")
 
 

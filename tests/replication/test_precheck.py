@@ -37,7 +37,7 @@ def test_binlog_settings(make_task, start_mysql):
         assert f"SET PERSIST {name} = '{good}'" in refusal(task).message
         task.sql(f"SET GLOBAL {name} = '{good}'")
     task = make_task({"one": start_mysql(options={"skip_log_bin": None})})
-    assert "Set log_bin=ON" in refusal(task).message
+    assert "Restart the source with log_bin=ON" in refusal(task).message
 
 
 @pytest.mark.parametrize("side", ["one", "target"])

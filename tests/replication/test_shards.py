@@ -105,6 +105,7 @@ def test_defect_3_no_restart_leaves_a_worker_waiting_for_a_finished_operation(ma
     )
 
 
+@pytest.mark.full
 def test_defect_4_no_restart_guesses_a_shards_schema_and_skips_its_add(make_merge):
     crash_at_every_step(
         make_merge,

@@ -93,7 +93,9 @@ class Migration:
     def secret(self, name, password=None):
         server = self.sources.get(name, self.target)
         self.passwords.add(password := password or server.passwords["dm"])
-        texts = {"password": password, "ca.crt": server.authority}
+        texts = {"password": password}
+        if (server.data / "ca.pem").exists():  # the older servers make none
+            texts["ca.crt"] = server.authority
         data = {key: base64.b64encode(text.encode()).decode() for key, text in texts.items()}
         return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": data}
 

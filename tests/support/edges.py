@@ -1,7 +1,9 @@
 """Runs tests/cases/type-edges.sql, and reads tables back so that any changed byte shows."""
 
+import json
 import re
 from collections import Counter
+from decimal import Context, Decimal
 from pathlib import Path
 
 from dm_operator.mysql.names import TableName, quote
@@ -17,26 +19,51 @@ def statements(database="edges"):
     return [statement.strip() for statement in re.split(r"(?m);$", text) if statement.strip()]
 
 
-def run_edges(conn, database="edges"):
-    """Recreate `database`. This changes the session's sql_mode, time zone and default database."""
+def run_edges(conn, database="edges", *, without=()):
+    """Recreate `database`. This changes the session's sql_mode, time zone and default database.
+
+    `without` has patterns for what to cut out of the statements, each with what takes its place.
+    """
     for statement in statements(database):
-        conn.execute(statement)
+        for pattern, instead in without:
+            statement = re.sub(pattern, instead, statement, flags=re.S)
+        if statement:
+            conn.execute(statement)
 
 
 def table_names(conn, database):
     return [TableName(database, row[0]) for row in conn.rows(f"SHOW TABLES IN {quote(database)}")]
 
 
-def fingerprint(conn, table):
-    """The table's rows as a multiset. This changes the session's time zone and sql_mode."""
+def fingerprint(conn, table, *, alike=True):
+    """The table's rows as a multiset. This changes the session's time zone and sql_mode.
+
+    Unless the servers are `alike`, a JSON document counts by its values, and not by their types.
+    """
     conn.execute("SET time_zone = '+00:00', sql_mode = '', group_concat_max_len = 1 << 30")
     columns = conn.rows(f"SHOW COLUMNS IN {table.sql}")
-    views = ", ".join(_view(quote(name), kind) for name, kind, *_ in columns)
-    return Counter(conn.rows(f"SELECT {views} FROM {table.sql} LIMIT {1 << 62}"))
+    view = _view if alike else _loose_view
+    views = ", ".join(view(quote(name), kind) for name, kind, *_ in columns)
+    rows = conn.rows(f"SELECT {views} FROM {table.sql} LIMIT {1 << 62}")
+    return Counter(rows if alike else (tuple(map(_parsed, row)) for row in rows))
 
 
-def fingerprints(conn, database):
-    return {name.table: fingerprint(conn, name) for name in table_names(conn, database)}
+def fingerprints(conn, database, *, alike=True):
+    return {n.table: fingerprint(conn, n, alike=alike) for n in table_names(conn, database)}
+
+
+def _loose_view(name, kind):
+    """Only a JSON document comes as text."""
+    if kind.startswith(("float", "double")):
+        return f"{name} * 1e0, ATAN2({name}, -1) < 0"
+    return name if kind == "json" else _view(name, kind)
+
+
+def _parsed(value):
+    if not isinstance(value, str):
+        return value
+    number = lambda digits: f"{Decimal(digits).normalize(Context(prec=99))}n"  # noqa: E731
+    return json.dumps(json.loads(value, parse_int=number, parse_float=number, strict=False))
 
 
 def _view(name, kind):

@@ -18,7 +18,7 @@ from tests.support.cluster import Migration, condition
 from tests.support.waiting import TIMEOUT, eventually
 
 PASSWORD = "app-s3cret"
-_DENIED = (1044, 1045, 1142, 1290, 1524, 3118)
+_DENIED = (1044, 1045, 1142, 1290, 1524, 3118, 4151)
 
 
 class Moving(Migration):
@@ -168,10 +168,10 @@ class Application:
 
 
 @contextlib.contextmanager
-def moving_on(cluster, name, sources, target):
+def moving_on(cluster, name, sources, target, kind=Moving):
     """Afterwards the servers take writes again, whatever the test has left."""
     cluster.heal()
-    moving = Moving(cluster, name, sources, target)
+    moving = kind(cluster, name, sources, target)
     try:
         yield moving
         cluster.heal()

@@ -164,6 +164,10 @@ class Task:
         self.sql(*creating, f"USE {quote(self.db)}", *statements, on="target")
 
     def fill(self, table, count, *, first=1, values="n, CONCAT('row ', n)", on=None):
+        if not self.on(on).dialect.standard:
+            numbers = " UNION ALL ".join(f"SELECT {n} n" for n in range(first, first + count))
+            self.sql(f"INSERT INTO {table} SELECT {values} FROM ({numbers}) s", on=on)
+            return
         self.sql(
             f"SET cte_max_recursion_depth = {count + 1}",
             f"INSERT INTO {table} WITH RECURSIVE s (n) AS (SELECT {first} UNION ALL "
@@ -310,10 +314,12 @@ class Task:
 
     def assert_same(self, *tables):
         with next(iter(self.sources.values())).connect() as up, self.target.connect() as down:
+            alike = up.dialect.json_table and down.dialect.json_table
             for table in (TableName(self.db, name) for name in tables):
-                assert fingerprint(down, table) == fingerprint(up, table), table
+                theirs, ours = (fingerprint(each, table, alike=alike) for each in (down, up))
+                assert theirs == ours, table
             if not tables:
-                theirs, ours = fingerprints(down, self.db), fingerprints(up, self.db)
+                theirs, ours = (fingerprints(each, self.db, alike=alike) for each in (down, up))
                 assert theirs.keys() == ours.keys()
                 for name in ours:
                     assert theirs[name] == ours[name], name

@@ -35,7 +35,7 @@ async def test_what_dm_cannot_honour_is_refused_by_name(dm):
         with pytest.raises(KubeError, match=f"spec.{field} is not supported on TiDB DM"):
             await dm.add_task(**{field: value})
 
-    await dm.add_task("a", tables=[{"from": {"schema": r"~\bshop"}}])
+    await dm.add_task("a", tables=[{"from": {"schema": "shop"}, "where": "id > 0"}])
 
     assert "spec.tables[0]" in await dm.because("Stalled", "UnsupportedByEngine")
     assert (await dm.api("GET", f"sources/{dm.a}")).status == 404

@@ -31,6 +31,12 @@ def recording(request):
 def tasks(scratch, recording):
     with installed(scratch / f"upgrade-{recording.name}") as installation:
         restore(installation, recording)
+        # Its ghost stands idle while other tests run. Without a tool's sign, it would be copied.
+        run(
+            installation.tasks["syncing"],
+            "CREATE TRIGGER pt_osc_del AFTER DELETE ON products FOR EACH ROW "
+            "DELETE FROM _products_gho WHERE id = OLD.id",
+        )
         installation.run()
         yield installation.tasks
 

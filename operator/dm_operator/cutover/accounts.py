@@ -1,13 +1,13 @@
 """Bringing accounts and their roles to the target. Until it opens, they can only read there."""
 
 import contextlib
-import re
 import secrets
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 from dm_operator.api.routing import SYSTEM_SCHEMAS
+from dm_operator.cutover import logins
 from dm_operator.cutover.references import Names
 from dm_operator.ledger import locks
 from dm_operator.ledger.locks import lock_name
@@ -23,8 +23,6 @@ from dm_operator.problem import Problem
 _READING = {"USAGE", "SELECT", "SHOW VIEW", "SHOW DATABASES", "SHOW_ROUTINE"}
 _NOT_ON_TABLES = {"CREATE TEMPORARY TABLES", "LOCK TABLES", "EXECUTE", "EVENT"}
 _NOT_THERE = (1146, 1305, 1403)
-_LOCK = re.compile(r" ACCOUNT (UN)?LOCK(?= |$)")
-_DEFAULT_ROLES = re.compile(r" DEFAULT ROLE (.+?)(?= REQUIRE )")
 _REHEARSAL = Account("dm_operator_rehearsal", "localhost")
 
 
@@ -42,11 +40,13 @@ class Grant:
     @classmethod
     def parse(cls, line: str) -> Self | None:
         """None for the right to act as another account, which concerns no table."""
-        cursor = Cursor(scan(line))
+        if (cursor := Cursor(scan(line))).at("SET"):  # MariaDB lists the default role here
+            return None
         revoked, what = cursor.next().key == "REVOKE", list[str]()
         while not what or cursor.take(","):
             what.append(text_of(cursor.until(",", "ON", "TO")))
-        if what == ["PROXY"]:
+        what = [name for name in what if name != "DELETE HISTORY"]  # of MariaDB's versioned tables
+        if what in ([], ["PROXY"]):
             return None
         grant = cls(what=tuple(what), revoked=revoked)
         if cursor.take("ON"):
@@ -107,17 +107,19 @@ def read(server: Connection, accounts: Iterable[Account]) -> dict[Account, Defin
         server.execute("SET print_identified_with_as_hex = 1")
     while waiting:
         if (account := waiting.pop()) in known and account not in found:
-            text = server.value(f"SHOW CREATE USER {account.sql}")
-            login, roles = text[text.index(" IDENTIFIED ") :], _DEFAULT_ROLES.search(text)
+            login, roles = logins.login_of(server.value(f"SHOW CREATE USER {account.sql}"))
             lines = server.rows(f"SHOW GRANTS FOR {account.sql}")
             grants = tuple(filter(None, (Grant.parse(line) for (line,) in lines)))
             found[account] = Definition(
-                login=_LOCK.sub("", _DEFAULT_ROLES.sub("", login, 1), 1),
-                locked=known[account],
-                default_roles=roles[1] if roles else "NONE",
-                grants=grants,
+                login=login, locked=known[account], default_roles=roles, grants=grants
             )
-            waiting += (Account.parse(role) for g in grants if g.schema is None for role in g.what)
+            held = [Account.parse(role) for g in grants if g.schema is None for role in g.what]
+            if unlike := [role.user for role in held if role not in known]:
+                why = (
+                    f"its role {unlike[0]} is no account, as MySQL's are. Grant its rights directly"
+                )
+                raise refused(account, why)
+            waiting += held
     return found
 
 
@@ -191,8 +193,11 @@ def check_free(
     """Return those that the target lacks."""
     present = read(target, wanted)
     for account in wanted.keys() & present.keys() - {*ours}:
-        if wanted[account].login != present[account].login:
+        if logins.credential(wanted[account].login) != logins.credential(present[account].login):
             raise refused(account, "the target has one of that name, with another password hash")
+    for account, its in wanted.items():
+        if why := logins.lacking_plugin(target, its.login):
+            raise refused(account, why)
     return sorted(wanted.keys() - present.keys())
 
 

@@ -21,15 +21,12 @@ from dm_operator.precheck.report import Report
 from dm_operator.precheck.servers import WRITING, check_source
 from dm_operator.problem import Problem
 
-_SET_DEFINER = ("SET_ANY_DEFINER", "SET_USER_ID")
-
 
 def check_freezable(sessions: AdminSessions, name: str, freeze: Freeze) -> None:
     """Of a side that the application will leave."""
     server = sessions[name]
     _require(server, "PROCESS")
-    if server.version >= (8,):
-        _require(server, "XA_RECOVER_ADMIN")
+    _require(server, "XA_RECOVER_ADMIN")
     if freeze.method is FreezeMethod.EXTERNAL:
         return
     if any(channel.running for channel in channels(server)):
@@ -79,7 +76,7 @@ def check_sees_objects(server: Connection, schemas: Collection[str]) -> None:
 def check_can_create(server: Connection, programs: Collection[Program]) -> None:
     """For a side where nothing may be tried out."""
     if any(program.definer != current_account(server) for program in programs):
-        _require(server, _SET_DEFINER[server.version < (8, 2)], *_SET_DEFINER, "SUPER")
+        _require(server, "SET_ANY_DEFINER", "SET_USER_ID", "SUPER")
     settings = variables(server, "log_bin", "log_bin_trust_function_creators")
     untrusted = list(settings.values()) == ["ON", "OFF"] and Grants.of(server).lacks(["SUPER"])
     if untrusted and any(program.kind is Kind.TRIGGER for program in programs):

@@ -33,6 +33,9 @@ def raise_all(
         for server, name in zip(sides[source], (old, new), strict=True):
             schemas[server].add(name.schema)
     now = sessions.each(schemas, lambda name: read(sessions[name], schemas[name]))
+    for server in {arriving for _, arriving in sides.values()}:
+        # A node may still hold a range below the rows that were copied, until an ALTER ends it.
+        now[server] = {} if sessions[server].dialect.target.caches_ids else now[server]
     wanted: dict[str, dict[TableName, int]] = {}
     for (source, old), new in routes.items():
         leaving, arriving = sides[source]

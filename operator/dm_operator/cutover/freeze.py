@@ -31,7 +31,8 @@ def set_read_only(server: Connection, plain: bool, strict: bool) -> None:
     """Raising it waits for the commits and the writing statements under way, however long."""
     if read_only(server) != (plain, strict):
         server.execute("SET lock_wait_timeout = 86400")
-        server.execute(f"SET GLOBAL super_read_only = {strict:d}")
+        if server.dialect.variable("super_read_only"):
+            server.execute(f"SET GLOBAL super_read_only = {strict:d}")
         server.execute(f"SET GLOBAL read_only = {plain:d}, SESSION lock_wait_timeout = 1")
 
 
@@ -72,7 +73,7 @@ def quiesce(sessions: AdminSessions, name: str, closure: Closure, users: Collect
 
 def prepared(server: Connection) -> str | None:
     """Such a transaction has been promised, and could commit at any time."""
-    found = server.rows("XA RECOVER CONVERT XID")
+    found = server.rows(server.dialect.prepared_xa)
     return (
         f"the XA transaction {found[0][3]} is prepared. Commit it, or roll it back"
         if found
@@ -147,7 +148,7 @@ def _end_sessions(sessions: AdminSessions, name: str, users: Collection[str]) ->
     A login that began before the lock can still succeed, so it is ended too if it takes long.
     """
     server, patience = sessions[name], time.monotonic() + _LOGIN_SECONDS
-    query = "SELECT id, user FROM information_schema.processlist"
+    query = f"SELECT id, user FROM {server.dialect.target.sessions}"
     unknown = {session for session, _ in server.rows(query)} if users else set()
     ending: dict[int, str] = {}
 

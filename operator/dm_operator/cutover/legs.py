@@ -16,6 +16,8 @@ from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.position import Position
 
+_KEY = "(namespace, name, source) = %s"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Leg:
@@ -48,7 +50,7 @@ class Leg:
         """The names alone, which is quick enough for a freeze."""
         rows = arriving.rows(
             f"SELECT schema_name, table_name FROM {SOURCE_TABLES.sql(arriving)} "
-            "WHERE (namespace, name, source) = %s AND record->>'$.phase' IN %s",
+            f"WHERE {_KEY} AND {_field('phase')} IN %s",
             [tuple(self.key), (Phase.COPYING.value, Phase.LIVE.value)],
         )
         return {TableName(*row) for row in rows}
@@ -102,8 +104,11 @@ def lacking(leg: Leg, arriving: Connection, goal: Position) -> str | None:
         return f"{min(troubled)} is suspect, or differs"
     unfinished = arriving.value(
         f"SELECT CONCAT(schema_name, '.', table_name) FROM {SOURCE_TABLES.sql(arriving)} "
-        "WHERE (namespace, name, source) = %s AND (record->>'$.phase' IN %s "
-        "OR record->>'$.confirmed' = 'false') LIMIT 1",
+        f"WHERE {_KEY} AND ({_field('phase')} IN %s OR {_field('confirmed')} = 'false') LIMIT 1",
         [tuple(leg.key), (Phase.WAITING.value, Phase.COPYING.value)],
     )
     return f"{unfinished} is being copied, or has only just been altered" if unfinished else None
+
+
+def _field(name: str) -> str:
+    return f"JSON_UNQUOTE(JSON_EXTRACT(record, '$.{name}'))"

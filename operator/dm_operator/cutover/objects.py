@@ -176,7 +176,11 @@ def triggers_on(server: Connection, tables: Collection[TableName]) -> Programs:
 
 
 def _same(one: Program, other: Program | None) -> bool:
-    return other is not None and one.but(enabled=False) == other.but(enabled=False)
+    def essence(program: Program) -> Program:
+        mode = program.sql_mode.replace("NO_AUTO_CREATE_USER,", "")  # MySQL 8 always has its effect
+        return program.but(enabled=False, sql_mode=mode)
+
+    return other is not None and essence(one) == essence(other)
 
 
 def _replace(server: Connection, program: Program) -> SqlError | None:

@@ -241,7 +241,12 @@ def _accounts(
             raise accounts.refused(
                 account, "the migration itself logs in to the target as that user"
             )
-    exempt = (a for a, its in found.items() for g in its.grants if {EXEMPTION, "SUPER"} & {*g.what})
+    exempt = (
+        account
+        for account, its in found.items()
+        for grant in its.grants
+        if grant.schema == "*" and {EXEMPTION, "SUPER", "ALL PRIVILEGES"} & {*grant.what}
+    )
     if (
         spec.reverse
         and spec.freeze.method is FreezeMethod.READ_ONLY

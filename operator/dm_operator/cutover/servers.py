@@ -9,17 +9,18 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from dm_operator.api.cutover_record import TARGET
+from dm_operator.ledger import locks
 from dm_operator.ledger.locks import lock_name
 from dm_operator.mysql.accounts import kill
 from dm_operator.mysql.connection import Connection, Endpoint
-from dm_operator.mysql.inspect import SETTINGS, fresh_statistics
+from dm_operator.mysql.inspect import SETTINGS
 from dm_operator.problem import Problem
 
 T = TypeVar("T")
 
 _ANSWER_SECONDS = 120
 # While our DDL waits for a table, so does the application.
-_SETTINGS = f"SET {SETTINGS}, time_zone = '+00:00', lock_wait_timeout = 1, wait_timeout = 86400"
+_SETTINGS = SETTINGS | {"time_zone": "'+00:00'", "lock_wait_timeout": 1, "wait_timeout": 86400}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +57,7 @@ class AdminSessions:
         if name not in self._open:
             server = self._open[name] = self._connect(name, admin=True)
             self.check()
-            server.execute(_SETTINGS + fresh_statistics(server))
+            server.configure(_SETTINGS)
             self._take_over(server, lock_name("cutover", *self.task, name))
         return self._open[name]
 
@@ -125,7 +126,7 @@ class AdminSessions:
 
     def _take_over(self, server: Connection, lock: str) -> None:
         """A statement of its former holder may still be waiting to freeze or open the server."""
-        while server.value("SELECT GET_LOCK(%s, 0.05)", [lock]) != 1:
+        while not locks.take(server, lock, 0.05):
             self.check()
-            if holder := server.value("SELECT IS_USED_LOCK(%s)", [lock]):
+            for holder in locks.others(server, [lock]):
                 kill(server, holder)

@@ -9,7 +9,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from dm_operator.ledger import schema
+from dm_operator.ledger import locks, schema
 from dm_operator.ledger.locks import ledger_lock
 from dm_operator.ledger.records import SubtaskKey
 from dm_operator.mysql.connection import Connection, Endpoint, SqlError
@@ -56,18 +56,16 @@ def require_lease(owns: Callable[[], bool]) -> None:
 
 
 def _holders(target: Connection, keys: Sequence[SubtaskKey], slots: range) -> Iterator[int]:
-    """Asked as one column, since the driver takes far longer over a column than the server."""
     for start in range(0, len(keys), _SUBTASKS_A_STATEMENT):
         some = keys[start : start + _SUBTASKS_A_STATEMENT]
         prefixes = (_slots_of(target.endpoint.checkpoint_schema, key) for key in some)
-        asked = ",".join(f"IS_USED_LOCK('{prefix}{slot}')" for prefix in prefixes for slot in slots)
-        yield from map(int, target.value(f"SELECT CONCAT_WS(' ', {asked}) AS holders").split())
+        yield from locks.others(target, [f"{each}{slot}" for each in prefixes for slot in slots])
 
 
 def evict(target: Connection, keys: Sequence[SubtaskKey], slots: range) -> None:
     """End the other sessions in these slots, and wait until they have rolled back."""
     deadline = time.monotonic() + _EVICTION_SECONDS
-    while sessions := set(_holders(target, keys, slots)) - {target.id}:
+    while sessions := set(_holders(target, keys, slots)):
         for session in sessions:
             # It may have just ended, or belong to an account that the task used before.
             with contextlib.suppress(SqlError):

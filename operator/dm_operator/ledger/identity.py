@@ -57,7 +57,8 @@ def blaming_start(start: Position) -> Iterator[None]:
         ) from None
 
 
-def start_position(start_from: StartFrom) -> Position:
+def start_position(start_from: StartFrom, now: Position) -> Position:
     if start_from.gtid_set is not None:
-        return Position("", 0, GtidSet.parse(start_from.gtid_set))
+        given = GtidSet.parse(start_from.gtid_set)
+        return Position("", 0, given.with_earlier(now.gtids or GtidSet()))
     return Position(start_from.binlog_file or "", start_from.binlog_position or FIRST_EVENT, None)

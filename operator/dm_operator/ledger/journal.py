@@ -78,6 +78,7 @@ class Journal:
         record = self._record
         if step in record.done:
             return
+        self._session.await_ddl(witness)
         seen = definition(self._session.target, witness)
         if record.running != step or record.witness == seen:
             self._save(record.but(running=step, witness=seen))

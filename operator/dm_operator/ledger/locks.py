@@ -3,8 +3,9 @@
 import contextlib
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
+from dm_operator.ledger import lock_rows
 from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.names import CHECKPOINT_SCHEMA, TableName
 
@@ -24,9 +25,32 @@ def table_lock(table: TableName) -> str:
     return lock_name("table", *table)
 
 
+def take(target: Connection, name: str, seconds: float) -> bool:
+    if not target.dialect.target.named_locks:
+        return lock_rows.take(target, name, seconds)
+    return bool(target.value("SELECT GET_LOCK(%s, %s)", [name, seconds]) == 1)
+
+
+def release(target: Connection, name: str) -> None:
+    if target.dialect.target.named_locks:
+        target.value("SELECT RELEASE_LOCK(%s)", [name])
+    else:
+        lock_rows.release(target, name)
+
+
+def others(target: Connection, names: Collection[str]) -> set[int]:
+    """The other sessions that hold any of these."""
+    if not target.dialect.target.named_locks:
+        return lock_rows.others(target, names)
+    # Asked as one column, since the driver takes far longer over a column than the server.
+    asked = ",".join(f"IS_USED_LOCK('{name}')" for name in names)
+    holders = target.value(f"SELECT CONCAT_WS(' ', {asked}) AS holders")
+    return set(map(int, holders.split())) - {target.id}
+
+
 def acquire(target: Connection, name: str, waiting: Callable[[], None]) -> None:
     """`waiting` is called after each second of waiting, and raises to give up."""
-    while target.value("SELECT GET_LOCK(%s, 1)", [name]) != 1:
+    while not take(target, name, 1):
         waiting()
 
 
@@ -38,4 +62,4 @@ def locked(target: Connection, name: str, waiting: Callable[[], None]) -> Iterat
     finally:
         # If the session has gone, so has the lock.
         with contextlib.suppress(SqlError):
-            target.value("SELECT RELEASE_LOCK(%s)", [name])
+            release(target, name)

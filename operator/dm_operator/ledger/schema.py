@@ -26,6 +26,8 @@ _TABLES = {
     "health": f"{_TASK}, {_TABLE}, troubled BOOL NOT NULL, {_RECORD}, "
     "PRIMARY KEY (namespace, name, schema_name, table_name), KEY (namespace, name, troubled)",
     "cutovers": f"{_TASK}, {_RECORD}, PRIMARY KEY (namespace, name)",
+    "locks": "name VARCHAR(64) NOT NULL PRIMARY KEY, session BIGINT UNSIGNED NOT NULL, "
+    "client VARCHAR(300) NOT NULL",
     MARKS: "writer VARBINARY(64) NOT NULL PRIMARY KEY, mark LONGBLOB NOT NULL",
     "format": "version INT NOT NULL PRIMARY KEY",
 }

@@ -2,31 +2,47 @@
 
 import contextlib
 import itertools
+import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from dm_operator.ledger import fence, locks
 from dm_operator.ledger.records import SubtaskKey
 from dm_operator.mysql.connection import Connection, SqlError
+from dm_operator.mysql.names import TableName
 
 T = TypeVar("T")
 
 # Strict, so that nothing is cut to fit; but whatever a lenient source stored must be storable.
 LENIENT_MODE = "ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
 STRICT_MODE = f"STRICT_ALL_TABLES,{LENIENT_MODE}"
-SETTINGS = (
-    f"SET NAMES utf8mb4, sql_mode = '{STRICT_MODE}', time_zone = '+00:00', "
-    "foreign_key_checks = 0, unique_checks = 1, explicit_defaults_for_timestamp = 1, "
-    "sql_safe_updates = 0, sql_quote_show_create = 1, sql_select_limit = 18446744073709551615, "
-    "max_execution_time = 0, wait_timeout = 86400, innodb_lock_wait_timeout = 50, "
+SETTINGS = {
+    "names": "utf8mb4",
+    "sql_mode": f"'{STRICT_MODE}'",
+    "time_zone": "'+00:00'",
+    "foreign_key_checks": 0,
+    "unique_checks": 1,
+    "explicit_defaults_for_timestamp": 1,
+    # An older source allows a foreign key to lead to any index.
+    "restrict_fk_on_non_standard_key": 0,
+    "sql_safe_updates": 0,
+    "sql_quote_show_create": 1,
+    "sql_select_limit": 2**64 - 1,
+    "max_execution_time": 0,
+    "wait_timeout": 86400,
+    "innodb_lock_wait_timeout": 50,
     # While DDL waits for a table, every other user of that table waits behind it.
-    "lock_wait_timeout = 20, "
+    "lock_wait_timeout": 20,
     # Gap locks would make shards that write one table deadlock.
-    "transaction_isolation = 'READ-COMMITTED', completion_type = 'NO_CHAIN'"
-)
+    "transaction_isolation": "'READ-COMMITTED'",
+    "completion_type": "'NO_CHAIN'",
+}
 
 OURS = "/* dm-operator */ "
 """Begins a DDL of ours that no source's statement has caused."""
+
+_ENDED_JOBS = ("synced", "cancelled", "rollback done")
+_JOB_SECONDS = 0.2
 
 DEADLOCK = 1213
 _DEADLOCK_RETRIES = 10
@@ -54,7 +70,7 @@ class Session:
         """Goes before each DDL."""
         self._owns = owns
         self._waiting = waiting
-        target.execute(SETTINGS)
+        target.configure(SETTINGS)
 
     def take_slot(self, slot: int) -> None:
         self.slot = fence.slot_lock(self.ledger, self.key, slot)
@@ -116,6 +132,17 @@ class Session:
         self.confirm()
         encoded = sql.encode(errors="surrogateescape") if isinstance(sql, str) else sql
         self.target.execute(self.comment.encode() + encoded)
+
+    def await_ddl(self, table: TableName) -> None:
+        """On some servers, the DDL of an earlier owner outlives its session."""
+        jobs = self.target.dialect.target.ddl_jobs
+        while jobs and self.target.rows(
+            f"SELECT 1 FROM {jobs} WHERE LOWER(db_name) = %s AND LOWER(table_name) = %s "
+            "AND state NOT IN %s",
+            [*map(str.lower, table), _ENDED_JOBS],
+        ):
+            self._waiting()
+            time.sleep(_JOB_SECONDS)
 
     @contextlib.contextmanager
     def locked(self, name: str) -> Iterator[None]:

@@ -47,8 +47,8 @@ def accounts_using(server: Connection, schemas: Collection[str]) -> list[Account
 
 def locked_accounts(server: Connection) -> dict[Account, bool]:
     """Every account, with whether it is locked."""
-    rows = server.rows("SELECT user, host, account_locked FROM mysql.user")
-    return {Account(user, host): locked == "Y" for user, host, locked in rows}
+    rows = server.rows(server.dialect.locked_accounts)
+    return {Account(user, host): bool(locked) for user, host, locked in rows}
 
 
 def set_locked(server: Connection, accounts: Collection[Account], locked: bool) -> None:
@@ -71,7 +71,9 @@ def kill(server: Connection, session: int) -> bool:
             raise
         with contextlib.suppress(SqlError):  # it may have just gone, which the next call tells
             server.execute(f"CALL mysql.{procedure}({session})")
-    return True
+    dialect = server.dialect.target
+    query = f"SELECT 1 FROM {dialect.sessions} WHERE id = {session}"
+    return dialect.kill_confirms or bool(server.rows(query))
 
 
 def kill_procedure(server: Connection) -> str | None:

@@ -5,7 +5,6 @@ Locks, snapshots and open transactions live in a session, so a silent reconnect 
 
 import contextlib
 import functools
-import re
 import socket
 import ssl
 import time
@@ -16,6 +15,7 @@ from typing import Any, Self
 import pymysql
 from pymysql.constants import CLIENT
 
+from dm_operator.mysql.dialects import Settings, dialect_of
 from dm_operator.mysql.errors import without_values
 from dm_operator.mysql.names import CHECKPOINT_SCHEMA
 from dm_operator.mysql.tls import Tls, TlsMode, is_loopback, remedy, tls_context
@@ -28,13 +28,12 @@ DEAD_PEER_SECONDS = 20
 # For an unknown user the server pretends to a random plugin, which may be one that it lacks.
 _ACCESS_DENIED = (1045, 1524)
 _LOST, _NO_TLS = 2013, 2026
-_NO_SUCH_VARIABLE = 1193
 _INSECURE = 3159
 # Shutdown, connection limits, lock waits, deadlocks, kills, a read-only server during failover,
 # and TiDB's storage and schema-lease errors.
 _TRANSIENT = frozenset(
     {1040, 1053, 1129, 1152, 1158, 1159, 1160, 1161, 1203, 1205, 1213, 1226, 1290, 1317, 1836}
-    | {3024, 4031, 8022, 8027, 8028, 9001, 9002, 9003, 9005, 9007}
+    | {3024, 4031, 8002, 8005, 8022, 8027, 8028, 9001, 9002, 9003, 9004, 9005, 9007, 9008, 9010}
 )
 _UNVERIFIED = Tls(mode=TlsMode.REQUIRED)
 _ONE_PACKET = 1 << 24
@@ -80,6 +79,7 @@ class Connection:
         self.endpoint = endpoint
         self.role = role
         self.busy_since: float | None = None
+        self.dialect = dialect_of("")
         with self.translating():
             tcp = _dial(endpoint)
             # TLS takes the socket over; a duplicate stays ours to cut.
@@ -90,10 +90,11 @@ class Connection:
                 self._cutter.close()
                 tcp.close()
                 raise
+        self.dialect = dialect_of(self.raw.get_server_info())
         try:
             # A server can be set to hide the key that it generates for a table which has none.
-            shows = ", show_gipk_in_create_table_and_information_schema = 1"
-            self.execute("SET autocommit = 1" + shows * ((8, 0, 30) <= self.version < (10,)))
+            shows = "show_gipk_in_create_table_and_information_schema"
+            self.configure({"autocommit": 1, shows: 1, **self.dialect.session})
         except SqlError:
             self.close()
             raise
@@ -131,20 +132,13 @@ class Connection:
             message = f"cannot trust the {role} at {endpoint}. {remedy(role, tls, refusal)}"
             raise SqlError(f"{role.capitalize()}Untrusted", message, False, _NO_TLS) from None
 
-    @property
-    def version(self) -> tuple[int, ...]:
-        """As the handshake gives it."""
-        return tuple(map(int, re.findall(r"\d+", self.raw.get_server_info())[:3]))
-
     @functools.cached_property
     def uuid(self) -> str:
-        """The server's; "" if it has none."""
-        try:
-            return str(self.value("SELECT @@server_uuid"))
-        except SqlError as error:
-            if error.code != _NO_SUCH_VARIABLE:
-                raise
-        return ""
+        """The server's, or what stands for it."""
+        return str(self.value(self.dialect.identity))
+
+    def configure(self, settings: Settings) -> None:
+        self.execute(self.dialect.setting(settings))
 
     @property
     def id(self) -> int:
@@ -161,6 +155,14 @@ class Connection:
         with self.translating(sql), self.raw.cursor() as cursor:
             cursor.execute(sql, args)
             return list(cursor.fetchall())
+
+    def byte_rows(self, sql: str) -> list[tuple[Any, ...]]:
+        """For an answer that may hold bytes which are not text."""
+        self.raw.use_unicode = False
+        try:
+            return self.rows(sql)
+        finally:
+            self.raw.use_unicode = True
 
     def named_rows(self, sql: str) -> list[dict[str, Any]]:
         with self.translating(sql), self.raw.cursor(pymysql.cursors.DictCursor) as cursor:
@@ -201,6 +203,7 @@ class Connection:
             yield
         except pymysql.Error as error:
             code, text = error.args if len(error.args) == 2 else (0, str(error))
+            code = self.dialect.errors.get(code, code)
             head = sql[:1000].encode(errors="replace") if isinstance(sql, str) else sql[:1000]
             said = without_values(code or _LOST, text or "the connection is closed", head)
             raise self._error(code or _LOST, said) from None

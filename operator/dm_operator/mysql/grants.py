@@ -1,7 +1,7 @@
 """An account's privileges, from SHOW GRANTS, which includes those of its active roles."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from glob import escape
 from typing import Self
@@ -16,7 +16,10 @@ _WILDCARD = re.compile(r"\\(.)|(.)", re.DOTALL)
 
 
 class Grants:
-    def __init__(self, lines: Iterable[str]) -> None:
+    """Privileges are asked for by their names in MySQL 8. `names` has those that differ here."""
+
+    def __init__(self, lines: Iterable[str], names: Mapping[str, str] | None = None) -> None:
+        self._names = names or {}
         self._lines = [
             (verb == "GRANT", {word.strip() for word in words.split(",")}, schema, table)
             for line in lines
@@ -27,7 +30,8 @@ class Grants:
     @classmethod
     def of(cls, connection: Connection, account: tuple[str, str] | None = None) -> Self:
         whose = " FOR {}@{}".format(*map(quote, account)) if account else ""
-        return cls(line for (line,) in connection.rows(f"SHOW GRANTS{whose}"))
+        lines = (line for (line,) in connection.rows(f"SHOW GRANTS{whose}"))
+        return cls(lines, connection.dialect.privileges)
 
     def revoked(self, privilege: str) -> list[str]:
         """The databases that a partial revoke takes out of a global grant."""
@@ -44,6 +48,8 @@ class Grants:
         return [privilege for privilege in wanted if not self._has(privilege, on)]
 
     def _has(self, privilege: str, on: TableName | None) -> bool:
+        if (privilege := self._names.get(privilege, privilege)) == "USAGE":
+            return True
         verdicts = {
             granted
             for granted, words, schema, table in self._lines
@@ -53,7 +59,8 @@ class Grants:
 
 
 def missing_privileges(connection: Connection, lacking: Iterable[str], scope: str) -> Problem:
-    account, privileges = connection.value("SELECT CURRENT_USER()"), ", ".join(lacking)
+    account = connection.value("SELECT CURRENT_USER()")
+    privileges = ", ".join(connection.dialect.privileges.get(name, name) for name in lacking)
     user, _, host = account.rpartition("@")
     return Problem(
         "MissingPrivileges",

@@ -6,32 +6,34 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from dm_operator.mysql.connection import Connection, SqlError
+from dm_operator.mysql.ddl.interpret import respelled
+from dm_operator.mysql.dialects import speak_alike
 from dm_operator.mysql.names import TableName
 
-SETTINGS = "sql_mode = '', sql_quote_show_create = 1, sql_select_limit = 18446744073709551615"
+SETTINGS = {
+    "sql_mode": "''",
+    "sql_quote_show_create": 1,
+    "sql_select_limit": 2**64 - 1,
+    # Or sizes and counters come from a cache that lasts a day.
+    "information_schema_stats_expiry": 0,
+}
 """What a session needs for these answers to be whole, and quoted as expected."""
 
 NO_SUCH_TABLE = (1049, 1146)
 _NO_SUCH_COLUMN = 1054
-_COUNTER = re.compile(r"^(\) ENGINE=\w+) AUTO_INCREMENT=(\d+)", re.M)
-_FLOAT_DEFAULT = re.compile(r"^(  (`(?:[^`]|``)+`) float [A-Za-z ]*DEFAULT )'([^']+)'", re.M)
+_TABLES = ("BASE TABLE", "SYSTEM VERSIONED", "SEQUENCE")
+_COUNTER = re.compile(
+    r"^(\) ENGINE=\w+(?: DEFAULT CHARSET=\w+ COLLATE=\w+)?) AUTO_INCREMENT=(\d+)", re.M
+)
+_FLOAT_DEFAULT = re.compile(
+    r"^(  (`(?:[^`]|``)+`) float [A-Za-z ]*DEFAULT )'?(-?[0-9][-+0-9.e]*)'?", re.M
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ServerFacts:
-    version: str
     uuid: str
     lower_case_names: int
-
-    @property
-    def flavour(self) -> str:
-        return next((f for f in ("TiDB", "MariaDB") if f.lower() in self.version.lower()), "MySQL")
-
-    @property
-    def number(self) -> int:
-        """As versioned comments write it: 80402."""
-        major, minor, patch = map(int, [*re.findall(r"\d+", self.version), 0, 0, 0][:3])
-        return major * 10000 + minor * 100 + patch
 
 
 class TableSize(NamedTuple):
@@ -39,11 +41,6 @@ class TableSize(NamedTuple):
 
     rows: int
     row_bytes: int
-
-
-def fresh_statistics(connection: Connection) -> str:
-    """To append to SET. MySQL 8 otherwise answers `table_size` from a cache that lasts a day."""
-    return ", information_schema_stats_expiry = 0" * ((8, 0, 3) <= connection.version < (10,))
 
 
 def variables(connection: Connection, *names: str) -> dict[str, str]:
@@ -55,14 +52,14 @@ def variables(connection: Connection, *names: str) -> dict[str, str]:
 
 def server_facts(connection: Connection) -> ServerFacts:
     """Asked by name, since SHOW VARIABLES goes through them all, and every attempt asks."""
-    [(version, lower_case)] = connection.rows("SELECT @@version, @@lower_case_table_names")
-    return ServerFacts(version=version, uuid=connection.uuid, lower_case_names=int(lower_case))
+    lower_case = connection.value("SELECT @@lower_case_table_names")
+    return ServerFacts(uuid=connection.uuid, lower_case_names=int(lower_case))
 
 
-def list_tables(connection: Connection, kind: str = "BASE TABLE") -> list[TableName]:
+def list_tables(connection: Connection, kinds: tuple[str, ...] = _TABLES) -> list[TableName]:
     rows = connection.rows(
-        "SELECT table_schema, table_name FROM information_schema.tables WHERE table_type = %s",
-        [kind],
+        "SELECT table_schema, table_name FROM information_schema.tables WHERE table_type IN %s",
+        [kinds],
     )
     return sorted(TableName(*row) for row in rows)
 
@@ -83,7 +80,10 @@ def has_rows(connection: Connection, name: TableName) -> bool:
 
 
 def definition(connection: Connection, name: TableName) -> str | None:
-    """SHOW CREATE TABLE without the AUTO_INCREMENT counter, or None if there is no such table."""
+    """SHOW CREATE TABLE without the AUTO_INCREMENT counter, or None if there is no such table.
+
+    It is spelled as for MySQL 8, whatever the server.
+    """
 
     def exact(found: re.Match[str]) -> str:
         """The server prints only six digits of a FLOAT."""
@@ -95,7 +95,9 @@ def definition(connection: Connection, name: TableName) -> str | None:
 
     while text := _shown(connection, name):
         try:
-            return _FLOAT_DEFAULT.sub(exact, _COUNTER.sub(r"\1", text))
+            text, dialect = _COUNTER.sub(r"\1", text), connection.dialect.source
+            text = _FLOAT_DEFAULT.sub(exact, text) if dialect.rounds_floats else text
+            return text if dialect.native else respelled(text, name, dialect)
         except SqlError as error:
             if error.code not in (*NO_SUCH_TABLE, _NO_SUCH_COLUMN):  # or else DDL came between
                 raise
@@ -120,7 +122,9 @@ def created_at(connection: Connection, name: TableName) -> str | None:
 
 def _shown(connection: Connection, name: TableName) -> str | None:
     try:
-        return str(connection.rows(f"SHOW CREATE TABLE {name.sql}")[0][1])
+        # An older server prints a binary column's default as it is.
+        shown: bytes = connection.byte_rows(f"SHOW CREATE TABLE {name.sql}")[0][1]
+        return shown.decode(errors="surrogateescape")
     except SqlError as error:
         if error.code in NO_SUCH_TABLE:
             return None
@@ -131,4 +135,17 @@ def database_collations(connection: Connection) -> dict[str, str]:
     rows = connection.rows(
         "SELECT schema_name, default_collation_name FROM information_schema.schemata"
     )
-    return dict(rows)
+    return {schema: collation.replace("utf8_", "utf8mb3_") for schema, collation in rows}
+
+
+def collations(connection: Connection) -> set[str]:
+    rows = connection.rows(connection.dialect.source.collations)
+    return {name.replace("utf8_", "utf8mb3_") for _, name, _, _ in rows}
+
+
+def takes_as_typed(source: Connection, target: Connection) -> bool:
+    """Whether the target makes of the source's DDL what the source does."""
+    adds_keys = target.dialect.variable("sql_generate_invisible_primary_key")
+    return speak_alike(source.dialect, target.dialect) and not (
+        adds_keys and target.value(f"SELECT @@{adds_keys}")
+    )

@@ -15,19 +15,32 @@ FIRST_EVENT = 4
 _LAST_NUMBER = 2**63 - 2
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _TAG = re.compile(r"[a-z_][a-z0-9_]{0,31}")
+_BY_DOMAIN = re.compile(r"([0-9]{1,10})-([0-9]{1,10})-([0-9]{1,20})")
 _INTERVAL = re.compile(r"([0-9]{1,19})(?:\s*-\s*([0-9]{1,19}))?")
 
 Interval = tuple[int, int]
 
 
 class Gtid(NamedTuple):
-    """`origin` is the server's UUID, with ":tag" after it in a tagged GTID."""
+    """`origin` is the server's UUID, with ":tag" after it in a tagged GTID.
+
+    In MariaDB it is "domain-server", and the numbers count a domain's transactions.
+    """
 
     origin: str
     number: int
 
     def __str__(self) -> str:
-        return f"{self.origin}:{self.number}"
+        return f"{self.origin}{'-' if self.domain else ':'}{self.number}"
+
+    @property
+    def domain(self) -> str:
+        return self.origin.partition("-")[0] * (self.origin.count("-") == 1)
+
+    @property
+    def server(self) -> str:
+        """As `Connection.uuid` names it."""
+        return self.origin.partition("-")[2] if self.domain else self.origin.partition(":")[0]
 
 
 class GtidSet:
@@ -52,13 +65,33 @@ class GtidSet:
             raise Problem(
                 "InvalidGTIDSet",
                 f"{text!r} is not a GTID set: {error}. Give it as @@gtid_executed shows it, "
-                "such as 3e11fa47-71ca-11e1-9e33-c80aa9429562:1-5.",
+                "such as 3e11fa47-71ca-11e1-9e33-c80aa9429562:1-5, or as MariaDB's "
+                "@@gtid_binlog_pos does, such as 0-1-5.",
             ) from None
 
     def runs(self) -> Iterator[tuple[str, int, int]]:
         for origin, intervals in self._intervals.items():
             for first, last in intervals:
                 yield origin, first, last
+
+    def latest(self) -> dict[str, Gtid]:
+        """The last of each of MariaDB's domains."""
+        last = (Gtid(origin, intervals[-1][1]) for origin, intervals in self._intervals.items())
+        return {gtid.domain: gtid for gtid in sorted(last, key=lambda g: g.number) if gtid.domain}
+
+    def essential(self) -> "GtidSet":
+        """What another server must show to have it all. MariaDB's replicas forget old servers."""
+        latest = self.latest().values()
+        return GtidSet((origin, 1, number) for origin, number in latest) if latest else self
+
+    def with_earlier(self, known: "GtidSet") -> "GtidSet":
+        """A position in MariaDB names only each domain's last server, and implies the others."""
+        latest, lasts = self.latest(), (Gtid(origin, last) for origin, _, last in known.runs())
+        return self | GtidSet(
+            (gtid.origin, 1, min(gtid.number, latest[gtid.domain].number))
+            for gtid in lasts
+            if gtid.domain in latest and gtid.origin not in self._intervals
+        )
 
     def encode(self) -> bytes:
         """As COM_BINLOG_DUMP_GTID wants it. Servers before 8.3 know only the untagged form."""
@@ -104,6 +137,8 @@ class GtidSet:
         return hash(tuple(self.runs()))
 
     def __str__(self) -> str:
+        if self.latest():
+            return ",".join(str(Gtid(o, spans[-1][1])) for o, spans in self._intervals.items())
         servers: dict[str, list[str]] = {}
         for origin, intervals in self._intervals.items():
             uuid, *tag = origin.split(":")
@@ -118,6 +153,9 @@ class GtidSet:
 def _runs(text: str) -> Iterator[tuple[str, int, int]]:
     uuid, *parts = (part.strip() for part in text.split(":"))
     if not uuid and not parts:
+        return
+    if not parts and (found := _BY_DOMAIN.fullmatch(uuid)) and int(found[3]):
+        yield f"{int(found[1])}-{int(found[2])}", 1, int(found[3])
         return
     if not _UUID.fullmatch(uuid):
         raise ValueError(f"{uuid!r} is not a UUID")
@@ -172,9 +210,11 @@ class Position:
         """Whether everything before `other` is also before this."""
         if self.gtids is None or other.gtids is None:
             return self._order >= other._order
+        if self.server and self.server == other.server and other.gtids.latest():
+            return self._order >= other._order  # MariaDB does not insist that its numbers rise
         # Offsets also count the transactions that have no GTID.
         behind = self.server and self.server == other.server and self._order < other._order
-        return not behind and self.gtids >= other.gtids
+        return not behind and self.gtids >= other.gtids.essential()
 
     def reaches(self, other: "Position") -> bool:
         """Whether it is at or past `other` in the same server's binlog, whatever their GTIDs."""

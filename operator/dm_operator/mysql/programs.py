@@ -85,15 +85,16 @@ class Program(BaseModel):
 
     def _run(self, server: Connection, head: str, body: bytes = b"") -> None:
         server.execute(f"USE {quote(self.name.schema)}")
+        mode = server.dialect.sql_mode(self.sql_mode)
         settings = "character_set_client = %s, collation_connection = %s, sql_mode = %s"
         try:
             server.execute(
                 f"SET {settings}, time_zone = %s",
-                [self.charset, self.collation, self.sql_mode, self.time_zone],
+                [self.charset, self.collation, mode, self.time_zone],
             )
             server.execute(head.encode(codec(self.charset), "replace") + body)
         finally:
-            server.execute(f"SET NAMES utf8mb4, time_zone = '+00:00', {SETTINGS}")
+            server.configure({"names": "utf8mb4", "time_zone": "'+00:00'", **SETTINGS})
             server.execute("USE information_schema")  # or views would be shown without their schema
 
 
@@ -161,8 +162,8 @@ def _parsed(named: Named, definer: Account, shown: dict[str, Any]) -> Program:
         name=named.name,
         definer=definer,
         body=b"",
-        charset=charset,
-        collation=shown["collation_connection"].decode(),
+        charset="utf8mb3" if charset == "utf8" else charset,
+        collation=shown["collation_connection"].decode().replace("utf8_", "utf8mb3_"),
         **said,
         **parts,
     )

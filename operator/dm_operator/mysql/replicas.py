@@ -13,12 +13,12 @@ class Channel(NamedTuple):
 
 
 def channels(server: Connection) -> list[Channel]:
-    renamed = server.version >= (8, 0, 22)
-    source, replica = ("Source", "Replica") if renamed else ("Master", "Slave")
+    dialect = server.dialect.source
+    source, replica = dialect.replica_words
     return [
         Channel(
             upstream=f"{row[f'{source}_Host']}:{row[f'{source}_Port']}",
-            uuid=row[f"{source}_UUID"],
+            uuid=str(row[dialect.upstream_id]),
             running=row[f"{replica}_IO_Running"] == row[f"{replica}_SQL_Running"] == "Yes",
             lag_seconds=row[f"Seconds_Behind_{source}"] or 0,
         )

@@ -6,10 +6,13 @@ from enum import Enum, auto
 from itertools import pairwise
 from typing import NamedTuple
 
+from dm_operator.mysql.names import quote
 from dm_operator.problem import Problem
 
-ANSI_QUOTES = 1 << 2
-NO_BACKSLASH_ESCAPES = 1 << 20
+REAL_AS_FLOAT, PIPES_AS_CONCAT, ANSI_QUOTES, ORACLE = 1, 1 << 1, 1 << 2, 1 << 9
+NO_BACKSLASH_ESCAPES, HIGH_NOT_PRECEDENCE, TIME_TRUNCATE_FRACTIONAL = 1 << 20, 1 << 29, 1 << 32
+MARIADB = 100000
+"""Its versions begin here."""
 
 
 class Kind(Enum):
@@ -42,7 +45,7 @@ _LETTER = r"[0-9A-Za-z_$\x80-\U0010ffff]"
 _WORD = re.compile(rf"{_LETTER}+")
 _QUALIFIES = re.compile(rf"\.{_LETTER}")
 _BLANK = re.compile(r"(?:[\x00-\x20]+|#[^\n]*|--(?![^\x00-\x20\x7f])[^\n]*)++")
-_VERSIONED = re.compile(r"/\*!([0-9]{6}(?=\s)|[0-9]{5})?")
+_VERSIONED = re.compile(r"/\*(M?)!([0-9]{6}(?=\s)|[0-9]{5})?")
 _PLAIN = {q: re.compile(f"{q}(?:[^{q}]+|{q}{q})*+{q}") for q in "'\"`"}
 _ESCAPED = {q: re.compile(rf"{q}(?:[^{q}\\]+|\\.|{q}{q})*+{q}", re.DOTALL) for q in "'\""}
 _UNESCAPES = {"0": "\0", "b": "\b", "n": "\n", "r": "\r", "t": "\t", "Z": "\x1a"}
@@ -76,7 +79,7 @@ def located(
             at, spaced, versioned = at + 2, True, False
         elif sql.startswith("/*", at):
             opening = _VERSIONED.match(sql, at)
-            if opening and int(opening[1] or 0) <= server_version:
+            if opening and max(int(opening[2] or 0), MARIADB * len(opening[1])) <= server_version:
                 at, spaced, versioned = opening.end(), True, True
             elif (close := sql.find("*/", at + 2)) >= 0:
                 at, spaced = close + 2, True
@@ -112,12 +115,14 @@ def text_of(tokens: Iterable[Token]) -> str:
     ).lstrip(" ")
 
 
-def string_value(token: Token) -> str:
-    """For text that the server printed, which always uses single quotes and backslash escapes."""
+def string_value(token: Token, sql_mode: int = 0) -> str:
+    mark, inside = token.text[0], token.text[1:-1]
+    if sql_mode & NO_BACKSLASH_ESCAPES:
+        return inside.replace(mark * 2, mark)
     return re.sub(
-        r"''|\\(.)",
-        lambda found: _UNESCAPES.get(found[1], found[1]) if found[1] else "'",
-        token.text[1:-1],
+        rf"{mark}{mark}|\\(.)",
+        lambda found: _UNESCAPES.get(found[1], found[1]) if found[1] else mark,
+        inside,
         flags=re.DOTALL,
     )
 
@@ -127,6 +132,13 @@ def literal(value: str) -> str:
     if re.search("[\udc80-\udcff]", value):
         return f"x'{value.encode(errors='surrogateescape').hex()}'"
     return f"'{value.translate(_ESCAPES)}'"
+
+
+def requoted(token: Token, sql_mode: int) -> Token:
+    """With the quotes that a session of the default sql_mode reads alike."""
+    if token.kind is Kind.STRING:
+        return token._replace(text=literal(string_value(token, sql_mode)))
+    return token._replace(text=quote(token.name or "")) if token.kind is Kind.NAME else token
 
 
 class Cursor:

@@ -11,13 +11,15 @@ from dm_operator.mysql.grants import Grants
 from dm_operator.mysql.inspect import variables
 from dm_operator.mysql.names import quote
 from dm_operator.mysql.objects import unseen_kinds
-from dm_operator.mysql.schema import parse_create_table
+from dm_operator.mysql.schema import IndexKind, parse_create_table
 from dm_operator.mysql.tls import TlsMode
+from dm_operator.mysql.values.literals import BLOB_TYPES
 from dm_operator.precheck.report import Report
 from dm_operator.precheck.source import Checked
 from dm_operator.problem import Problem
 
 _DAY = 86_400
+_EXPIRY = {"binlog_expire_logs_seconds": 1, "expire_logs_days": _DAY}
 _WARNING, _NOTE = Severity.WARNING, Severity.NOTE
 
 
@@ -35,22 +37,35 @@ def on_target(report: Report, target: Connection) -> None:
 def on_source(report: Report, name: str, source: Connection, target: Connection | None) -> None:
     subject, packet = f"source {name}", "max_allowed_packet"
     _on_tls(report, subject, source)
-    settings = variables(source, "binlog_expire_logs_seconds", "gtid_mode", packet)
-    if 0 < (kept := int(settings.get("binlog_expire_logs_seconds", 0))) < _DAY:
-        message = (
-            f"it keeps its binlog for {kept:,} s, so a longer pause or outage would need a reload. "
-            f"Run there: SET PERSIST binlog_expire_logs_seconds = {7 * _DAY}."
-        )
-        report.add(_WARNING, subject, "ShortRetention", message)
+    settings = variables(source, "gtid_mode", packet)
+    kept, fix = retention(source)
+    if kept is not None and kept < _DAY:
+        message = f"it keeps its binlog for {kept:,} s, so a longer pause or outage would need a "
+        report.add(_WARNING, subject, "ShortRetention", f"{message}reload. {fix}.")
     if settings.get("gtid_mode", "ON") != "ON":
         message = "it has no GTIDs, so the task could not fail over to a replica. Set gtid_mode=ON."
         report.add(_NOTE, subject, "NoGTIDs", message)
     if target and int(variables(target, packet)[packet]) < int(settings[packet]):
         message = (
             f"its {packet} is below that of {subject}, so a very large row would stop the task. "
-            f"Run there: SET PERSIST {packet} = {settings[packet]}."
+            f"{target.dialect.how_to_set.format(packet, settings[packet])}."
         )
         report.add(_WARNING, "target", "SmallPackets", message)
+
+
+def retention(source: Connection) -> tuple[int | None, str]:
+    """For how many seconds it keeps a binlog file, if it ever removes one, and how to keep a
+    week."""
+    with contextlib.suppress(SqlError):
+        query = "SELECT value FROM mysql.rds_configuration WHERE name = 'binlog retention hours'"
+        fix = "Run there: CALL mysql.rds_set_configuration('binlog retention hours', 168)"
+        return int(source.value(query) or 0) * 3600, fix
+    found = variables(source, *_EXPIRY, "version")
+    name = next(name for name in _EXPIRY if name in found)
+    kept = max(int(float(found.get(each, 0)) * unit) for each, unit in _EXPIRY.items())
+    fix = source.dialect.how_to_set.format(name, 7 * _DAY // _EXPIRY[name])
+    # To Azure, 0 means at once.
+    return kept if kept or "azure" in found["version"] else None, fix
 
 
 def _on_tls(report: Report, subject: str, server: Connection) -> None:
@@ -68,11 +83,11 @@ def on_tables(report: Report, checked: Checked) -> None:
         subject = f"source {checked.name}: {name.plain}"
         with contextlib.suppress(Problem):  # a definition that cannot be read is a blocker already
             table = parse_create_table(record.definition)
-            if not table.key:
+            if not (table.key or table.unportable):
                 message = (
                     f"{name} has no key, so it is copied in one piece and is slow to change. Run "
                     f"on the source: ALTER TABLE {name} ADD row_id BIGINT UNSIGNED AUTO_INCREMENT "
-                    "INVISIBLE PRIMARY KEY."
+                    f"{'INVISIBLE ' * checked.scene.source.dialect.source.checks}PRIMARY KEY."
                 )
                 report.add(_WARNING, subject, "NoKey", message)
             for key in table.foreign_keys_in(name.schema):
@@ -84,6 +99,43 @@ def on_tables(report: Report, checked: Checked) -> None:
                         f"{key.parent.table!r}}}}}"
                     )
                     report.add(_WARNING, subject, "ForeignKeyLeftOut", message)
+
+
+def on_moving(report: Report, checked: Checked, target: Connection) -> None:
+    """What a table would meet on another kind of server, though it can be copied."""
+    reserved, largest = set[str](), target.dialect.target.largest_row
+    if target.dialect.standard and not checked.scene.source.dialect.standard:
+        query = "SELECT LOWER(word) FROM information_schema.keywords WHERE reserved"
+        reserved = {word for (word,) in target.rows(query)}
+    adds_keys = "ON" in variables(target, "sql_generate_invisible_primary_key").values()
+    for name, record in checked.new.items():
+        subject = f"source {checked.name}: {name.plain}"
+        with contextlib.suppress(Problem):
+            table = parse_create_table(record.definition)
+            columns = table.columns
+            if adds_keys and all(index.kind is not IndexKind.PRIMARY for index in table.indexes):
+                message = (
+                    f"the target will give {name} an invisible primary key, and a cutover could "
+                    "then not be rolled back. Add a primary key on the source, or set "
+                    "sql_generate_invisible_primary_key to OFF on the target."
+                )
+                report.add(_WARNING, subject, "KeyAdded", message)
+            if words := [
+                n for n in (name.table, *(c.name for c in columns)) if n.lower() in reserved
+            ]:
+                message = (
+                    f"the target reserves {', '.join(map(quote, words))}, in {name}. The task "
+                    "quotes every name. Make sure that the application's statements do too."
+                )
+                report.add(_WARNING, subject, "ReservedName", message)
+            large = (c.name for c in columns if BLOB_TYPES.get(c.type, 0) > 2 or c.type == "json")
+            if largest and (column := next(large, None)):
+                message = (
+                    f"{name}.{quote(column)} can hold more than the {largest >> 20} MiB that the "
+                    "target takes in a row by default. If it does, raise "
+                    f"{next(iter(target.dialect.target.limits.values()))}."
+                )
+                report.add(_WARNING, subject, "LargeRows", message)
 
 
 def on_objects(report: Report, checked: Checked) -> None:

@@ -42,6 +42,8 @@ def assess(
                     checked.append(check_source(config, name, connection(name), there, report))
                     tables += _tables(config, checked[-1])
                     advice.on_tables(report, checked[-1])
+                    if there:
+                        advice.on_moving(report, checked[-1], there.server)
                     advice.on_objects(report, checked[-1])
                 advice.on_source(report, name, connection(name), there.server if there else None)
         if config:

@@ -7,6 +7,7 @@ from dm_operator.ledger.schema import check_unused
 from dm_operator.mysql import inspect
 from dm_operator.mysql.binlog.stream import BinlogStream
 from dm_operator.mysql.connection import Connection, Endpoint
+from dm_operator.mysql.dialects import SUPPORTED
 from dm_operator.mysql.grants import Grants, missing_privileges
 from dm_operator.mysql.inspect import ServerFacts, server_facts, variables
 from dm_operator.mysql.names import TableName, quote
@@ -15,34 +16,36 @@ from dm_operator.precheck.report import Report
 from dm_operator.problem import Problem
 
 WRITING = ("SELECT", "INSERT", "UPDATE", "DELETE", "CREATE", "ALTER", "DROP", "INDEX")
+_REPLICATING = ("REPLICATION SLAVE", "REPLICATION CLIENT")
 _ANSWER_SECONDS = 20
-_OLDEST = 80000
 _BINLOG = {"log_bin": "ON", "binlog_format": "ROW", "binlog_row_image": "FULL"}
 
 
 @contextlib.contextmanager
 def connect(endpoint: Endpoint, role: str) -> Iterator[Connection]:
     with Connection(endpoint, role, timeout=_ANSWER_SECONDS) as connection:
-        connection.execute(f"SET {inspect.SETTINGS}{inspect.fresh_statistics(connection)}")
+        connection.configure(inspect.SETTINGS)
         yield connection
 
 
 def check_source(source: Connection, report: Report, subject: str) -> ServerFacts:
     """Raises for a server of the wrong kind, of which nothing more can be said."""
+    check_kind(source, "source")
     facts = server_facts(source)
-    check_kind(facts, "source")
     found = variables(source, *_BINLOG)
     for name, wanted in _BINLOG.items():
         with report.checking(subject):
             if found[name] != wanted:
-                fix = f"Run there: SET PERSIST {name} = '{wanted}'. Then reconnect its writers."
+                fix = source.dialect.how_to_set.format(name, repr(wanted))
+                fix += ". Then reconnect its writers."
                 raise Problem(
                     "SourceMisconfigured",
                     f"{name} is {found[name]}, so the binlog does not hold every changed row. "
                     + ("Restart the source with log_bin=ON." if name == "log_bin" else fix),
                 )
     with report.checking(subject):
-        require(source, Grants.of(source).lacks(("REPLICATION SLAVE", "REPLICATION CLIENT")), "*.*")
+        needed = (*_REPLICATING, *source.dialect.needs.get("source", ()))
+        require(source, Grants.of(source).lacks(needed), "*.*")
     return facts
 
 
@@ -54,15 +57,10 @@ def check_available(source: Connection, position: Position) -> None:
 
 
 def check_target(target: Connection, report: Report) -> ServerFacts:
+    check_kind(target, "target")
     facts = server_facts(target)
-    check_kind(facts, "target")
     with report.checking("target"):
-        if "ON" in variables(target, "sql_generate_invisible_primary_key").values():
-            raise Problem(
-                "TargetMisconfigured",
-                "the target adds a column to tables that have no key, so they would differ from "
-                "the source's. Run there: SET PERSIST sql_generate_invisible_primary_key = OFF.",
-            )
+        require(target, Grants.of(target).lacks(target.dialect.needs.get("target", ())), "*.*")
     with report.checking("target"):
         ledger = TableName(target.endpoint.checkpoint_schema, "checkpoints")
         check_writable(target, Grants.of(target), ledger)
@@ -74,14 +72,12 @@ def check_writable(target: Connection, grants: Grants, name: TableName, *more: s
     require(target, grants.lacks((*WRITING, *more), name), f"{quote(name.schema)}.*")
 
 
-def check_kind(facts: ServerFacts, role: str) -> None:
-    mysql = facts.flavour == "MySQL" and facts.number >= _OLDEST
-    if not (mysql or (facts.flavour, role) == ("TiDB", "target")):
-        wanted = "MySQL 8.0 or later" + ", or TiDB" * (role == "target")
+def check_kind(server: Connection, role: str) -> None:
+    if role not in server.dialect.roles:
         raise Problem(
             "UnsupportedServer",
-            f"the {role} is {facts.flavour} ({facts.version}), which is not supported as a {role}. "
-            f"Use {wanted}.",
+            f"the {role} is {server.dialect}, which is not supported as a {role}. "
+            f"Use {SUPPORTED[role]}.",
         )
 
 

@@ -13,6 +13,7 @@ from dm_operator.mysql import inspect
 from dm_operator.mysql.binlog.problems import Rewound
 from dm_operator.mysql.binlog.stream import current_position
 from dm_operator.mysql.connection import Connection
+from dm_operator.mysql.dialects import speak_alike
 from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.position import Position
 from dm_operator.mysql.schema import parse_create_table
@@ -83,7 +84,7 @@ def check_source(
                 raise Rewound(next(iter(positions), "its checkpoint"))
             _check_positions(source, positions, same_server=facts.uuid == started.server_uuid)
         elif (start_from := config.source(name).start_from) and not copies:
-            with blaming_start(start := start_position(start_from)):
+            with blaming_start(start := start_position(start_from, current_position(source))):
                 _check_positions(source, [start], same_server=True)
     return checked
 
@@ -102,6 +103,8 @@ def _check_table(
             selection.check_source_table(
                 name, table, table.foreign_keys_in(name.schema), checked.routes
             )
+        if table.unportable:
+            return
         with report.checking(subject):
             check_readable(table)
             selection.check_not_leftover(name, router)
@@ -109,7 +112,8 @@ def _check_table(
         if record.shape and record.shape.where:
             check_condition(checked.scene.source, name, table, record.shape)
         if target and selection.transactional(table):
-            target.admit(name, record, router, copies=checked.copies)
+            translated = not speak_alike(checked.scene.source.dialect, target.server.dialect)
+            target.admit(name, record, router, copies=checked.copies, translated=translated)
 
 
 def _check_named_columns(router: Router, tables: Tables, new: Collection[TableName]) -> None:

@@ -19,11 +19,11 @@ from dm_operator.ledger.records import (
 )
 from dm_operator.ledger.tables import CHECKPOINTS, SUBTASKS, TARGET_TABLES, TASKS
 from dm_operator.mysql import inspect
-from dm_operator.mysql.connection import Connection
+from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.grants import Grants
-from dm_operator.mysql.names import TableName
+from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.position import Position
-from dm_operator.mysql.schema import TableSchema, parse_create_table
+from dm_operator.mysql.schema import IndexKind, TableSchema, parse_create_table
 from dm_operator.precheck import servers
 from dm_operator.precheck.report import Report
 from dm_operator.precheck.scope import serial
@@ -31,6 +31,9 @@ from dm_operator.problem import Problem
 from dm_operator.replication.tables import admission, foreign_keys, selection, shaping
 from dm_operator.replication.tables.mapping import TableMapping
 from dm_operator.replication.tables.upgrade import upgraded_task_tables
+
+# A syntax error, or an unknown name, which may pass for that of a stored function.
+_NOT_UNDERSTOOD = (1064, 1046, 1054, 1305, 1370, 1582, 1630)
 
 
 class TargetCheck:
@@ -127,16 +130,27 @@ class TargetCheck:
         if claim and foreign and self._task_exists(claim.namespace, claim.name):
             raise selection.target_taken(target, claim.namespace, claim.name)
 
-    def admit(self, name: TableName, record: TableRecord, router: Router, *, copies: bool) -> None:
+    def admit(
+        self,
+        name: TableName,
+        record: TableRecord,
+        router: Router,
+        *,
+        copies: bool,
+        translated: bool,
+    ) -> None:
         """What the worker would find when it admits the table."""
         target, own = record.target, parse_create_table(record.definition)
         keys = shaping.shaped_keys(name, own.foreign_keys_in(name.schema), router.shape)
         table = replace(shaping.shaped_schema(name, record), foreign_keys=keys)
         if target in record.left and inspect.has_rows(self.server, target):
             raise selection.stale_rows(name, target)
+        admission.check_storable(name, record, self.server.dialect)
         existing = self.definition(target)
         if existing is None:
             self._check_creatable(name, table, target)
+            if translated:
+                self._check_understood(name, table, target)
             return
         with self._report.checking(f"target: {target.plain}"):
             self._check_no_triggers(target)
@@ -183,14 +197,14 @@ class TargetCheck:
         return sorted(filter(self.empties, written))
 
     def _check_creatable(self, name: TableName, table: TableSchema, target: TableName) -> None:
-        admission.check_creatable(name, table, target)
+        admission.check_creatable(name, table, target, self.server.dialect)
         if table.foreign_keys:
             servers.check_writable(self.server, self._grants, target, "REFERENCES")
-        if self._requires_key and not table.key:
+        if self._requires_key and all(i.kind is not IndexKind.PRIMARY for i in table.indexes):
             raise Problem(
                 "TargetMisconfigured",
                 f"{name} has no primary key, and the target refuses such tables. Add one on the "
-                "source, or run on the target: SET PERSIST sql_require_primary_key = OFF.",
+                "source, or set sql_require_primary_key to OFF on the target.",
             )
         used = {table.collation, *(column.collation for column in table.columns)}
         if unknown := sorted(filter(None, used - self._collations)):
@@ -200,14 +214,26 @@ class TargetCheck:
                 "on the target yourself, with a collation that it has.",
             )
 
+    def _check_understood(self, name: TableName, table: TableSchema, target: TableName) -> None:
+        """Another dialect's expressions and partitions, tried without creating anything."""
+        row = ", ".join(f"NULL AS {quote(column.name)}" for column in table.columns)
+        tried = [f"SELECT {each} FROM (SELECT {row}) t" for each in table.expressions]
+        try:
+            for statement in (*tried, *[table.create_sql(target)] * bool(table.partitioning)):
+                self.server.execute("PREPARE dm_operator FROM %s", [statement])
+        except SqlError as error:
+            if error.code not in _NOT_UNDERSTOOD:
+                return
+            raise Problem(
+                "TargetIncompatible",
+                f"{name} has an expression or partitions that the target does not understand. "
+                f"Create {target} on the target yourself, in its own words.",
+            ) from None
+
     def _check_no_triggers(self, target: TableName) -> None:
         """The probe needs some other schema that the account may write."""
         if not self._grants.lacks(["TRIGGER"], target):
-            query = (
-                "SELECT 1 FROM information_schema.triggers "
-                "WHERE event_object_schema = %s AND event_object_table = %s"
-            )
-            found = bool(self.server.rows(query, target))
+            found = admission.lists_triggers(self.server, target)
         else:
             elsewhere = next((s for s in self._writable_schemas if s != target.schema), None)
             found = elsewhere is not None and admission.has_triggers(self.server, target, elsewhere)
@@ -232,6 +258,5 @@ class TargetCheck:
         return "ON" in inspect.variables(self.server, "sql_require_primary_key").values()
 
     @cached_property
-    def _collations(self) -> set[str | None]:
-        names = self.server.rows("SELECT collation_name FROM information_schema.collations")
-        return {name.replace("utf8_", "utf8mb3_") for (name,) in names}
+    def _collations(self) -> set[str]:
+        return inspect.collations(self.server)

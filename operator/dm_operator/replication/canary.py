@@ -10,7 +10,7 @@ from dm_operator.mysql.values.literals import Row
 from dm_operator.mysql.values.select import RowReader
 from dm_operator.replication.tables.mapping import TableMapping
 
-_QUICK = "/*+ MAX_EXECUTION_TIME(500) */"
+_MILLISECONDS = 500
 _ONE = b" LIMIT 1"
 
 
@@ -36,17 +36,19 @@ class Canaries:
             for at, its in mapping.written.items()
             if key is None or its.name.lower() in key
         ]
-        reader = RowReader(replace(mapping.source_schema, columns=tuple(c for c, _ in pairs)))
-        sql = f"SELECT {_QUICK} {reader.select_list} FROM {name.sql} LIMIT 1"
+        reader = RowReader(
+            replace(mapping.source_schema, columns=tuple(c for c, _ in pairs)),
+            json_table=source.dialect.json_table,
+        )
+        there, here = (each.dialect.select_within(_MILLISECONDS) for each in (source, target))
+        sql = f"{there} {reader.select_list} FROM {name.sql} LIMIT 1"
         rows: list[Row] = list(reader.read(source, sql))
         if not rows or mapping.row_filter:
             return False
         row, missed = hash(rows[0]), self._missed.pop(name, None)
         values = {replace(c, name=its.name): v for (c, its), v in zip(pairs, rows[0], strict=True)}
         where = b" AND ".join(exact_match(*pair) for pair in (values | mapping.constants).items())
-        if target.rows(
-            f"SELECT {_QUICK} 1 FROM {mapping.target.sql} WHERE ".encode() + where + _ONE
-        ):
+        if target.rows(f"{here} 1 FROM {mapping.target.sql} WHERE ".encode() + where + _ONE):
             self._seen[name] = row
             return False
         if not (self._copied or self._seen.get(name) == row):

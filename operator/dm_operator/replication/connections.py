@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from dm_operator.ledger.fence import ANSWER_SECONDS
 from dm_operator.mysql.connection import Connection, Endpoint, SqlError
-from dm_operator.mysql.inspect import SETTINGS, fresh_statistics, server_facts
+from dm_operator.mysql.inspect import SETTINGS
 from dm_operator.problem import Problem
 from dm_operator.replication.contract import Host, Job
 from dm_operator.replication.idle_connections import IdleConnections
@@ -17,10 +17,12 @@ SILENCE_SECONDS = 60
 SUSPECT_SECONDS = 5
 # A write in progress gets this long to end by itself, which saves a fence.
 _GRACE_SECONDS = 1.5
-_SOURCE_SETTINGS = (
-    f"SET {SETTINGS}, time_zone = '+00:00', max_execution_time = 0, wait_timeout = 86400, "
-    "lock_wait_timeout = 20, transaction_isolation = 'REPEATABLE-READ'"
-)
+READING = SETTINGS | {
+    "time_zone": "'+00:00'",
+    "max_execution_time": 0,
+    "wait_timeout": 86400,
+    "transaction_isolation": "'REPEATABLE-READ'",
+}
 
 
 class AttemptEnded(Exception):
@@ -40,7 +42,7 @@ def another_server(connection: Connection) -> Problem:
 def open_source(endpoint: Endpoint) -> Connection:
     source = Connection(endpoint, "source", timeout=SILENCE_SECONDS)
     try:
-        source.execute(_SOURCE_SETTINGS + fresh_statistics(source))
+        source.configure(READING | {"lock_wait_timeout": 20})
     except SqlError:
         source.close()
         raise
@@ -130,7 +132,7 @@ class Connections:
             return None
         if kept := self._idle.take(self._job.source):
             with contextlib.suppress(SqlError), self._tracked(kept, then=lambda _: None):
-                if kept.value("SELECT @@server_uuid") == uuid:
+                if str(kept.value(kept.dialect.identity)) == uuid:
                     return kept
             kept.close()
         return None
@@ -190,10 +192,8 @@ class Connections:
     def _working_sessions(self) -> set[int]:
         try:
             with Connection(self._job.target, "target", timeout=ANSWER_SECONDS) as probe:
-                view = "cluster_" * (server_facts(probe).flavour == "TiDB") + "processlist"
-                rows = probe.rows(
-                    f"SELECT id FROM information_schema.{view} WHERE command <> 'Sleep'"
-                )
+                sessions = probe.dialect.target.sessions
+                rows = probe.rows(f"SELECT id FROM {sessions} WHERE command <> 'Sleep'")
         except SqlError as error:
             # A server that refuses us is still there; only one that is silent too is given up.
             if error.reason == "TargetUnreachable":

@@ -1,8 +1,8 @@
 """Holding the tracked definitions against the source's own.
 
-A tracked definition is what the target's server made of the source's DDL, and the two servers may
-not agree. Only the source knows, and it shows only the present: so the answer counts for a table
-that the binlog has no DDL for between the lane's position and the asking.
+A tracked definition is what the target's server or the translator made of the source's DDL, and
+the source may not agree. Only the source knows, and it shows only the present: so the answer counts
+for a table that the binlog has no DDL for between the lane's position and the asking.
 """
 
 import time
@@ -13,7 +13,8 @@ from dm_operator.ledger.records import MAIN, Phase, TableRecord, Tables
 from dm_operator.ledger.session import Session
 from dm_operator.mysql.binlog.stream import current_position
 from dm_operator.mysql.connection import SqlError
-from dm_operator.mysql.inspect import server_facts
+from dm_operator.mysql.ddl import interpret
+from dm_operator.mysql.inspect import takes_as_typed
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.schema import TableSchema, parse_create_table
 from dm_operator.replication.copy.admit import definitions
@@ -39,6 +40,7 @@ class Definitions:
         self._scanned: Tables | None = None
         self._unconfirmed: set[TableName] = set()
         self._not_before = 0.0
+        self._alike = True
 
     def question(self, names: Iterable[TableName]) -> None:
         self._questioned = self._questioned.union(names)
@@ -60,6 +62,7 @@ class Definitions:
         try:
             with self._loader.connections.source() as source:
                 source.execute("SET lock_wait_timeout = 1")
+                self._alike = takes_as_typed(source, self._session.target)
                 shown, goal = definitions(source, names), current_position(source)
         except SqlError as error:
             if error.code != _LOCK_WAIT:
@@ -95,10 +98,10 @@ class Definitions:
         return None
 
     def _differs_in_detail(self, name: TableName, record: TableRecord, shown: str) -> bool:
-        tracked, true = (_essence(parse_create_table(text)) for text in (record.definition, shown))
+        read = parse_create_table if self._alike else interpret.essence
+        tracked, true = (_essence(read(text)) for text in (record.definition, shown))
         return (
             tracked != true
-            and server_facts(self._session.target).flavour == "MySQL"  # or it spells them its way
             and self._is_ours(record)
             and not self._targets.router.may_keep_rows(name)
         )
@@ -112,4 +115,4 @@ def _essence(schema: TableSchema) -> object:
     """What decides the rows. A DBA may well add a plain index behind the binlog's back."""
     unique = {index.parts for index in schema.indexes if index.unique}
     encrypted = "ENCRYPTION" in dict(schema.options)
-    return schema.columns, schema.collation, unique, set(schema.checks), encrypted
+    return schema.columns, schema.collation, unique, set(schema.checks), encrypted, schema.engine

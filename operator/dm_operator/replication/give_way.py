@@ -70,9 +70,7 @@ class Lookout:
 
 def _is_awaited(probe: Connection, name: TableName) -> bool:
     try:
-        probe.rows(
-            f"SELECT /*+ MAX_EXECUTION_TIME({_PROBE_MILLISECONDS}) */ 1 FROM {name.sql} LIMIT 0"
-        )
+        probe.rows(f"{probe.dialect.select_within(_PROBE_MILLISECONDS)} 1 FROM {name.sql} LIMIT 0")
     except SqlError as error:
         if error.code == _TIMED_OUT:
             return True

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from dm_operator.api.task import Mode
+from dm_operator.ledger import locks
 from dm_operator.ledger.catalog import Edit
 from dm_operator.ledger.fence import PATROL_SLOT
 from dm_operator.ledger.locks import table_lock
@@ -108,7 +109,7 @@ class Patrol:
         self, source: Connection, session: Session, name: TableName, record: TableRecord
     ) -> None:
         target, catalog = session.target, self._catalog
-        if not target.value("SELECT IS_FREE_LOCK(%s)", [table_lock(record.target)]):
+        if locks.others(target, [table_lock(record.target)]):
             return  # the task itself is changing it
         text, created = stamp(target, record.target)
         if text is None:

@@ -15,7 +15,7 @@ from dm_operator.ledger.cutovers import check_not_switched
 from dm_operator.ledger.records import MAIN, Selection, SubtaskKey, TaskRecord
 from dm_operator.ledger.session import Session
 from dm_operator.mysql.binlog.problems import Rewound
-from dm_operator.mysql.inspect import ServerFacts, server_facts
+from dm_operator.mysql.inspect import ServerFacts, server_facts, takes_as_typed
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
 from dm_operator.replication import lanes
@@ -29,6 +29,7 @@ from dm_operator.replication.copy.loader import Loader
 from dm_operator.replication.ddl.execute import Executor
 from dm_operator.replication.ddl.observe import Observer
 from dm_operator.replication.ddl.scratch import Answers, ScratchTable
+from dm_operator.replication.ddl.translator import Translator
 from dm_operator.replication.definitions import Definitions
 from dm_operator.replication.doubts import Compromised
 from dm_operator.replication.follower import Follow, Follower
@@ -202,7 +203,11 @@ def _followers(
         )
         with connections.asking_source(facts.uuid) as source, contextlib.closing(committer):
             logged = SourceSession(source, facts)
-            scratch = ScratchTable(session, logged, answers)
+            scratch = (
+                ScratchTable(session, logged, answers)
+                if takes_as_typed(source, session.target)
+                else Translator(logged, session.target.dialect.target)
+            )
             observer = Observer(session.target, logged, scratch, len(config.sources) == 1)
             stream = TransactionStream(connections.source, source, targets.router.route)
             with contextlib.closing(stream):

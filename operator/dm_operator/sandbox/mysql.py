@@ -26,7 +26,6 @@ PRIVILEGES: Mapping[Role, str] = {
 
 _SMALL: Options = {
     "innodb-buffer-pool-size": "32M",
-    "innodb-redo-log-capacity": "16M",
     "innodb-doublewrite": "OFF",
     "innodb-flush-log-at-trx-commit": 2,
     "innodb-use-native-aio": "OFF",
@@ -39,10 +38,11 @@ _DEFAULTS: Options = {
     "gtid-mode": "ON",
     "enforce-gtid-consistency": "ON",
     "max-connections": 500,
-    "mysqlx": "OFF",
     "skip-name-resolve": None,
     "secure-file-priv": "NULL",
 }
+_SINCE_8: Options = {"innodb-redo-log-capacity": "16M", "mysqlx": "OFF"}
+_BEFORE_8: Options = {"log-bin": "binlog", "log-slave-updates": None, "max-allowed-packet": "64M"}
 # A data directory keeps the values that it was initialised with.
 _FIXED_AT_BIRTH = ("lower-case-table-names", "innodb-page-size")
 
@@ -53,6 +53,8 @@ class MySQLServer(Process):
     `stop()` and `start()` keep the data and the port; `kill()` is a crash.
     """
 
+    versions: Mapping[str, Bundle] = MYSQL
+
     def __init__(
         self,
         directory: Path,
@@ -62,20 +64,20 @@ class MySQLServer(Process):
         version: str = "8.4",
         options: Options | None = None,
     ) -> None:
-        if version not in MYSQL:
+        if version not in self.versions:
             raise Problem(
-                "UnknownVersion", f"there is no MySQL {version!r}. Use one of {', '.join(MYSQL)}."
+                "UnknownVersion",
+                f"there is no MySQL {version!r}. Use one of {', '.join(self.versions)}.",
             )
         self.role = role
         self.version = version
         self.port = reserve_port()
         self.passwords = {user: secrets.token_hex(12) for user in ("root", "dm")}
         self.data = directory / "data"
-        self._bundle = MYSQL[version]
+        self._bundle = self.versions[version]
         self._accounts = directory / "accounts.sql"
         self._options: Options = {
-            **_SMALL,
-            **_DEFAULTS,
+            **self._defaults(),
             "server-id": self.port,
             **{key.replace("_", "-"): value for key, value in (options or {}).items()},
             "bind-address": LOOPBACK,
@@ -84,7 +86,7 @@ class MySQLServer(Process):
             "socket": "mysql.sock",
             "init-file": str(self._accounts),
         }
-        super().__init__(name, _mysqld(self._bundle, self.data, self._options), directory=directory)
+        super().__init__(name, self._mysqld(self.data, self._options), directory=directory)
 
     def endpoint(self, user: str = "root") -> Endpoint:
         return Endpoint(host=LOOPBACK, port=self.port, user=user, password=self.passwords[user])
@@ -103,7 +105,7 @@ class MySQLServer(Process):
 
     def launch(self) -> Self:
         if not self.data.exists():
-            shutil.copytree(_template(self._bundle, self._options), self.data)
+            shutil.copytree(self._template(), self.data)
             self._accounts.write_text(self._accounts_sql())
         return super().launch()
 
@@ -122,39 +124,44 @@ class MySQLServer(Process):
 
     def _accounts_sql(self) -> str:
         root, dm = self.passwords["root"], self.passwords["dm"]
+        plugin = "WITH caching_sha2_password" * (self.version != "5.7")
         return (
             "SET sql_log_bin = 0;\n"
             "RENAME USER root@localhost TO root;\n"
             f"ALTER USER root IDENTIFIED BY '{root}';\n"
-            f"CREATE USER dm IDENTIFIED WITH caching_sha2_password BY '{dm}';\n"
+            f"CREATE USER dm IDENTIFIED {plugin} BY '{dm}';\n"
             f"GRANT {PRIVILEGES[self.role]} ON *.* TO dm;\n"
         )
 
+    def _defaults(self) -> Options:
+        return {**_SMALL, **_DEFAULTS, **(_BEFORE_8 if self.version == "5.7" else _SINCE_8)}
 
-def _mysqld(bundle: Bundle, data: Path, options: Options) -> list[str]:
-    return [
-        str(bundle.program("mysqld")),
-        "--no-defaults",
-        f"--basedir={bundle.prefix}",
-        f"--datadir={data}",
-        # mysqld deletes stale temporary files at start, another server's included.
-        f"--tmpdir={data.parent}",
-        *(["--user=root"] if os.geteuid() == 0 else []),
-        *(f"--{key}" if value is None else f"--{key}={value}" for key, value in options.items()),
-    ]
+    def _mysqld(self, data: Path, options: Options) -> list[str]:
+        return [
+            str(self._bundle.program("mysqld")),
+            "--no-defaults",
+            f"--basedir={self._bundle.prefix}",
+            f"--datadir={data}",
+            # mysqld deletes stale temporary files at start, another server's included.
+            f"--tmpdir={data.parent}",
+            *(["--user=root"] if os.geteuid() == 0 else []),
+            *(
+                f"--{key}" if value is None else f"--{key}={value}"
+                for key, value in options.items()
+            ),
+        ]
 
+    def _template(self) -> Path:
+        fixed = {key: self._options[key] for key in _FIXED_AT_BIRTH if key in self._options}
+        name = "-".join(["template", *(f"{key}={value}" for key, value in fixed.items())])
+        place = self._bundle.install() / name
+        return build_once(place, lambda directory, _: self._initialise(directory, fixed)) / "data"
 
-def _template(bundle: Bundle, options: Options) -> Path:
-    fixed = {key: options[key] for key in _FIXED_AT_BIRTH if key in options}
-
-    def initialise(directory: Path, lock: int) -> None:
-        data = directory / "data"
-        command = _mysqld(bundle, data, {**_SMALL, **fixed, "initialize-insecure": None})
+    def _initialise(self, directory: Path, fixed: Options) -> None:
+        data, sized = directory / "data", {} if self.version == "5.7" else _SINCE_8
+        command = self._mysqld(data, {**_SMALL, **sized, **fixed, "initialize-insecure": None})
         with Process("mysqld-initialize", command, directory=directory) as process:
             if process.wait():
                 process.check()
         # It holds the server's UUID, which each copy must make for itself.
         (data / "auto.cnf").unlink()
-
-    name = "-".join(["template", *(f"{key}={value}" for key, value in fixed.items())])
-    return build_once(bundle.install() / name, initialise) / "data"

@@ -75,7 +75,7 @@ MYSQL = {
         specs=(f"mysql-server {version}.*", f"mysql-client {version}.*"),
     )
     for version in ("8.0", "8.4", "9")
-}
+} | {"5.7": Bundle(name="mysql-5.7", title="MySQL 5.7", specs=("mysql 5.7.*",))}
 
 
 def kubectl() -> Path:

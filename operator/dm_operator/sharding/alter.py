@@ -12,9 +12,16 @@ _UNSET |= dict.fromkeys(("STATS_PERSISTENT", "STATS_AUTO_RECALC", "STATS_SAMPLE_
 
 
 def clauses(
-    old: TableSchema, new: TableSchema, names: Mapping[str, str], replaced: Collection[str]
+    old: TableSchema,
+    new: TableSchema,
+    names: Mapping[str, str],
+    replaced: Collection[str],
+    renames: bool = True,
 ) -> tuple[list[str], list[Column]]:
-    """All but the comment, and the columns that they spell out. `names` maps old to new."""
+    """All but the comment, and the columns that they spell out. `names` maps old to new.
+
+    Without `renames`, it is for a server that has no RENAME COLUMN.
+    """
     origins = {
         names.get(column.name.lower(), column.name).lower(): column
         for column in old.columns
@@ -24,7 +31,7 @@ def clauses(
     kept = {column.name for column in origins.values()}
     gone = [column.name for column in old.columns if column.name not in kept]
     written = list(
-        _columns(origins, new, old.collation if old.collation == new.collation else None)
+        _columns(origins, new, old.collation if old.collation == new.collation else None, renames)
     )
     # MySQL renames and drops a column in its indexes too.
     carried = relabelled(old, names, [name.lower() for name in gone])
@@ -34,7 +41,7 @@ def clauses(
 
 
 def _columns(
-    origins: Mapping[str, Column], new: TableSchema, collation: str | None
+    origins: Mapping[str, Column], new: TableSchema, collation: str | None, renames: bool
 ) -> Iterator[tuple[str, Column | None]]:
     order = [column.name.lower() for column in new.columns]
     reordered = [name for name in order if name in origins] != list(origins)
@@ -44,7 +51,7 @@ def _columns(
         place = f" AFTER {quote(new.columns[at - 1].name)}" if at else " FIRST"
         if origin is None:
             yield f"ADD COLUMN {sql}{place * (reordered or at < last_kept)}", column
-        elif reordered or replace(origin, name=column.name) != column:
+        elif reordered or (replace(origin, name=column.name) if renames else origin) != column:
             verb = "MODIFY" if origin.name == column.name else f"CHANGE {quote(origin.name)}"
             yield f"{verb} {sql}{place * reordered}", column
         elif origin.name != column.name:

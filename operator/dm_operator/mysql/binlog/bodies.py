@@ -14,11 +14,12 @@ from dm_operator.mysql.position import Gtid
 HEADER = 19
 
 _GTID = struct.Struct("<20x16sQ17xIHB").unpack_from
+_WITH_COMMIT_TIME = 68
 _QUERY = struct.Struct("<27xBHH").unpack_from
 _XID = re.compile(rb"XA [A-Z]+ X'([0-9a-f]*)',X'([0-9a-f]*)',(-?[0-9]+)", re.I)
 # A Query event's status variables of fixed size: their format, and their names in QueryContext.
 _FIXED_VARIABLES: dict[int, tuple[str, tuple[str, ...]]] = {
-    0: ("4x", ()),
+    0: ("<I", ("flags",)),
     1: ("<Q", ("sql_mode",)),
     3: ("4x", ()),
     4: ("<HHH", ("client_collation", "connection_collation", "server_collation")),
@@ -31,6 +32,7 @@ _FIXED_VARIABLES: dict[int, tuple[str, tuple[str, ...]]] = {
     18: ("<H", ("default_collation_for_utf8mb4",)),
 }
 _TIME_ZONE, _CATALOG, _INVOKER, _DATABASES, _MICROSECONDS = 5, 6, 11, 12, 13
+_MARIADB_MICROSECONDS = 128
 _TOO_MANY_DATABASES = 254
 
 
@@ -41,12 +43,21 @@ def _uuid(raw: bytes) -> str:
 
 def gtid(data: bytes) -> tuple[Begin, int]:
     """Also the size of the whole transaction. An anonymous one has the number 0."""
+    if len(data) < _WITH_COMMIT_TIME:
+        uuid, number = struct.unpack_from("<20x16sQ", data)
+        return dated(Gtid(_uuid(uuid), number) if number else None, data), 0
     uuid, number, low, middle, high = _GTID(data)
     microseconds = low | middle << 32 | (high & 127) << 48
     # The top bit says that the time of the original commit follows.
     size, _ = packed_integer(data, 75 if high & 128 else 68)
     original = int.from_bytes(data[68:75], "little") if high & 128 else microseconds
     return Begin(Gtid(_uuid(uuid), number) if number else None, microseconds / 1e6, original), size
+
+
+def dated(gtid: Gtid | None, data: bytes) -> Begin:
+    """For a server that logs no time of commit. The header has when the last statement began."""
+    seconds = int.from_bytes(data[:4], "little")
+    return Begin(gtid, seconds, seconds * 10**6)
 
 
 def tagged_gtid(data: bytes) -> tuple[Begin, int]:
@@ -105,7 +116,7 @@ def query_context(variables: bytes, seconds: int) -> tuple[QueryContext, tuple[s
                 used = variables[at:].split(b"\0")[:count]
                 databases = tuple(name.decode() for name in used)
                 at += sum(map(len, used)) + count
-        elif code == _MICROSECONDS:
+        elif code in (_MICROSECONDS, _MARIADB_MICROSECONDS):
             found["timestamp"] += int.from_bytes(take(variables, at, 3), "little") / 1e6
             at += 3
         else:
@@ -125,16 +136,16 @@ def xa_prepare(data: bytes) -> tuple[bool, str]:
     """Whether it commits in one phase, and the XID."""
     one_phase, format_id, global_size, branch_size = struct.unpack_from("<?III", data, HEADER)
     names = take(data, HEADER + 13, global_size + branch_size)
-    return one_phase, _xid(names[:global_size].hex(), names[global_size:].hex(), format_id)
+    return one_phase, xid(names[:global_size].hex(), names[global_size:].hex(), format_id)
 
 
 def xid_in(sql: bytes) -> str:
     match = _XID.match(sql)
     if not match:
         raise ValueError("an XA statement has no XID")
-    return _xid(match[1].decode().lower(), match[2].decode().lower(), int(match[3]))
+    return xid(match[1].decode().lower(), match[2].decode().lower(), int(match[3]))
 
 
-def _xid(global_id: str, branch: str, format_id: int) -> str:
+def xid(global_id: str, branch: str, format_id: int) -> str:
     # The prepare event keeps only 32 bits of the format.
     return f"X'{global_id}',X'{branch}',{format_id & 0xFFFFFFFF}"

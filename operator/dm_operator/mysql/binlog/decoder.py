@@ -11,6 +11,7 @@ from dm_operator.mysql.binlog import problems
 from dm_operator.mysql.binlog.events import Rows, RowsKind, TableMap
 from dm_operator.mysql.binlog.layout import (
     INTEGER_BYTES,
+    OLD_TEMPORAL,
     TEMPORAL,
     Stored,
     Type,
@@ -29,7 +30,13 @@ Change = tuple[Image | None, Image | None]
 _Reader = Callable[[bytes, int, Image | None], tuple[Image, int]]
 
 _UNPACKERS = {code: struct.Struct(f"<{code}").unpack_from for code in "bBhHiIqQfd"}
+_OLD_READERS = {
+    Type.OLD_TIMESTAMP: "timestamp",
+    Type.OLD_DATETIME: "old_datetime",
+    Type.OLD_TIME: "old_duration",
+}
 _HELPERS = {
+    **{name: getattr(packed, name) for name in _OLD_READERS.values()},
     **{f"unpack_{code}": unpack for code, unpack in _UNPACKERS.items()},
     **{name: getattr(packed, name) for name in ("date", "datetime", "timestamp", "duration")},
     "from_bytes": int.from_bytes,
@@ -55,7 +62,7 @@ class RowDecoder:
     ) -> None:
         self._unneeded, self._unread = unneeded, unread
         try:
-            self._stored = read_layout(table.layout)
+            self._stored = read_layout(table.layout, described=table.described)
         except problems.DAMAGE as error:
             raise problems.corrupt(f"that describes {table.name}", error) from None
         if difference := disagreement(self._stored, schema):
@@ -172,6 +179,10 @@ def _code(stored: Stored, column: Column) -> tuple[str, str, str | int]:
         return f"v = {_big_endian(0, width)}; {find}", value, width
     if kind is Type.DATE:
         return "", f"""b"'%b'" % date({_integer(3)})""", 3
+    if kind in OLD_TEMPORAL:
+        size, signed = (8, False) if kind is Type.OLD_DATETIME else (3, True)
+        size, signed = (4, False) if kind is Type.OLD_TIMESTAMP else (size, signed)
+        return "", f"""b"'%b'" % {_OLD_READERS[kind]}({_integer(size, signed=signed)})""", size
     if kind in TEMPORAL:
         return "", *_temporal_code(kind, size)
     width = (1 if size < 256 else 2) if kind in (Type.CHAR, Type.VARCHAR) else size

@@ -32,6 +32,8 @@ class TableMap:
 
     name: TableName
     layout: bytes = field(repr=False)
+    described: bool = True
+    """Whether the optional part of its layout is as MySQL writes it."""
 
 
 class RowsKind(StrEnum):
@@ -83,6 +85,7 @@ class QueryContext:
     explicit_defaults_for_timestamp: bool | None = None
     default_collation_for_utf8mb4: int | None = None
     lc_time_names: int = 0
+    flags: int = field(default=0, compare=False)
 
 
 @dataclass(slots=True)

@@ -16,9 +16,12 @@ class Type(IntEnum):
     INT = 3
     FLOAT = 4
     DOUBLE = 5
+    OLD_TIMESTAMP = 7
     BIGINT = 8
     MEDIUMINT = 9
     DATE = 10
+    OLD_TIME = 11
+    OLD_DATETIME = 12
     YEAR = 13
     VARCHAR = 15
     BIT = 16
@@ -39,6 +42,9 @@ class Type(IntEnum):
 
 INTEGER_BYTES = {Type.TINYINT: 1, Type.SMALLINT: 2, Type.MEDIUMINT: 3, Type.INT: 4, Type.BIGINT: 8}
 TEMPORAL = (Type.TIMESTAMP, Type.DATETIME, Type.TIME)
+OLD_TEMPORAL = dict(
+    zip((Type.OLD_TIMESTAMP, Type.OLD_DATETIME, Type.OLD_TIME), TEMPORAL, strict=True)
+)
 _NUMERIC = (*INTEGER_BYTES, Type.FLOAT, Type.DOUBLE, Type.DECIMAL, Type.YEAR)
 _CHARACTER = (Type.CHAR, Type.VARCHAR, Type.BLOB, Type.VECTOR)
 _SIGNEDNESS, _DEFAULT_CHARSET, _COLUMN_CHARSETS, _NAMES = 1, 2, 3, 4
@@ -65,13 +71,13 @@ class Stored:
         return " ".join(part for part in parts if part)
 
 
-def read_layout(layout: bytes) -> list[Stored]:
+def read_layout(layout: bytes, *, described: bool = True) -> list[Stored]:
     types, at = packed_bytes(layout, 0)
     metadata, at = packed_bytes(layout, at)
     columns = list(_columns(types, metadata))
     at += (len(types) + 7) // 8
     optional = {}
-    while at != len(layout):
+    while described and at != len(layout):
         optional[layout[at]], end = packed_bytes(layout, at + 1)
         at = end
     if signs := optional.get(_SIGNEDNESS):
@@ -98,7 +104,7 @@ def _columns(types: bytes, metadata: bytes) -> Iterator[Stored]:
         elif kind in (Type.VARCHAR, Type.CHAR, Type.DECIMAL, Type.BIT):
             yield _with_two_bytes(kind, *take(metadata, at, 2))
             at += 2
-        elif kind in INTEGER_BYTES or kind in (Type.DATE, Type.YEAR):
+        elif kind in INTEGER_BYTES or kind in (Type.DATE, Type.YEAR, *OLD_TEMPORAL):
             yield Stored(kind)
         else:
             yield Stored(kind, metadata[at])
@@ -135,8 +141,9 @@ def disagreement(logged: list[Stored], schema: TableSchema) -> str | None:
         return f"the binlog has {len(logged)} columns, and the schema has {len(schema.columns)}"
     for found, column in zip(logged, schema.columns, strict=False):
         wanted = _storage(column)
+        kind = OLD_TEMPORAL.get(found.type, found.type)
         if (
-            (found.type, found.size, found.scale) != (wanted.type, wanted.size, wanted.scale)
+            (kind, found.size, found.scale) != (wanted.type, wanted.size, wanted.scale)
             or (found.type is not Type.YEAR and found.unsigned not in (None, column.unsigned))
             or found.charset not in (None, column.charset or "binary")
         ):

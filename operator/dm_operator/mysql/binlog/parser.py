@@ -13,6 +13,7 @@ from dm_operator.mysql.binlog.events import (
     Commit,
     Event,
     Query,
+    QueryContext,
     Rows,
     RowsKind,
     TableMap,
@@ -225,10 +226,12 @@ class Parser:
         elif begin.gtid is None:
             begin.place = self._file, self._began
             self._gtids = None  # from here on, only the offset says what we have
-        # After a failover, the new source may have logged some of ours in another order.
-        had = self._start.gtids
-        self._muted = self._repeating or bool(had and begin.gtid and begin.gtid in had)
+        self._muted = self._repeating or bool(begin.gtid and self._had(begin.gtid))
         return () if self._muted else (begin,)
+
+    def _had(self, gtid: Gtid) -> bool:
+        """After a failover, the new source may have logged some of ours in another order."""
+        return self._start.gtids is not None and gtid in self._start.gtids
 
     def _finish(self, ending: Event) -> Events:
         if not self._open:
@@ -282,7 +285,7 @@ class Parser:
         if sql.startswith((b"XA COMMIT ", b"XA ROLLBACK ")):
             return self._alone(XaOutcome(bodies.xid_in(sql), sql.startswith(b"XA COMMIT")))
         context, databases = bodies.query_context(variables, int.from_bytes(data[:4], "little"))
-        query = Query(schema.decode(), sql, context, error_code, databases)
+        query = Query(schema.decode(), sql, self._understood(context), error_code, databases)
         # CREATE TABLE ... SELECT, with its rows to follow. A comment could end in the same words.
         if sql.endswith(b"START TRANSACTION") and (
             self._payload or self._expected_end - self._end > HEADER
@@ -292,13 +295,19 @@ class Parser:
             return () if self._muted else (query,)
         return self._alone(query)
 
+    def _understood(self, context: QueryContext) -> QueryContext:
+        return context
+
+    def _read_table_map(self, body: bytes) -> TableMap:
+        return bodies.table_map(body)
+
     def _table_map(self, data: bytes) -> Events:
         body = data[HEADER:]
         table = self._table_maps.get(body)
         if table is None:
             if len(self._table_maps) >= _CACHED_TABLE_MAPS:
                 del self._table_maps[next(iter(self._table_maps))]
-            table = self._table_maps[body] = bodies.table_map(body)
+            table = self._table_maps[body] = self._read_table_map(body)
         self._tables[body[:6]] = table
         return ()
 

@@ -13,7 +13,7 @@ from pymysql.constants import COMMAND
 from pymysql.err import raise_mysql_exception
 
 from dm_operator.mysql import packets
-from dm_operator.mysql.binlog import problems
+from dm_operator.mysql.binlog import domains, problems
 from dm_operator.mysql.binlog.events import Event
 from dm_operator.mysql.binlog.parser import Parser
 from dm_operator.mysql.connection import Connection, SqlError
@@ -22,22 +22,27 @@ from dm_operator.problem import Problem
 
 MISSED_HEARTBEATS = 20
 _CANNOT_DUMP = 1236
+_Request = tuple[int, bytes]
 
 
 def binlog_status(conn: Connection) -> tuple[Any, ...]:
     """The file, the offset, the databases that are logged and those that are not, and the GTIDs."""
-    rows = conn.rows("SHOW BINARY LOG STATUS" if conn.version >= (8, 2) else "SHOW MASTER STATUS")
+    rows = conn.rows(conn.dialect.source.status)
     if not rows:
         raise Problem(
             "BinlogDisabled",
             f"the {conn.role} at {conn.endpoint} has binary logging turned off. "
             "Restart it with log_bin on.",
         )
-    return rows[0]
+    return (*rows[0], "")[:5]
 
 
 def current_position(conn: Connection) -> Position:
     """Its offset may be past transactions that are still committing, which its GTIDs lack."""
+    if conn.dialect.source.domains:
+        file, offset, *_ = binlog_status(conn)
+        [(state, server)] = conn.rows("SELECT @@gtid_binlog_state, @@server_id")
+        return Position(file, int(offset), GtidSet.parse(state), str(server))
     [(by_gtid, uuid)] = conn.rows("SELECT @@gtid_mode = 'ON', @@server_uuid")
     file, offset, _, _, gtids = binlog_status(conn)
     return Position(file, int(offset), GtidSet.parse(gtids) if by_gtid else None, uuid)
@@ -68,20 +73,17 @@ class BinlogStream:
         self._conn, self._start = conn, start
         self._patience = heartbeat_seconds * patience
         self._silence = 0.0
-        self._by_offset = by_offset = _has_file(conn, start) or start.gtids is None
-        if by_offset and start.landmark and start.landmark.offset:
-            mode = conn.value("SELECT @@gtid_mode")
-            if mode == ("ON" if start.landmark.anonymous else "OFF"):  # so it would not be sent
-                start = replace(start, landmark=Landmark(start.landmark.created))
-        self._parser = Parser(start, conn.uuid, by_offset=by_offset)
+        self._by_offset = _has_file(conn, start) or start.gtids is None
+        opening = _open_domains if conn.dialect.source.domains else _open
+        self._parser, request = opening(conn, start, by_offset=self._by_offset)
         self._failure: Problem | None = None
-        request = _dump_request(start, by_offset=by_offset)
         # The checksum variable says that we know of checksums, and that the first event has none.
         settings = [
             f"@{name}_binlog_checksum = 'NONE', "
             f"@{name}_heartbeat_period = {int(heartbeat_seconds * 1e9)}"
             for name in ("source", "master")
         ]
+        settings.append("@mariadb_slave_capability = 4")  # or it would hide its GTIDs
         conn.execute(f"SET NAMES utf8mb4, net_write_timeout = 86400, {', '.join(settings)}")
         with conn.translating():
             conn.raw._execute_command(*request)
@@ -188,24 +190,42 @@ class BinlogStream:
         return problems.purged(self.position, said)
 
 
+def _open(conn: Connection, start: Position, *, by_offset: bool) -> tuple[Parser, _Request]:
+    if by_offset and start.landmark and start.landmark.offset:
+        mode = conn.value("SELECT @@gtid_mode")
+        if mode == ("ON" if start.landmark.anonymous else "OFF"):  # so it would not be sent
+            start = replace(start, landmark=Landmark(start.landmark.created))
+    return Parser(start, conn.uuid, by_offset=by_offset), _dump_request(start, by_offset=by_offset)
+
+
+def _open_domains(conn: Connection, start: Position, *, by_offset: bool) -> tuple[Parser, _Request]:
+    place, before = (start, None) if by_offset else domains.first_file(conn, start)
+    parser = domains.DomainParser(start, conn.uuid, by_offset=by_offset, before=before)
+    return parser, _dump_request(place, by_offset=True)
+
+
 def _has_file(conn: Connection, start: Position) -> bool:
     """Whether to go on in the very file that the start was read from.
 
     Unlike a dump by GTID, that misses no anonymous transaction, and shows a replaced binlog.
     """
-    if start.landmark is None or start.server != conn.uuid:
+    by_domain = conn.dialect.source.domains
+    if not (start.landmark or by_domain) or start.server != conn.uuid:
         return False
     sizes = {file: size for file, size, *_ in conn.rows("SHOW BINARY LOGS")}
     if sizes.get(start.file, 0) >= start.offset:
         return start.offset < 1 << 32
     # A purged file took all that we have along with it.
-    purged = GtidSet.parse(conn.value("SELECT @@gtid_purged"))
+    if by_domain:
+        *_, (_, purged) = domains.files(conn)
+    else:
+        purged = GtidSet.parse(conn.value("SELECT @@gtid_purged"))
     if start.file in sizes or (start.gtids and not purged >= start.gtids):
         raise problems.Rewound(start)
     return False
 
 
-def _dump_request(start: Position, *, by_offset: bool) -> tuple[int, bytes]:
+def _dump_request(start: Position, *, by_offset: bool) -> _Request:
     # The source drops an earlier stream with the same id, and real replicas tend to have low ones.
     server_id = 1 << 31 | secrets.randbits(31)
     if start.gtids is not None and not by_offset:

@@ -10,6 +10,7 @@ from dm_operator.mysql.tokens import Cursor, Token, text_of
 
 # Earlier servers parse a column's own REFERENCES and ignore it.
 _INLINE_REFERENCES_SINCE = 90000
+_CONDITIONS = ("IF EXISTS", "IF NOT EXISTS")
 
 
 class ClauseKind(StrEnum):
@@ -59,6 +60,8 @@ class Clause:
     indexed: tuple[str, ...] = ()
     link: Link | None = None
     foreign_key: ForeignKey | None = None
+    conditional: bool = False
+    """It had MariaDB's IF EXISTS or IF NOT EXISTS, which `sql` lacks."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,6 +148,7 @@ def _phrases(kind: ClauseKind, *phrases: str) -> dict[str, ClauseKind]:
 FINAL_CLAUSES = (
     _phrases(ClauseKind.PARTITION_DATA, "DROP PARTITION", "TRUNCATE PARTITION")
     | _phrases(ClauseKind.PARTITION_DATA, "EXCHANGE PARTITION", "DISCARD", "IMPORT")
+    | _phrases(ClauseKind.PARTITION_DATA, "CONVERT PARTITION", "CONVERT TABLE")
     | _phrases(ClauseKind.PARTITION_LAYOUT, "ADD PARTITION", "COALESCE", "REORGANIZE")
     | _phrases(ClauseKind.PARTITION_LAYOUT, "PARTITION BY", "REMOVE PARTITIONING")
     | _phrases(ClauseKind.MAINTENANCE, "ANALYZE", "CHECK", "OPTIMIZE", "REBUILD", "REPAIR")
@@ -175,9 +179,14 @@ _NAMING = (
 
 def alteration(tokens: list[Token], context: Context) -> list[Clause]:
     """One clause of ALTER TABLE, other than RENAME TO. `ADD (a INT, b INT)` becomes two."""
+    cursor = Cursor(tokens)
+    head = cursor.until(*_CONDITIONS)
+    if cursor.take(*_CONDITIONS):
+        return [replace(c, conditional=True) for c in alteration(head + cursor.until(), context)]
     cursor, sql = Cursor(tokens), text_of(tokens)
     if phrase := cursor.take(*_NAMELESS):
-        link = _exchange(cursor, context) if phrase == "EXCHANGE PARTITION" else None
+        moves = phrase in ("EXCHANGE PARTITION", "CONVERT PARTITION", "CONVERT TABLE")
+        link = _exchange(Cursor(tokens), context) if moves else None
         return [Clause(kind=_NAMELESS[phrase], sql=sql, link=link)]
     if cursor.take("ADD COLUMN", "ADD"):
         items = cursor.items() if cursor.at("(") else [Cursor(cursor.until())]
@@ -203,8 +212,8 @@ def _named(cursor: Cursor, kind: ClauseKind, sql: str) -> Clause:
 
 
 def _exchange(cursor: Cursor, context: Context) -> Link:
-    cursor.name()
-    cursor.expect("WITH TABLE")
+    cursor.until("WITH TABLE", "TO TABLE", "CONVERT TABLE")
+    cursor.expect("WITH TABLE", "TO TABLE", "CONVERT TABLE")
     before = text_of(cursor.tokens[: cursor.position])
     table = context.resolve(*cursor.qualified_name())
     return Link(table=table, before=before, after=text_of(cursor.until()))

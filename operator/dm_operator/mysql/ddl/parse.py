@@ -4,7 +4,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise, takewhile
 
-from dm_operator.mysql.ddl.clauses import FINAL_CLAUSES, Clause, Context, alteration, definition
+from dm_operator.mysql.ddl.clauses import (
+    FINAL_CLAUSES,
+    Clause,
+    ClauseKind,
+    Context,
+    alteration,
+    definition,
+)
 from dm_operator.mysql.ddl.statements import (
     AlterDatabase,
     AlterTable,
@@ -21,13 +28,13 @@ from dm_operator.mysql.ddl.statements import (
     Unknown,
     Unreplicated,
 )
-from dm_operator.mysql.names import TableName
+from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.tokens import Cursor, Kind, Token, scan, text_of, unreadable
 
 _HARMLESS = (
     *("ANALYZE", "OPTIMIZE", "REPAIR", "CHECK", "CHECKSUM", "FLUSH", "CACHE INDEX", "LOAD INDEX"),
     *("BEGIN", "START TRANSACTION", "COMMIT", "SAVEPOINT", "RELEASE SAVEPOINT"),
-    *("CREATE TEMPORARY", "DROP TEMPORARY"),
+    *("CREATE TEMPORARY", "CREATE OR REPLACE TEMPORARY", "DROP TEMPORARY"),
 )
 _SERVER_STATEMENTS = (
     *("GRANT", "REVOKE", "RENAME USER", "SET PASSWORD", "SET DEFAULT ROLE"),
@@ -38,13 +45,23 @@ _SERVER_OBJECTS = (
     *("RESOURCE GROUP", "SPATIAL REFERENCE SYSTEM", "MASKING POLICY"),
 )
 _SCHEMA_OBJECTS = ("VIEW", "TRIGGER", "PROCEDURE", "FUNCTION", "EVENT", "LIBRARY")
+_MARIADB_OBJECTS = ("SEQUENCE", "PACKAGE BODY", "PACKAGE")  # MariaDB's
 _OBJECT_PREFIXES = (
     *("OR REPLACE", "SQL SECURITY DEFINER", "SQL SECURITY INVOKER", "AGGREGATE"),
     *("JSON RELATIONAL DUALITY", "JSON DUALITY"),
     *("ALGORITHM = UNDEFINED", "ALGORITHM = MERGE", "ALGORITHM = TEMPTABLE"),
 )
 _CHARSET = ("CHARACTER SET", "CHAR SET", "CHARSET")
-_DATABASE_OPTIONS = ("DEFAULT", "CHARACTER", "CHAR", "CHARSET", "COLLATE", "ENCRYPTION", "READ")
+_DATABASE_OPTIONS = (
+    "DEFAULT",
+    "CHARACTER",
+    "CHAR",
+    "CHARSET",
+    "COLLATE",
+    "ENCRYPTION",
+    "READ",
+    "COMMENT",
+)
 
 
 def parse(
@@ -58,6 +75,10 @@ def parse(
     """`schema` and `sql_mode` are the session's. Raises only `Problem`."""
     tokens = scan(sql, sql_mode=sql_mode, server_version=server_version)
     cursor = Cursor(takewhile(lambda token: token.key != ";", tokens))
+    if cursor.take("SET STATEMENT"):
+        cursor.until("FOR")
+        cursor.next()
+        cursor = Cursor(cursor.until())
     return _Parser(cursor, schema, sql_mode, server_version, lower_case_names).statement()
 
 
@@ -76,17 +97,19 @@ class _Parser:
         readers: dict[tuple[str, ...], Callable[[], Statement]] = {
             _HARMLESS: Harmless,
             ("ROLLBACK",): RollbackTo,
-            ("CREATE TABLE",): self.create_table,
-            ("ALTER TABLE",): self.alter_table,
+            ("CREATE TABLE", "CREATE OR REPLACE TABLE"): self.create_table,
+            ("ALTER TABLE", "ALTER ONLINE", "ALTER IGNORE"): self.alter_table,
             ("DROP TABLE", "DROP TABLES"): self.drop_tables,
             ("RENAME TABLE", "RENAME TABLES"): self.rename_tables,
             ("TRUNCATE TABLE", "TRUNCATE"): lambda: TruncateTable(self.table()),
             ("CREATE INDEX", "CREATE UNIQUE INDEX"): self.create_index,
             ("CREATE FULLTEXT INDEX", "CREATE SPATIAL INDEX"): self.create_index,
+            ("CREATE OR REPLACE INDEX", "CREATE OR REPLACE UNIQUE INDEX"): self.replace_index,
             ("DROP INDEX",): self.drop_index,
             ("CREATE DATABASE", "CREATE SCHEMA"): self.create_database,
             ("ALTER DATABASE", "ALTER SCHEMA"): self.alter_database,
             ("DROP DATABASE", "DROP SCHEMA"): self.drop_database,
+            ("CREATE OR REPLACE DATABASE", "CREATE OR REPLACE SCHEMA"): self.drop_database,
             ("CREATE", "ALTER", "DROP"): self.other_object,
             ("INSERT", "REPLACE"): self.insert,
             ("UPDATE", "DELETE"): self.update_or_delete,
@@ -105,6 +128,13 @@ class _Parser:
 
     def table(self) -> TableName:
         return self.resolve(*self.cursor.qualified_name())
+
+    def awaited_table(self) -> TableName:
+        """MariaDB lets a statement say how long to wait for it."""
+        table = self.table()
+        if self.cursor.take("WAIT", "NOWAIT") == "WAIT":
+            self.cursor.next()
+        return table
 
     def context(self, table: TableName) -> Context:
         return Context(resolve=self.resolve, home=table.schema, server_version=self.server_version)
@@ -127,7 +157,11 @@ class _Parser:
         return replace(created, clauses=clauses, options=text_of(body.until()))
 
     def alter_table(self) -> Statement:
-        table, rename_to = self.table(), None
+        if self.cursor.tokens[1].key != "TABLE":
+            self.cursor.until("TABLE")
+            self.cursor.next()
+        self.cursor.take("IF EXISTS")
+        table, rename_to = self.awaited_table(), None
         clauses: list[Clause] = []
         for tokens in _split_clauses(self.cursor.until()):
             clause = Cursor(tokens)
@@ -143,20 +177,31 @@ class _Parser:
             sql_mode=self.sql_mode,
         )
 
-    def create_index(self) -> Statement:
+    def replace_index(self) -> Statement:
+        added = self.create_index(skipped=3)
+        name = added.clauses[0].name or ""
+        sql = f"DROP INDEX {quote(name)}"
+        gone = Clause(kind=ClauseKind.DROP_INDEX, sql=sql, name=name, conditional=True)
+        return replace(added, clauses=(gone, *added.clauses))
+
+    def create_index(self, skipped: int = 1) -> AlterTable:
         cursor = self.cursor
         cursor.until("ON")
-        head = [Token(Kind.WORD, "ADD", "ADD"), *cursor.tokens[1 : cursor.position]]
+        head = [Token(Kind.WORD, "ADD", "ADD"), *cursor.tokens[skipped : cursor.position]]
         cursor.expect("ON")
         table = self.table()
+        head += cursor.until("WAIT", "NOWAIT", "ALGORITHM", "LOCK")
+        if cursor.take("WAIT", "NOWAIT") == "WAIT":
+            cursor.next()
         clauses = self.hinted(head + cursor.until("ALGORITHM", "LOCK"), table)
         return AlterTable(table=table, clauses=clauses, verb="CREATE INDEX", sql_mode=self.sql_mode)
 
     def drop_index(self) -> Statement:
+        self.cursor.take("IF EXISTS")
         self.cursor.name()
         head = self.cursor.tokens[: self.cursor.position]
         self.cursor.expect("ON")
-        table = self.table()
+        table = self.awaited_table()
         clauses = self.hinted(head, table)
         return AlterTable(table=table, clauses=clauses, verb="DROP INDEX", sql_mode=self.sql_mode)
 
@@ -176,8 +221,9 @@ class _Parser:
 
     def rename_tables(self) -> Statement:
         pairs: list[tuple[TableName, TableName]] = []
+        self.cursor.take("IF EXISTS")
         while not pairs or self.cursor.take(","):
-            old = self.table()
+            old = self.awaited_table()
             self.cursor.expect("TO")
             pairs.append((old, self.table()))
         return RenameTables(tuple(pairs))
@@ -189,7 +235,8 @@ class _Parser:
     def alter_database(self) -> Statement:
         cursor = self.cursor
         named_like_option = (
-            cursor.at("CHARSET", "ENCRYPTION") and cursor.peek(1).key in _DATABASE_OPTIONS
+            cursor.at("CHARSET", "ENCRYPTION", "COMMENT")
+            and cursor.peek(1).key in _DATABASE_OPTIONS
         )
         unnamed = cursor.at(*_DATABASE_OPTIONS) and not named_like_option
         schema = self.schema if unnamed else self.fold(cursor.name())
@@ -202,7 +249,7 @@ class _Parser:
         cursor, charset, collation = self.cursor, None, None
         while not cursor.done:
             cursor.take("DEFAULT")
-            option = cursor.expect(*_CHARSET, "COLLATE", "ENCRYPTION", "READ ONLY")
+            option = cursor.expect(*_CHARSET, "COLLATE", "ENCRYPTION", "READ ONLY", "COMMENT")
             cursor.take("=")
             value = cursor.next().text.strip("`'\"").lower()
             if option in _CHARSET:
@@ -222,7 +269,7 @@ class _Parser:
             pass
         if kind := cursor.take(*_SERVER_OBJECTS):
             return Unreplicated(f"{verb} {kind}", None)
-        if kind := cursor.take(*_SCHEMA_OBJECTS):
+        if kind := cursor.take(*_SCHEMA_OBJECTS, *_MARIADB_OBJECTS):
             cursor.take("IF NOT EXISTS", "IF EXISTS")
             return Unreplicated(f"{verb} {kind}", self.table().schema or None)
         return Unknown()

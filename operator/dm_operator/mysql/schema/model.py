@@ -7,13 +7,18 @@ from enum import StrEnum
 from functools import cached_property
 
 from dm_operator.mysql.names import TableName, quote
-from dm_operator.mysql.tokens import literal
+from dm_operator.mysql.tokens import literal, scan, string_value
 
 INTEGER_BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
 TEXT_TYPES = frozenset({"char", "varchar", "tinytext", "text", "mediumtext", "longtext"})
 BINARY_TYPES = frozenset({"binary", "varbinary", "tinyblob", "blob", "mediumblob", "longblob"})
+GEOMETRY_TYPES = frozenset(
+    {"geometry", "point", "linestring", "polygon", "geomcollection", "geometrycollection"}
+    | {"multipoint", "multilinestring", "multipolygon"}
+)
 # SHOW CREATE TABLE is written in utf8mb3, so it prints these charsets' rarer characters as "?".
 ALL_OF_UNICODE = frozenset({"utf8mb4", "utf16", "utf16le", "utf32", "gb18030"})
+UNPORTABLE = "UNPORTABLE"
 # In an expression, it prints one "?" for each byte that is not utf8mb3.
 _DAMAGED_STRING = re.compile(r"\?{4}|\b_(?!utf8)\w+'[^'?]*\?")
 
@@ -228,6 +233,32 @@ class TableSchema:
     def lossy(self) -> str | None:
         """The name of a column whose definition the server may have printed wrongly."""
         return next((column.name for column in self.columns if column.lossy), None)
+
+    @property
+    def features(self) -> set[str]:
+        """Those that not every server has."""
+        kinds = {index.kind for index in self.indexes}
+        used = {
+            "a spatial column": any(column.type in GEOMETRY_TYPES for column in self.columns),
+            "a full-text index": IndexKind.FULLTEXT in kinds,
+            "an invisible column": any(column.invisible for column in self.columns),
+        }
+        return {feature for feature, is_used in used.items() if is_used}
+
+    @property
+    def expressions(self) -> list[str]:
+        found = [check.expression for check in self.checks]
+        found += [part.expression or "" for index in self.indexes for part in index.parts]
+        for column in self.columns:
+            computed = (column.default or "").startswith("(")
+            found.append(column.generated or (column.default or "") * computed)
+        return [expression for expression in found if expression]
+
+    @property
+    def unportable(self) -> str | None:
+        """Why MySQL cannot hold the table of another dialect that this stands for."""
+        why = dict(self.options).get(UNPORTABLE)
+        return why and string_value(next(scan(why)))
 
     def foreign_keys_in(self, schema: str) -> tuple[ForeignKey, ...]:
         """Its foreign keys with `parent_schema` filled in, for a table of that schema."""

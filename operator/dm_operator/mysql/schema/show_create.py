@@ -54,7 +54,7 @@ def _table(cursor: Cursor) -> TableSchema:
     options.pop("AUTO_INCREMENT", None)
     if options.get("ENCRYPTION", "").upper() == "'N'":  # shown only where the database has 'Y'
         del options["ENCRYPTION"]
-    charset, collation = _encoding(options.pop("CHARSET", "utf8mb4"), options.pop("COLLATE", None))
+    charset, collation = encoding(options.pop("CHARSET", "utf8mb4"), options.pop("COLLATE", None))
     comment = options.pop("COMMENT", "''")
     columns, indexes, foreign_keys, checks = [], [], [], []
     for item in items:
@@ -93,7 +93,7 @@ def _options(cursor: Cursor) -> dict[str, str]:
     return options
 
 
-def _encoding(charset: str | None, collation: str | None) -> tuple[str, str]:
+def encoding(charset: str | None, collation: str | None) -> tuple[str, str]:
     collation = collation or _DEFAULT_COLLATIONS.get(charset or "", f"{charset}_general_ci")
     collation = collation.replace("utf8_", "utf8mb3_")
     return collation.partition("_")[0], collation
@@ -107,7 +107,7 @@ def _column(cursor: Cursor, table_charset: str, table_collation: str) -> Column:
     charset, collation = found.pop("charset", None), found.pop("collation", None)
     if labelled or base in TEXT_TYPES:
         inherited = (table_charset, table_collation)
-        resolved = _encoding(charset, collation) if charset or collation else inherited
+        resolved = encoding(charset, collation) if charset or collation else inherited
         found |= {"charset": resolved[0], "collation": resolved[1], "spells_charset": bool(charset)}
     args = () if labelled else tuple(int(item.next().text) for item in inside)
     boolean = base == "tinyint" and args == (1,) and "unsigned" not in found

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dm_operator.mysql.schema import Column
+from dm_operator.mysql.schema.model import GEOMETRY_TYPES as GEOMETRY_TYPES
 from dm_operator.problem import Problem
 
 Row = tuple[bytes, ...]
@@ -21,10 +22,6 @@ FLOAT_TYPES = frozenset({"float", "double"})
 DATE_TYPES = frozenset({"date", "datetime", "timestamp"})
 # Stored as a number, whatever SELECT shows.
 NUMBERED_TYPES = frozenset({"enum", "set", "bit", "year"})
-GEOMETRY_TYPES = frozenset(
-    {"geometry", "point", "linestring", "polygon", "geomcollection", "geometrycollection"}
-    | {"multipoint", "multilinestring", "multipolygon"}
-)
 # By the width of the length that precedes the value.
 BLOB_TYPES = {
     size + kind: width

@@ -76,3 +76,14 @@ def duration(value: int, precision: int) -> bytes:
     whole, fraction = divmod(abs(value), 1 << 8 * size)
     text = b"%b%02d:%02d:%02d" % (b"-" * (value < 0), whole >> 12, whole >> 6 & 63, whole & 63)
     return b"%b.%0*d" % (text, precision, fraction // 10 ** (precision % 2)) if size else text
+
+
+def old_datetime(digits: int) -> bytes:
+    """Before MySQL 5.6, a DATETIME was its digits as one number."""
+    text = b"%014d" % digits
+    return b"%b-%b-%b %b:%b:%b" % (text[:4], *(text[at : at + 2] for at in range(4, 14, 2)))
+
+
+def old_duration(digits: int) -> bytes:
+    hours, rest = divmod(abs(digits), 10_000)
+    return b"%b%02d:%02d:%02d" % (b"-" * (digits < 0), hours, *divmod(rest, 100))

@@ -21,7 +21,18 @@ from dm_operator.problem import Problem
 Gate = tuple[int, Callable[[], None]]
 """A size, and what to call before the rest of a larger row is received."""
 
-_UNLIMITED = 2**64 - 1
+_SETTINGS = {
+    "names": "utf8mb4",
+    "character_set_results": "NULL",
+    "time_zone": "'+00:00'",
+    "sql_mode": "'ALLOW_INVALID_DATES'",
+    "sql_auto_is_null": 0,
+    "sql_big_selects": 1,
+    "sql_select_limit": 2**64 - 1,
+    "group_concat_max_len": 2**32 - 1,
+    "max_execution_time": 0,
+    "net_write_timeout": 3600,
+}
 _HELPERS = {
     "packed_bytes": packets.packed_bytes,
     "double": literals.double,
@@ -32,19 +43,18 @@ _HELPERS = {
 
 def prepare_session(conn: Connection) -> None:
     """Undo whatever the server's defaults would do to values. Results then come unconverted."""
-    conn.execute(
-        "SET NAMES utf8mb4, character_set_results = NULL, time_zone = '+00:00', "
-        "sql_mode = 'ALLOW_INVALID_DATES', sql_auto_is_null = 0, sql_big_selects = 1, "
-        f"sql_select_limit = {_UNLIMITED}, group_concat_max_len = {_UNLIMITED}, "
-        "max_execution_time = 0, net_write_timeout = 3600"
-    )
+    conn.configure(_SETTINGS)
 
 
 class RowReader:
     """Reads the columns of `schema.writable`, with NULL for the `unread` ones. Any thread may."""
 
-    def __init__(self, schema: TableSchema, unread: Collection[str] = ()) -> None:
-        plans = [(["NULL"], "f0") if c.name in unread else _plan(c) for c in schema.writable]
+    def __init__(
+        self, schema: TableSchema, unread: Collection[str] = (), *, json_table: bool = True
+    ) -> None:
+        plans = [
+            (["NULL"], "f0") if c.name in unread else _plan(c, json_table) for c in schema.writable
+        ]
         self.select_list = ", ".join(sql for selected, _ in plans for sql in selected)
         self._fields = sum(len(selected) for selected, _ in plans)
         self._row = _row_function(tuple((len(selected), code) for selected, code in plans))
@@ -104,7 +114,7 @@ def check_readable(schema: TableSchema) -> None:
         _plan(column)
 
 
-def _plan(column: Column) -> tuple[list[str], str]:
+def _plan(column: Column, json_table: bool = True) -> tuple[list[str], str]:
     """What to select, and the code that makes a literal of the results `f0`, `f1` and so on."""
     name, kind = quote(column.name), column.type
     if kind in INTEGER_BITS or kind == "decimal":
@@ -121,7 +131,7 @@ def _plan(column: Column) -> tuple[list[str], str]:
     if kind in literals.STRING_TYPES:
         return [name], literals.string_code("f0", column)
     if kind == "json":
-        return selected_json.select_list(name), "document(f0, f1, f2, f3)"
+        return selected_json.select_list(name, json_table=json_table), "document(f0, f1, f2, f3)"
     raise literals.unsupported(column)
 
 

@@ -223,6 +223,9 @@ class Writer:
         except SqlError as error:
             if error.transient:
                 raise
+            if limit := self._session.target.dialect.target.limits.get(error.code):
+                message = f"a row or a transaction of {dml.name} is too large for the target."
+                raise Problem("RowTooLarge", f"{message} Raise {limit} there.") from None
             raise _refused(dml, error, loading) from None
 
 

@@ -9,7 +9,7 @@ _GAP = "the source's binlog has left changes out"
 
 
 def check_relayed(scene: Scene) -> None:
-    name = "log_replica_updates" if scene.source.version >= (8, 0, 26) else "log_slave_updates"
+    name = scene.source.dialect.variable("log_replica_updates")
     if scene.channels and not scene.source.value(f"SELECT @@{name}"):
         raise Compromised(
             "SourceMisconfigured",

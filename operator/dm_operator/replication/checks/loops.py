@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from dm_operator.api.routing import checkpoints_in_the_way
-from dm_operator.ledger import fence
+from dm_operator.ledger import fence, locks
 from dm_operator.ledger.records import SubtaskKey
 from dm_operator.ledger.tables import SOURCE_TABLES, SUBTASKS
 from dm_operator.mysql.connection import SqlError
@@ -44,7 +44,7 @@ def _check_ledger(scene: Scene, ledger: str) -> None:
         [scene.target_uuid],
     )
     for key in (SubtaskKey(*key) for key in back):
-        if source.value("SELECT IS_USED_LOCK(%s)", [fence.slot_lock(ledger, key, fence.MAIN_SLOT)]):
+        if locks.others(source, [fence.slot_lock(ledger, key, fence.MAIN_SLOT)]):
             for name, record in tables.under(source, key).items():
                 if record.tracked and scene.router.route(record.target) == name:
                     how = f"the task {key.namespace}/{key.name} copies it back"

@@ -24,7 +24,7 @@ _ORPHANED = Doubt("cascades went unread while its parent waited for its copy", o
 
 def definitions(source: Connection, names: Collection[TableName]) -> dict[TableName, str]:
     """Of those that are tables. RENAME TABLE also renames views, and the binlog does not say so."""
-    views = list_tables(source, "VIEW") if names else ()
+    views = list_tables(source, ("VIEW",)) if names else ()
     return {n: text for n in set(names).difference(views) if (text := definition(source, n))}
 
 

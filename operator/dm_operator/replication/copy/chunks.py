@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from dm_operator.ledger.records import Bound, Range, TableRecord
 from dm_operator.mysql.connection import Connection
+from dm_operator.mysql.dialects import Dialect
 from dm_operator.mysql.inspect import definition, table_size
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.mysql.values.literals import Row, footprint
@@ -33,7 +34,12 @@ class Chunks:
     """For one round. The record must stand at the position that `overlay` leads to."""
 
     def __init__(
-        self, mapping: TableMapping, record: TableRecord, overlay: Overlay, share: Share
+        self,
+        mapping: TableMapping,
+        record: TableRecord,
+        overlay: Overlay,
+        share: Share,
+        dialect: Dialect,
     ) -> None:
         assert record.copying
         schema = mapping.source_schema
@@ -45,7 +51,7 @@ class Chunks:
         self.lock = threading.Lock()
         self._overlay = overlay
         self._share = share
-        self._reader = RowReader(schema, mapping.excluded)
+        self._reader = RowReader(schema, mapping.excluded, json_table=dialect.json_table)
         self._bounds = RowReader(replace(schema, columns=tuple(self.key)))
         self._row_bytes = 0
 

@@ -289,7 +289,8 @@ class Load:
                 self._doubt(record)
             if not (sure or exact):
                 self._doubt(record)
-            found[Chunks(mapping, record, rows, self._copier.share)] = self._duplicates(record)
+            chunks = Chunks(mapping, record, rows, self._copier.share, self._source.dialect)
+            found[chunks] = self._duplicates(record)
         return found
 
     def _doubt(self, record: TableRecord) -> None:

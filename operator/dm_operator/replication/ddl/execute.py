@@ -36,6 +36,8 @@ _ALREADY_DONE = (1054, 1060, 1061, 1068, 1091, 1176, 1826, 3821, 3822, 3940)
 _ROWS_DO_NOT_FIT = (1048, 1062, 1138, 1263, 1264, 1265, 1292, 1366, 1406, 1526, 3140, 3819, 4025)
 
 
+_DENIED = (1044, 1142, 1227)
+
 Held = Mapping[TableName, TargetTable]
 
 
@@ -137,11 +139,14 @@ class Executor:
         except SqlError as error:
             if error.transient:
                 raise
-            if not (part.replaces and error.code in _ROWS_DO_NOT_FIT):
+            defines = isinstance(part.parsed, sql.AlterTable | sql.CreateTable)
+            if part.replaces and error.code in _ROWS_DO_NOT_FIT:
+                why = "an online schema change left out or cut rows that did not fit"
+            elif self.observer.dialect and defines and error.code not in _DENIED:
+                why = f"{error.message}, for {part.source.excerpt}"
+            else:
                 raise ddl_failed(part.source, next(iter(names), None), error.message) from None
-            self.copy(
-                part.replaces, "an online schema change left out or cut rows that did not fit"
-            )
+            self.copy(names[0], why)
 
     def copy(self, name: TableName, why: str) -> None:
         """Queue a table whose rows cannot be applied."""

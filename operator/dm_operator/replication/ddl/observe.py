@@ -8,26 +8,42 @@ from dm_operator.ledger.journal import Journal
 from dm_operator.ledger.records import TableRecord
 from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.ddl import statements as sql
+from dm_operator.mysql.ddl.interpret import unconditional
+from dm_operator.mysql.dialects import TargetDialect
 from dm_operator.mysql.inspect import database_collations, definition
 from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.schema import Column, TableSchema, parse_create_table
+from dm_operator.problem import Problem
 from dm_operator.replication.ddl.observed import Observed, column_pairs
 from dm_operator.replication.ddl.plan.alter import definition_before
 from dm_operator.replication.ddl.scratch import ScratchTable
+from dm_operator.replication.ddl.translator import Translator
 from dm_operator.replication.stream.source_session import SourceSession
 from dm_operator.replication.tables.tracked import TrackedTables
 
-_DEFAULT_CHARSET = re.compile(r"CONVERT TO (?:CHAR\w* SET|CHARSET) DEFAULT( .+)?", re.I | re.S)
+_DEFAULT_CHARSET = re.compile(
+    r"(CONVERT TO |DEFAULT )?(?:CHAR\w* SET|CHARSET) ?=? ?DEFAULT( .+)?", re.I | re.S
+)
 
 
 @dataclass(frozen=True)
 class Observer:
     target: Connection
     source: SourceSession
-    scratch: ScratchTable
+    scratch: ScratchTable | Translator
     sole_source: bool
 
+    @property
+    def dialect(self) -> TargetDialect | None:
+        return self.scratch.dialect if isinstance(self.scratch, Translator) else None
+
     def observe(self, statement: Observed, tables: TrackedTables, journal: Journal) -> Observed:
+        statement = self._observed(replace(statement, dialect=self.dialect), tables, journal)
+        if isinstance(self.scratch, Translator):
+            return replace(statement, source=self.scratch.for_target(statement.source))
+        return statement
+
+    def _observed(self, statement: Observed, tables: TrackedTables, journal: Journal) -> Observed:
         match parsed := statement.parsed:
             case sql.CreateDatabase() | sql.AlterDatabase():
                 return replace(statement, collation=self._collation(statement, parsed))
@@ -77,7 +93,12 @@ class Observer:
         collation = tables.collations.get(name.schema) or self.source.database_collation(
             name.schema
         )
-        created = self.scratch.created(statement.source, parsed, collation)
+        try:
+            created = self.scratch.created(statement.source, parsed, collation)
+        except Problem as problem:
+            if isinstance(problem, SqlError) or problem.transient:
+                raise
+            return replace(statement, refusal=problem.message)
         return replace(statement, collation=collation, definition=created)
 
     def _alter(
@@ -88,10 +109,13 @@ class Observer:
         if before is None:
             return statement
         parsed = self._with_charset_named(statement, parsed, tables)
+        if any(clause.conditional for clause in parsed.clauses):
+            keys = tables.records[name].foreign_keys if name in tables.records else ()
+            parsed = unconditional(parsed, parse_create_table(before), (k.name or "" for k in keys))
         statement = replace(statement, parsed=parsed)
         try:
             after = self.scratch.altered(statement.source, parsed, name, before)
-        except SqlError as error:
+        except Problem as error:
             if error.transient:
                 raise
             statement, after = replace(statement, refusal=error.message), before
@@ -99,10 +123,11 @@ class Observer:
             return replace(statement, definition=after)
         statement = replace(statement, definition=after, on_target=self._schema(record.target))
         pairs = column_pairs(parsed, parse_create_table(before), parse_create_table(after))
+        added = () if self.dialect else (new for old, new in pairs if old is None)
         return replace(
             statement,
             named_zone=self.source.named_zone(context),
-            misdated=any(self.source.misdates(context, new) for old, new in pairs if old is None),
+            misdated=any(self.source.misdates(context, new) for new in added),
             unnumbered=any(
                 self._unnumbered(statement, record, old)
                 for old, new in pairs
@@ -122,8 +147,8 @@ class Observer:
                     or self.source.database_collation(source.database)
                     or self.source.collation(source.context.server_collation)
                 )
-                tail = found[1] or f" COLLATE {collation}"
-                text = f"CONVERT TO CHARACTER SET {collation.partition('_')[0]}{tail}"
+                tail = found[2] or f" COLLATE {collation}"
+                text = f"{found[1] or ''}CHARACTER SET {collation.partition('_')[0]}{tail}"
                 clause = replace(clause, sql=text)
             clauses.append(clause)
         return replace(parsed, clauses=tuple(clauses))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from dm_operator.mysql.ddl.statements import AlterTable, ClauseKind, Statement
+from dm_operator.mysql.dialects import TargetDialect
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.schema import Column, TableSchema
 from dm_operator.replication.stream.statement import SourceStatement
@@ -22,6 +23,8 @@ class Observed:
 
     definition: str | None = None
     """The table as the statement leaves it."""
+    dialect: TargetDialect | None = None
+    """The target's, if it cannot run the statement as it was typed."""
     refusal: str | None = None
     """What the server said instead of giving that definition."""
     collation: str | None = None

@@ -37,6 +37,7 @@ from dm_operator.replication.stream.scan import Connect, scan
 from dm_operator.replication.stream.source_session import SourceSession
 from dm_operator.replication.tables import selection
 from dm_operator.replication.tables.foreign_keys import as_on_source
+from dm_operator.replication.tables.row_filter import check_condition
 from dm_operator.replication.tables.targets import Targets
 
 
@@ -50,7 +51,7 @@ def start_incremental(
 ) -> Edit:
     router, logged = targets.router, SourceSession(source, facts)
     if start_from:
-        start = start_position(start_from)
+        start = start_position(start_from, current_position(source))
     else:
         with connect() as other:
             start = exact_position(other)
@@ -88,6 +89,8 @@ def start_incremental(
     for name, text in existing.items():
         schema, target = parse_create_table(text), routes[name]
         selection.check_not_leftover(name, router)
+        if (shape := router.shape(name)) and shape.where:
+            check_condition(source, name, schema, shape)
         if name in changed:
             keys = as_on_source(name, schema.foreign_keys_in(target.schema), routes)
         else:

@@ -47,7 +47,7 @@ class LagProbe:
         now = time.monotonic()
         if self._goal is None and self._main() and now - self._asked > SAMPLE_SECONDS:
             # An application that writes on a stopped replica has made it its primary.
-            promoted = self.written is not None and self.written.origin == self._server
+            promoted = self.written is not None and self.written.server == self._server
             self._progress.upstream = _upstream(self._source, promoted=promoted)
             goal = current_position(self._source)
             if goal.server != self._server:

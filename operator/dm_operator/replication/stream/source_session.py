@@ -8,9 +8,11 @@ from dm_operator.ledger.session import SETTINGS, Session
 from dm_operator.mysql.binlog.events import QueryContext
 from dm_operator.mysql.codecs import codec
 from dm_operator.mysql.connection import Connection, SqlError
+from dm_operator.mysql.ddl.interpret import Reading
 from dm_operator.mysql.ddl.parse import parse
 from dm_operator.mysql.inspect import ServerFacts, database_collations, variables
 from dm_operator.mysql.schema import Column
+from dm_operator.mysql.schema.show_create import encoding
 from dm_operator.replication.stream.statement import SourceStatement
 
 # By bit. TiDB takes only names.
@@ -36,6 +38,7 @@ _SQL_MODES = {
 }
 _UNKNOWN_ZONE = 1298
 _UTC = "+00:00"
+_MODERN = {"utf8": "utf8mb3"}
 
 
 class SourceSession:
@@ -44,13 +47,14 @@ class SourceSession:
     def __init__(self, source: Connection, facts: ServerFacts) -> None:
         self._source = source
         self._facts = facts
+        self.dialect = source.dialect
 
     @cached_property
     def _collations(self) -> list[tuple[int, str, str, str]]:
-        return self._source.rows(
-            "SELECT id, collation_name, character_set_name, is_default "
-            "FROM information_schema.collations"
-        )
+        return [
+            (number, name.replace("utf8_", "utf8mb3_"), _MODERN.get(of, of), default)
+            for number, name, of, default in self._source.rows(self.dialect.source.collations)
+        ]
 
     @cached_property
     def _by_id(self) -> dict[int, tuple[str, str]]:
@@ -60,8 +64,8 @@ class SourceSession:
         return self._by_id[number][0]
 
     def default_collation(self, charset: str) -> str | None:
-        names = {charset.lower(), charset.lower().replace("utf8", "utf8mb3")}
-        found = (name for _, name, of, default in self._collations if default and of in names)
+        charset = _MODERN.get(charset.lower(), charset.lower())
+        found = (name for _, name, of, default in self._collations if default and of == charset)
         return next(found, None)
 
     @cached_property
@@ -84,11 +88,29 @@ class SourceSession:
             text,
             schema=database,
             sql_mode=context.sql_mode,
-            server_version=self._facts.number,
+            server_version=self.dialect.number,
             lower_case_names=self._facts.lower_case_names == 1,
         )
         return SourceStatement(
             sql=sql, database=database, context=context, charset=charset, text=text, parsed=parsed
+        )
+
+    def reading(self, context: QueryContext, database_collation: str | None) -> Reading:
+        def to_utc(moment: str) -> str:
+            query = "SELECT CAST(CONVERT_TZ(%s, %s, '+00:00') AS CHAR)"
+            return str(self._source.value(query, [moment, context.time_zone or _UTC]) or moment)
+
+        explicit, name = context.explicit_defaults_for_timestamp, "explicit_defaults_for_timestamp"
+        if explicit is None:
+            explicit = bool(self._source.value(f"SELECT @@global.{name}"))
+        utf8mb4 = context.default_collation_for_utf8mb4
+        return Reading(
+            dialect=self.dialect.source,
+            sql_mode=context.sql_mode,
+            implicit_timestamps=not explicit,
+            database_collation=database_collation and encoding(None, database_collation)[1],
+            utf8mb4_collation=self.collation(utf8mb4) if utf8mb4 else None,
+            to_utc=to_utc,
         )
 
     def database_collation(self, database: str) -> str | None:
@@ -127,11 +149,13 @@ class SourceSession:
 
     @contextlib.contextmanager
     def _settings(self, target: Connection, context: QueryContext, charset: str) -> Iterator[None]:
+        dialect = target.dialect
+        mode = ",".join(name for bit, name in _SQL_MODES.items() if context.sql_mode >> bit & 1)
         settings: dict[str, object] = {
             "character_set_client": charset,
             "collation_connection": self.collation(context.connection_collation),
             "timestamp": context.timestamp,
-            "sql_mode": ",".join(n for bit, n in _SQL_MODES.items() if context.sql_mode >> bit & 1),
+            "sql_mode": dialect.sql_mode(mode),
         }
         if context.explicit_defaults_for_timestamp is not None:
             settings["explicit_defaults_for_timestamp"] = context.explicit_defaults_for_timestamp
@@ -144,13 +168,14 @@ class SourceSession:
         # Nearly every server speaks English, and then there is nothing to set or to restore.
         if context.lc_time_names or target.value("SELECT @@lc_time_names") != "en_US":
             settings["lc_time_names"] = context.lc_time_names
+        settings = {name: value for name, value in settings.items() if dialect.variable(name)}
         try:
             self._set_zone(target, context)
             target.execute("SET " + ", ".join(f"{n} = %s" for n in settings), [*settings.values()])
             yield
         finally:
-            locale = ", lc_time_names = DEFAULT" * ("lc_time_names" in settings)
-            target.execute(f"{SETTINGS}, timestamp = DEFAULT{locale}")
+            restored = settings.keys() & {"timestamp", "lc_time_names"}
+            target.configure(SETTINGS | dict.fromkeys(restored, "DEFAULT"))
 
     def _set_zone(self, target: Connection, context: QueryContext) -> None:
         zone = context.time_zone

@@ -10,6 +10,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Self
 
+from dm_operator.mysql.binlog import domains
 from dm_operator.mysql.binlog.events import Begin, Rows
 from dm_operator.mysql.binlog.stream import current_position
 from dm_operator.mysql.connection import Connection
@@ -31,6 +32,8 @@ class LowMark:
 
     @classmethod
     def read(cls, source: Connection, *, by_gtid: bool) -> Self:
+        if source.dialect.source.domains:
+            return cls(domains.committed(source), sure=not source.rows("XA RECOVER"))
         now = current_position(source)
         if by_gtid and now.gtids is not None:
             return cls(now)
@@ -47,6 +50,8 @@ def is_visible(position: Position, source: Connection, connect: Connect) -> bool
     low = LowMark.read(source, by_gtid=position.gtids is not None)
     if low.position.gtids is not None:
         return low.position.gtids >= (position.gtids or GtidSet())
+    if position.server == low.position.server and not low.position.reaches(position):
+        return False
     since = scan(connect, position, low.position) if low.committing else ()
     return sum(isinstance(event, Begin) for event, _ in since) >= low.committing
 
@@ -66,9 +71,10 @@ class Window:
         self._low = low
         self._watched = watched
         self._visible = low.position.gtids
-        self._void = self._visible is not None and not (
-            start.gtids is not None and self._visible >= start.gtids
-        )
+        if self._visible is None:
+            self._void = start.server == low.position.server and not low.position.reaches(start)
+        else:
+            self._void = start.gtids is None or not self._visible >= start.gtids
         self._before_mark: deque[_Transaction] = deque(maxlen=low.committing)
         self._after_mark: list[_Transaction] = []
         self._open = _Transaction()

@@ -3,16 +3,39 @@
 from dm_operator.ledger.records import TableRecord
 from dm_operator.ledger.tables import TARGET_TABLES
 from dm_operator.mysql.connection import Connection, SqlError
+from dm_operator.mysql.dialects import Dialect
 from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.schema import TableSchema, parse_create_table
 from dm_operator.problem import Problem
+from dm_operator.replication.tables import shaping
 from dm_operator.replication.tables.mapping import TableMapping
 
 _TRIGGER_IN_WRONG_SCHEMA = 1435
 _NOWHERE = "dm-operator looks for triggers and changes nothing"
 
 
-def check_creatable(name: TableName, schema: TableSchema, target: TableName) -> None:
+def check_storable(name: TableName, record: TableRecord, dialect: Dialect) -> None:
+    """Whatever table the target has for it."""
+    known = dialect.target.charsets
+    for column in shaping.shaped_schema(name, record).writable if known else ():
+        if column.charset and column.charset not in (known or ()):
+            raise Problem(
+                "TargetIncompatible",
+                f"{name}.{quote(column.name)} is in {column.charset}, whose text {dialect.product} "
+                f"would not store as the source means it. Run on the source: ALTER TABLE {name} "
+                "CONVERT TO CHARACTER SET utf8mb4. Or leave the column out with columns.exclude.",
+            )
+
+
+def check_creatable(
+    name: TableName, schema: TableSchema, target: TableName, dialect: Dialect
+) -> None:
+    for feature in sorted(schema.features & dialect.target.lacks):
+        raise Problem(
+            "TargetIncompatible",
+            f"{name} has {feature}, which {dialect.product} lacks. Create {target} on the target "
+            "yourself, without that, or leave the table out with spec.exclude.",
+        )
     if schema.lossy:
         raise Problem(
             "UnsupportedSchema",
@@ -68,12 +91,22 @@ def triggers_found(name: TableName) -> tuple[str, str]:
     )
 
 
+def lists_triggers(target: Connection, name: TableName) -> bool:
+    query = (
+        "SELECT 1 FROM information_schema.triggers "
+        "WHERE event_object_schema = %s AND event_object_table = %s"
+    )
+    return bool(target.rows(query, name))
+
+
 def has_triggers(target: Connection, name: TableName, elsewhere: str | None = None) -> bool:
     """Without the TRIGGER privilege, information_schema shows none.
 
     But a table with triggers cannot move to another schema, and the server says so before it
     finds that the column of this ALTER does not exist. Either way it fails, and waits for no row.
     """
+    if not target.dialect.target.hides_triggers:
+        return lists_triggers(target, name)
     moved = TableName(elsewhere or target.endpoint.checkpoint_schema, _NOWHERE)
     probe = f"DROP COLUMN {quote(_NOWHERE)}, RENAME TO {moved.sql}"
     try:

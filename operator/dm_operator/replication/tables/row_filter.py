@@ -94,6 +94,12 @@ class RowFilter:
 
 
 def check_condition(source: Connection, name: TableName, schema: TableSchema, shape: Shape) -> None:
+    if not source.dialect.json_table:
+        raise Problem(
+            "ShapeRefused",
+            f"the rule for {name} has a where, which needs MySQL 8.0 or later on the source, and "
+            f"this one is {source.dialect}. Copy the whole table instead.",
+        )
     try:
         source.rows(f"SELECT 1 FROM {name.sql} WHERE {shape.where} LIMIT 0")
         RowFilter(name, schema, shape).passing(source, [(NULL,) * len(schema.writable)])

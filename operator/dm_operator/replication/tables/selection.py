@@ -212,6 +212,12 @@ def check_source_table(
     keys: Collection[ForeignKey],
     together: Collection[TableName],
 ) -> None:
+    if schema.unportable:
+        raise Problem(
+            "UnsupportedSchema",
+            f"{name} cannot be copied, because {schema.unportable}. Change it on the source, or "
+            "leave it out with spec.exclude.",
+        )
     if not transactional(schema):
         raise Problem(
             "UnsupportedSchema",

@@ -15,7 +15,7 @@ from dm_operator.ledger.records import Doubt, TableRecord, TargetRecord
 from dm_operator.ledger.session import Session
 from dm_operator.ledger.tables import TARGET_TABLES
 from dm_operator.mysql.connection import Connection, SqlError
-from dm_operator.mysql.inspect import counter, created_at, definition, has_rows
+from dm_operator.mysql.inspect import collations, counter, created_at, definition, has_rows
 from dm_operator.mysql.names import Shard, TableName, quote
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.problem import Problem
@@ -153,6 +153,7 @@ class Targets:
     @contextlib.contextmanager
     def claimed(self, session: Session, name: TableName) -> Iterator[TargetTable]:
         with session.locked(table_lock(name)):
+            session.await_ddl(name)
             yield TargetTable(session, name, self.claim(session, name), self.shard_mode)
 
     def claim(self, session: Session, name: TableName) -> TargetRecord:
@@ -176,6 +177,7 @@ class Targets:
 
         A missing one is made by `create`, or else from the record's definition.
         """
+        admission.check_storable(name, record, table.session.target.dialect)
         table.survey()
         claim, shard = table.claim, Shard(table.session.key.source, name)
         merged = claim.merged or self.router.fans_in(name) or claim.origin not in (None, shard)
@@ -240,6 +242,8 @@ class Targets:
             table.claim = _with_rows(table, name, record, existing, merged=merged)
         # An interrupted attempt may have created it too, as the source had it then.
         elif (empty or copies) and self._is_outdated(table, existing, name, record):
+            if not (wanted := shaping.shaped_schema(name, record)).lossy:
+                admission.check_creatable(name, wanted, table.name, target.dialect)
             table.session.ddl(f"DROP TABLE {table.name.sql}")
             return None
         if copies:
@@ -273,13 +277,19 @@ class Targets:
             if create:
                 create()
             else:
-                admission.check_creatable(name, schema, table.name)
+                admission.check_creatable(name, schema, table.name, table.session.target.dialect)
                 table.session.ddl(create_sql(table.name))
         except SqlError as error:
             # Such names are unique in a schema, and routes can bring two schemas together.
             if error.code not in _CONSTRAINT_NAME_TAKEN:
-                raise
-            admission.check_creatable(name, schema, table.name)
+                if error.transient or not record.copying:
+                    raise
+                raise Problem(
+                    "TargetIncompatible",
+                    f"{table.name} cannot be created as {name} is defined: {error}. Correct that, "
+                    "or create the table on the target yourself.",
+                ) from None
+            admission.check_creatable(name, schema, table.name, table.session.target.dialect)
             table.session.ddl(create_sql(table.name, constraint_names=False))
 
 
@@ -300,8 +310,13 @@ def _with_rows(
 def create_database(session: Session, schema: str, collation: str | None) -> None:
     known = "SELECT 1 FROM information_schema.schemata WHERE schema_name = %s"
     if not session.target.rows(known, [schema]):
-        default = f" COLLATE {quote(collation)}" if collation else ""
+        # It is only the default for tables that name none, and ours all do.
+        default = f" COLLATE {quote(collation)}" if collation and _has(session, collation) else ""
         session.ddl(f"CREATE DATABASE IF NOT EXISTS {quote(schema)}{default}")
+
+
+def _has(session: Session, collation: str) -> bool:
+    return collation.replace("utf8_", "utf8mb3_") in collations(session.target)
 
 
 def keys_on_target(target: Connection, name: TableName) -> foreign_keys.Keys:

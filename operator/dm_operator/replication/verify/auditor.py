@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Mapping
 
 from dm_operator.api.task import Mode
-from dm_operator.ledger import health
+from dm_operator.ledger import health, locks
 from dm_operator.ledger.catalog import Catalog
 from dm_operator.ledger.records import Health, TableRecord
 from dm_operator.ledger.session import Session
@@ -136,7 +136,7 @@ class Auditor:
             compared = False
             for table in self._due(servers, records):
                 shards, lock = records.get(table, {}), comparing_lock(table)
-                if servers[None].value("SELECT GET_LOCK(%s, 0)", [lock]) != 1:
+                if not locks.take(servers[None], lock, 0):
                     continue
                 its = health.get(servers[None], self._task, table)
                 if due_at(its, self._interval) <= time.time() and at_rest(its, shards):
@@ -145,7 +145,7 @@ class Auditor:
                         compare_and_record(verifier, table, shards)
                         self._catalog.expire()
                         compared = True
-                servers[None].value("SELECT RELEASE_LOCK(%s)", [lock])
+                locks.release(servers[None], lock)
                 if compared and not its.troubled and self._catalog.troubles.keys() - {table}:
                     break  # suspects go before the routine
             return compared

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Self
 
 from dm_operator.ledger.records import TableRecord
+from dm_operator.mysql.dialects import Dialect
 from dm_operator.mysql.names import Shard, TableName, quote
 from dm_operator.mysql.schema import Column, TableSchema
 from dm_operator.problem import Problem
 from dm_operator.replication.tables.mapping import TableMapping
-from dm_operator.replication.verify.values import Field, Form
+from dm_operator.replication.verify.values import Field
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +62,7 @@ class Comparison:
         records: Mapping[Shard, TableRecord],
         *,
         live: Collection[TableSchema] = (),
-        alike_servers: bool = True,
+        dialects: Collection[Dialect] = (),
         partial: bool = False,
     ) -> Self:
         """`live` has the shards as their sources define them now."""
@@ -79,7 +80,7 @@ class Comparison:
             )
             for shard, mapping in mappings.items()
         )
-        fields, unchecked = _fields(mappings.values(), live, alike_servers)
+        fields, unchecked = _fields(mappings.values(), live, dialects)
         if not fields:
             raise Problem("NothingToCompare", "its tables have no comparable column in common.")
         key = _key(target.schema, fields)
@@ -110,7 +111,7 @@ class Comparison:
 
 
 def _fields(
-    mappings: Collection[TableMapping], live: Collection[TableSchema], alike_servers: bool
+    mappings: Collection[TableMapping], live: Collection[TableSchema], dialects: Collection[Dialect]
 ) -> tuple[tuple[Field, ...], str]:
     """Columns that only the target has are its own affair. A virtual one holds nothing."""
     names = {c.name.lower(): c.name for m in mappings for c in _stored(m.source_schema)}
@@ -123,15 +124,15 @@ def _fields(
         if len(taken) < len(mappings):
             if not taken and any(lower in mapping.omitted for mapping in mappings):
                 filtered.append(quote(name))
-        elif (field := Field.of(columns)).form in (Form.FLOAT, Form.JSON) and not alike_servers:
+        elif taken[0].type == "json" and not all(dialect.json_text for dialect in dialects):
             foreign.append(quote(name))
         else:
-            fields.append(field)
+            fields.append(Field.of(columns, json_table=all(d.json_table for d in dialects)))
     unknown = {quote(c.name) for s in live for c in _stored(s) if c.name.lower() not in names}
     reasons = [
         (sorted(unknown), "which the task has not copied"),
         (filtered, "which a filter has kept from the target"),
-        (foreign, "which TiDB prints differently"),
+        (foreign, "which the target prints differently"),
     ]
     return tuple(fields), "; ".join(f"{', '.join(names)}, {why}" for names, why in reasons if names)
 

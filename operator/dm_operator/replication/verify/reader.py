@@ -96,7 +96,10 @@ class Reader:
         """As literals, from a table without a key."""
         if not identities:
             return
-        reader = RowReader(replace(schema, columns=(*schema.writable, _MARK)))
+        reader = RowReader(
+            replace(schema, columns=(*schema.writable, _MARK)),
+            json_table=self._servers[side.source].dialect.json_table,
+        )
         (test,) = self._finding(side, identities)
         columns = b",".join(quote(column.name).encode() for column in schema.writable)
         inner = b"SELECT %b, %b AS %b FROM %b WHERE %b" % (

@@ -1,25 +1,24 @@
 """A comparison's connections. They take no lock that a writer of users' tables would wait for."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
 from dm_operator.mysql.connection import Connection, Endpoint, SqlError
+from dm_operator.mysql.dialects import Dialect
+from dm_operator.mysql.names import Shard
 from dm_operator.mysql.values.select import prepare_session
 from dm_operator.problem import Problem
-from dm_operator.replication.connections import AttemptEnded, another_server
+from dm_operator.replication.connections import READING, AttemptEnded, another_server
 from dm_operator.replication.give_way import Lookout
 from dm_operator.replication.verify.comparison import Side
 
 T = TypeVar("T")
 
 _THREADS = 4
-_SETTINGS = (
-    "SET time_zone = '+00:00', sql_mode = 'ALLOW_INVALID_DATES', sql_quote_show_create = 1, "
-    "wait_timeout = 86400, transaction_isolation = 'REPEATABLE-READ', max_execution_time = 0"
-)
+_SETTINGS = READING | {"sql_mode": "'ALLOW_INVALID_DATES'", "character_set_results": "utf8mb4"}
 # A value that was too large to compute, or cut short. Its row must not pass for equal.
 _LOSSY = (1260, 1301)
 
@@ -38,11 +37,13 @@ class Servers:
     def __getitem__(self, source: str | None) -> Connection:
         if source not in self._open:
             connection = self._open[source] = self.connect(source)
-            if "TiDB" not in connection.value("SELECT @@version"):
-                prepare_session(connection)
-                connection.execute("SET character_set_results = utf8mb4")
-            connection.execute(_SETTINGS)
+            prepare_session(connection)
+            connection.configure(_SETTINGS)
         return self._open[source]
+
+    def dialects(self, shards: Iterable[Shard]) -> list[Dialect]:
+        """Of the target, and of these shards' sources."""
+        return [self[name].dialect for name in {None, *(shard.source for shard in shards)}]
 
     def connect(self, source: str | None) -> Connection:
         """One more, for the caller to close."""

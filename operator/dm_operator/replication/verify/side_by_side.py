@@ -36,7 +36,8 @@ def side_by_side(
             }
             if records and (text := definition(servers[None], table)):
                 target = Side(source=None, table=table, schema=parse_create_table(text))
-                rows += _rows(Reader(servers, Comparison.of(target, records)), wanted[:_MOST_ROWS])
+                comparison = Comparison.of(target, records, dialects=servers.dialects(records))
+                rows += _rows(Reader(servers, comparison), wanted[:_MOST_ROWS])
     return RowList(rows=tuple(rows))
 
 
@@ -73,7 +74,8 @@ def _read(reader: Reader, side: Side, identity: Identity) -> list[tuple[str | No
 
 
 def _shown(field: Field) -> bytes:
-    value = field.sql if field.cast == "UNSIGNED" else field.value(field.sql)  # an ENUM's label
+    as_stored = field.cast == "UNSIGNED" or field.form is Form.JSON_TEXT  # an ENUM shows its label
+    value = field.sql if as_stored else field.value(field.sql)
     if field.form is Form.BYTES:
         value = b"CONCAT('0x', HEX(LEFT(%b,%d)))" % (value, MOST_CHARACTERS)
     return b"LEFT(CONVERT(%b USING utf8mb4),%d)" % (value, MOST_CHARACTERS + 1)

@@ -11,7 +11,7 @@ from dm_operator.api.task import OnDuplicate
 from dm_operator.ledger import health
 from dm_operator.ledger.records import Mend, TableRecord, TargetRecord
 from dm_operator.ledger.tables import TARGET_TABLES
-from dm_operator.mysql.inspect import definition, has_rows, server_facts
+from dm_operator.mysql.inspect import definition, has_rows
 from dm_operator.mysql.names import Shard, TableName, quote
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.problem import Problem, listed
@@ -135,11 +135,11 @@ class TableVerifier:
             why = "the target has no such table"
             return Result(_unchecked(target, f"{why}."), difference=why)
         side = Side(source=None, table=target, schema=parse_create_table(created))
-        alike = server_facts(self.servers[None]).flavour != "TiDB"
+        dialects = self.servers.dialects(records)
         # The ledger's definitions lack what a source did unlogged, or after a Full task's copy.
         live = {(definition(self.servers[s.source], s.table), r.shape) for s, r in records.items()}
         schemas = [shaped(target, parse_create_table(text), shape) for text, shape in live if text]
-        whole = Comparison.of(side, records, live=schemas, alike_servers=alike)
+        whole = Comparison.of(side, records, live=schemas, dialects=dialects)
         if whole.lacking:
             why = f"the target lacks the column {listed([*map(quote, whole.lacking)])}"
             return Result(_unchecked(target, f"{why}."), difference=why)
@@ -149,7 +149,7 @@ class TableVerifier:
             if result.difference or result.obstacle:
                 break
             some = {shard: records[shard] for shard in group}
-            part = Comparison.of(side, some, alike_servers=alike, partial=True)
+            part = Comparison.of(side, some, dialects=dialects, partial=True)
             its = self._judge(part, group, some, claim, Scope(repairing=scope.repairing))
             result = its if its.difference or its.obstacle else result
         self.pace.rows = rows

@@ -25,6 +25,7 @@ class Form(Enum):
     TEXT = auto()
     BYTES = auto()
     JSON = auto()
+    JSON_TEXT = auto()  # for a server that cannot show the types in a document
     UNLIKE = auto()  # types with nothing in common, compared as they print
 
 
@@ -39,9 +40,10 @@ class Field:
     seekable: bool = False  # every side's index has it in one order, and finds a `literal`
 
     @classmethod
-    def of(cls, columns: Sequence[Column]) -> Self:
+    def of(cls, columns: Sequence[Column], *, json_table: bool = True) -> Self:
         types = {column.type for column in columns}
         form, cast = _form(columns, types)
+        form = Form.JSON_TEXT if form is Form.JSON and not json_table else form
         short = types <= literals.SHORT_STRING_TYPES or form in _PLAIN
         unordered = form is Form.FLOAT or not types.isdisjoint({"enum", "set", "bit"})
         unordered = unordered or len({column.collation for column in columns}) > 1
@@ -71,6 +73,11 @@ class Field:
                 return b"CONVERT(%b USING %b)" % (subject, cast)
             case Form.JSON:
                 return b"CAST(%b AS JSON)" % subject
+            case Form.JSON_TEXT:  # some servers print the double 1.0 as 1
+                text = b"CONCAT(CONVERT(CAST(%b AS JSON) USING utf8mb4), ',')" % subject
+                for end in b",]}":
+                    text = b"REPLACE(%b, '.0%c', '%c')" % (text, end, end)
+                return text
         return subject
 
     def token(self, subject: bytes) -> bytes:
@@ -84,8 +91,8 @@ class Field:
                 _json_token("dm_doc"),
                 value,
             )
-        if self.form is Form.FLOAT:  # as a plain string, a long one loses its last digits
-            value = b"CAST(%b AS JSON)" % value
+        if self.form is Form.FLOAT:
+            value = _binary_digits(value)
         elif self.form not in _PLAIN:
             value = b"HEX(%b)" % value if self.short else b"SHA2(%b,256)" % value
         return b"IFNULL(CONCAT(%b),'N')" % value
@@ -148,6 +155,17 @@ def _string_form(columns: Sequence[Column], types: set[str]) -> tuple[Form, str]
     if types <= BINARY_TYPES | literals.GEOMETRY_TYPES | {"vector"}:
         return Form.BYTES, ""
     return (Form.JSON, "") if types == {"json"} else (Form.UNLIKE, "utf8mb4")
+
+
+def _binary_digits(value: bytes) -> bytes:
+    """A double's sign, exponent and mantissa. Each server prints its decimal digits in its own
+    way."""
+    # LOG2 may round either way, so it gives a lower bound, which a division then makes exact.
+    low = b"GREATEST(FLOOR(LOG2(ABS(%b)) - 0.5), -1074)" % value
+    exponent = b"(%b + (ABS(%b) / POW(2, %b) >= 2))" % (low, value, low)
+    mantissa = b"CAST(%b / POW(2, %b) * POW(2, 52) AS SIGNED)" % (value, exponent)
+    digits = b"CONCAT(CAST(%b AS SIGNED), ':', %b)" % (exponent, mantissa)
+    return b"IF(%b = 0, IF(ATAN2(%b, -1) < 0, '-0', '0'), %b)" % (value, value, digits)
 
 
 def _numbered_alike(columns: Sequence[Column]) -> bool:

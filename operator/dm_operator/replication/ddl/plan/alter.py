@@ -6,12 +6,13 @@ from functools import partial
 from dm_operator.api.rules import EventKind
 from dm_operator.ledger.records import TableRecord
 from dm_operator.mysql.ddl.statements import AlterTable, ClauseKind
+from dm_operator.mysql.dialects import TargetDialect
 from dm_operator.mysql.names import TableName
-from dm_operator.mysql.schema import parse_create_table
+from dm_operator.mysql.schema import TableSchema, parse_create_table
 from dm_operator.problem import Problem
 from dm_operator.replication.ddl.actions import Alter, Propose, Stop, Track
 from dm_operator.replication.ddl.observed import Observed
-from dm_operator.replication.ddl.plan import recopy, shapes
+from dm_operator.replication.ddl.plan import helpers, recopy, shapes
 from dm_operator.replication.ddl.plan.checks import with_target_checks
 from dm_operator.replication.ddl.plan.draft import Draft
 from dm_operator.replication.ddl.plan.foreign_keys import check_known, with_target_names
@@ -70,6 +71,9 @@ def _moves_rows(parsed: AlterTable) -> bool:
 
 
 def _alter_ghost(draft: Draft, statement: Observed, name: TableName, real: TableName) -> None:
+    if statement.refusal and statement.dialect:
+        helpers.forget(draft, name)  # so the table is copied again when this takes its place
+        return
     if statement.refusal:
         raise ddl_failed(statement.source, name, statement.refusal)
     record = draft.tables.records[real]
@@ -86,11 +90,17 @@ def _alter_tracked(draft: Draft, statement: Observed, parsed: AlterTable, name: 
     filtered = draft.filtered(statement, name, _KINDS[parsed.verb])
     # What the target's server refuses can be filtered out, unless rows depend on it.
     if statement.refusal and (not filtered or parsed.touches_columns):
-        raise ddl_failed(statement.source, name, statement.refusal)
+        if not statement.dialect:
+            raise ddl_failed(statement.source, name, statement.refusal)
+        draft.recopy(name, statement.refusal)
+        return
     altered = _altered(record, statement, parsed, filtered)
     before, after = parse_create_table(record.definition), parse_create_table(altered.definition)
     if not selection.transactional(after):
         draft.recopy(name, f"it has been converted to the {after.engine} engine")
+        return
+    if statement.dialect and not filtered and _may_outgrow(statement.dialect, before, after):
+        draft.recopy(name, "it may now hold what the target cannot")  # and its copy tells what
         return
     renamed = shapes.followed(name, record, parsed, after)
     altered = altered.but(shape=renamed.shape, followed=renamed.followed)
@@ -120,6 +130,12 @@ def _alter_tracked(draft: Draft, statement: Observed, parsed: AlterTable, name: 
         except Problem as problem:
             # After the proposal, which may add the column that the key needs.
             draft.add(Stop(problem.reason, problem.message))
+
+
+def _may_outgrow(dialect: TargetDialect, before: TableSchema, after: TableSchema) -> bool:
+    charsets = {c.charset for c in after.writable if c.charset and c not in before.columns}
+    unknown = charsets - dialect.charsets if dialect.charsets else None
+    return bool(unknown or (after.features - before.features) & dialect.lacks)
 
 
 def _altered(
@@ -159,9 +175,10 @@ def _change_target(
         check_known(parsed, parse_create_table(record.definition), keys, record.target, its)
     before, after = shaping.shaped_schema(name, record), shaping.shaped_schema(name, altered)
     reached = map(_shapes(draft), (name, *parsed.parents))
-    if canonical := any(shape and shape.changes_columns for shape in reached):
+    if canonical := bool(statement.dialect) or any(s and s.changes_columns for s in reached):
         shape_of = shaping.shapes_in({**draft.tables.records, name: altered}, draft.tables.router)
-        parsed = shapes.shaped_alter(name, parsed, record.but(foreign_keys=keys), altered, shape_of)
+        old, dialect = record.but(foreign_keys=keys), statement.dialect or TargetDialect()
+        parsed = shapes.shaped_alter(name, parsed, old, altered, shape_of, dialect)
     keys = shaping.shaped_keys(name, keys, _shapes(draft))
     if not (filtered or statement.resumed):
         remaining = foreign_keys.remaining(keys, parsed)
@@ -187,7 +204,7 @@ def _change_target(
         return False
     route = draft.tables.router.route
     routed = with_target_names(parsed, keys, its, route)
-    routed = with_target_checks(routed, before, statement.on_target)
+    routed = with_target_checks(routed, before, statement.on_target, statement.dialect)
     render = partial(
         AlterTable.render, table=record.target, parent=route, before=statement.on_target
     )

@@ -6,10 +6,11 @@ from dm_operator.api.shape import Shape
 from dm_operator.ledger.records import TableRecord
 from dm_operator.mysql.ddl.clauses import ClauseKind
 from dm_operator.mysql.ddl.parse import parse
-from dm_operator.mysql.ddl.statements import AlterTable
+from dm_operator.mysql.ddl.statements import AlterTable, Clause
+from dm_operator.mysql.dialects import TargetDialect
 from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.schema import Column, TableSchema, parse_create_table
-from dm_operator.mysql.tokens import literal
+from dm_operator.mysql.tokens import literal, requoted, scan, text_of
 from dm_operator.problem import Problem
 from dm_operator.replication.ddl.observed import column_pairs
 from dm_operator.replication.tables.shaping import ShapeOf, shaped_keys, shaped_schema
@@ -56,7 +57,12 @@ def moves_rows(
 
 
 def shaped_alter(
-    name: TableName, parsed: AlterTable, old: TableRecord, new: TableRecord, shape_of: ShapeOf
+    name: TableName,
+    parsed: AlterTable,
+    old: TableRecord,
+    new: TableRecord,
+    shape_of: ShapeOf,
+    dialect: TargetDialect,
 ) -> AlterTable:
     """The statement that makes the one shaped definition into the other."""
     before, after = shaped_schema(name, old), shaped_schema(name, new)
@@ -65,10 +71,8 @@ def shaped_alter(
     both = [(a and was.name_of(a.name), now.name_of(b.name)) for a, b in pairs]
     names = {a.lower(): b for a, b in both if a and b and a != b}
     replaced = {b.lower() for a, b in both if b and not a and b.lower() not in names}
-    zoned = replace(after, columns=tuple(map(_in_utc, after.columns)))
-    sql, _ = alter.clauses(
-        replace(before, columns=tuple(map(_in_utc, before.columns))), zoned, names, replaced
-    )
+    zoned = (_in_utc(each) if dialect.zone_offsets else each for each in (before, after))
+    sql, _ = alter.clauses(next(zoned), next(zoned), names, replaced, dialect.renames_columns)
     sql += [f"COMMENT={literal(after.comment)}"] * (after.comment != before.comment)
     for key in shaped_keys(name, parsed.foreign_keys, shape_of):
         sql.append(
@@ -80,7 +84,7 @@ def shaped_alter(
     given = [
         replace(clause, sql=after.partitioning)
         if clause.sql.upper().startswith("PARTITION BY")
-        else clause
+        else _requoted(clause, parsed.sql_mode)
         for clause in parsed.clauses
         if clause.kind in _AS_GIVEN
         or (clause.kind is ClauseKind.DROP_CONSTRAINT and (clause.name or "").lower() in keys)
@@ -89,12 +93,23 @@ def shaped_alter(
     return replace(parsed, clauses=(*made.clauses, *given), sql_mode=0)
 
 
-def _in_utc(column: Column) -> Column:
+def _in_utc(schema: TableSchema) -> TableSchema:
+    return replace(schema, columns=tuple(map(_with_offset, schema.columns)))
+
+
+def _with_offset(column: Column) -> Column:
     """The statement runs in the source's time zone, and a definition shows a default in UTC."""
     default = column.default or ""
     if column.type == "timestamp" and default.startswith("'") and not default.startswith("'0000"):
         return replace(column, default=f"{default[:-1]}+00:00'")
     return column
+
+
+def _requoted(clause: Clause, sql_mode: int) -> Clause:
+    """For the default sql_mode."""
+    return replace(
+        clause, sql=text_of(requoted(t, sql_mode) for t in scan(clause.sql, sql_mode=sql_mode))
+    )
 
 
 def _broken(name: TableName, what: str) -> Problem:

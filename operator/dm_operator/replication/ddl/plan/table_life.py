@@ -30,7 +30,8 @@ def create(draft: Draft, statement: Observed, parsed: CreateTable) -> None:
     elif tables.vacant(name):
         parents = {key.parent for key in keys if key.cascades and tables.router.route(key.parent)}
         if definition is None:
-            draft.backfill(name, "it was created like a table whose definition is not known")
+            unknown = "it was created like a table whose definition is not known"
+            draft.backfill(name, statement.refusal or unknown)
         elif not selection.transactional(parse_create_table(definition)):
             draft.backfill(name, "its storage engine has no transactions")
         elif not all(map(tables.in_step, parents)):
@@ -66,6 +67,7 @@ def _create(
     )
     route, collation = tables.router.route, statement.collation
     as_given = not (parsed.like or any(map(tables.router.shape, (name, *parsed.parents))))
+    as_given = as_given and not statement.dialect
     sql = parsed.render(target, parent=route, default_collation=collation) if as_given else None
     draft.add(
         Create(name, record, sql),
