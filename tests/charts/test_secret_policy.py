@@ -26,7 +26,7 @@ class Author:
         self._apiserver, self._namespace = apiserver, namespace
         self._login = ["--as", subject]
         self.kubectl("create", "serviceaccount", "gitops", admin=True)
-        self.grant("write", subject, "--verb=*", "--resource=dmtasks,dmsources")
+        self.grant("write", subject, "--verb=*", "--resource=dmtasks,dmsources,dmcutovers")
         self.grant("mine", subject, "--verb=get", "--resource=secrets", "--resource-name=mine")
         eventually(lambda: "Secret theirs" in self.refusal("DMSource", SERVER | THEIRS, dry=True))
 
@@ -80,3 +80,12 @@ def test_anothers_secret_cannot_be_redirected_but_their_task_can_be_edited(autho
         assert "Secret theirs" in author.refusal("DMSource", server | change)
         assert "Secret theirs" in author.refusal("DMTask", TASK | {"target": server | change})
     assert author.refusal("DMTask", TASK | {"target": server, "paused": True}) == ""
+
+
+@pytest.mark.full
+def test_a_cutover_is_written_by_who_may_get_the_admins_secrets_and_moved_by_anyone(author):
+    spec = {"task": "one", "freeze": {"method": "ReadOnly"}}
+    assert "every Secret" in author.refusal("DMCutover", spec)
+    assert author.refusal("DMCutover", spec, admin=True) == ""
+    assert author.refusal("DMCutover", spec | {"state": "Switched"}) == ""
+    assert "every Secret" in author.refusal("DMCutover", spec | {"accounts": ["root"]})

@@ -128,7 +128,6 @@ def test_dms_own_samples(apiserver):
         "incompatible_ddl_changes--dm-task.yaml": "filters.filter-01.action",
         "downstream_more_column--dm-task-incremental.yaml": "mysql-instances[0].meta",
         "master--task_advanced.yaml": "mydumpers.global.extra-args",
-        "mariadb_source--source1.yaml": "flavor",
         "dmctl_basic--source1.yaml": "filters",  # imports together with its task, below
     }
     assert len(names) - len(refused) >= 0.8 * len(names)

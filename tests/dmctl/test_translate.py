@@ -78,7 +78,6 @@ def two(first, second, **changes):
         ([filtered(events=["drop column"])], "drop column"),
         ([filtered(events=["incompatible ddl changes"])], "incompatible ddl changes"),
         ([filtered(action="Do", events=["all dml", "alter table"])], "filters.f.events"),
-        ([source(flavor="MariaDB")], "flavor"),
         ([source(filters=[{"schema-pattern": "a"}])], "filters: this belongs in a DMTask"),
         ([source(**{"from": LOGIN | {"host": "a b"}})], "from: host"),
         ([{"apiVersion": "v1"}], "manifest already"),
@@ -91,9 +90,12 @@ def test_what_cannot_be_kept_is_refused_by_name(files, named):
 
 def test_one_run_names_every_refusal():
     with pytest.raises(ImportRefused) as caught:
-        imported(task({"mydumper": {"where": "1"}}, task_mode="load"), source(flavor="mariadb"))
+        imported(
+            task({"mydumper": {"where": "1"}}, task_mode="load"),
+            source(**{"from": LOGIN | {"host": "a b"}}),
+        )
     fields = [refusal.split(": ")[1] for refusal in caught.value.refusals]
-    assert fields == ["flavor", "task-mode", "mysql-instances[0].mydumper.where"]
+    assert fields == ["from", "task-mode", "mysql-instances[0].mydumper.where"]
 
 
 @pytest.mark.parametrize(

@@ -162,6 +162,18 @@ def test_tables_that_start_stop_and_move(bench):
     assert planned["tables"][-1]["unless"] == ["*.orders_tmp*"]
 
 
+def test_another_where_or_other_columns_copy_just_those_tables_again(bench):
+    bench.start(task(tables=[rule("orders", where="id > 1"), rule("users"), rule("logs")]))
+    hidden = {"exclude": ["card"]}
+    edited = task(
+        tables=[rule("orders", where="id > 2"), rule("users", columns=hidden), rule("logs")]
+    )
+    assert [step[:2] for step in steps(bench.plan(edited))] == [
+        ("Reload", "shop.orders"),
+        ("Reload", "shop.users"),
+    ]
+
+
 def test_refusals_of_the_api_server_and_of_the_operator(bench):
     def starting(file):
         position = {"binlogFile": file, "binlogPosition": 4}

@@ -160,4 +160,4 @@ def test_random_statements(server, unique, seed):
                     except Problem as problem:  # such as the number 127 for a date
                         declined.append(problem.message)
     assert len(declined) < 4
-    assert all("a default" in message for message in declined)
+    assert all(re.search("a default|labels", message) for message in declined)

@@ -299,3 +299,19 @@ def test_an_incremental_task_starts_at_mariadbs_position(make_task, mariadb):
     task.sql("INSERT k VALUES (3)")
     task.precheck()
     assert task.start().synced().rows("TABLE k") == [(3,)]
+
+
+def test_a_target_that_adds_keys_still_gets_the_same_rows(make_task, source, start_mysql):
+    target = start_mysql(options={"sql_generate_invisible_primary_key": "ON"}, role="target")
+    task = make_task({"one": source}, target)
+    task.sql("CREATE TABLE k (a INT, b INT)", "INSERT k VALUES (1, 1), (1, 1), (2, 2)")
+    assert any("an invisible primary key" in each for each in findings(task))
+    task.precheck()
+    task.start().synced()
+    task.sql("CREATE TABLE n (a INT)", "INSERT n VALUES (5)", "ALTER TABLE k ADD c INT DEFAULT 3")
+    task.sql("UPDATE k SET b = 7 WHERE a = 1 LIMIT 1", "DELETE FROM k WHERE a = 2")
+    assert sorted(task.synced().rows("TABLE k")) == [(1, 1, 3), (1, 7, 3)]
+    assert task.noticed("Backfilling") == []
+    task.sql("ALTER TABLE n ADD PRIMARY KEY (a)", "INSERT n VALUES (6)")
+    task.assert_equal("n")
+    assert compare(task).outcome is Outcome.MATCH

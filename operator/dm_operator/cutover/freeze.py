@@ -154,7 +154,8 @@ def _end_sessions(sessions: AdminSessions, name: str, users: Collection[str]) ->
 
     def why() -> str | None:
         nonlocal ending, unknown
-        left = {session: user for session, user in server.rows(query) if session in unknown}
+        listed = ((session, user or _LOGGING_IN) for session, user in server.rows(query))
+        left = {session: user for session, user in listed if session in unknown or user in users}
         doomed = {*users, _LOGGING_IN} if time.monotonic() > patience else users
         ending |= {session: user for session, user in left.items() if user in doomed}
         unknown = {s for s, user in left.items() if user == _LOGGING_IN and s not in ending}

@@ -88,8 +88,6 @@ class _Output:
         self.secrets: list[NeededSecret] = []
 
     def source(self, source: SourceFile, notes: Notes, *, used: bool) -> None:
-        if source.flavor == "mariadb":
-            notes.refuse("flavor", "MariaDB's binlog cannot be read. Keep this source on DM.")
         for key, given in (
             ("filters", source.filters),
             ("case-sensitive", source.case_sensitive),

@@ -88,6 +88,10 @@ def converted(column: Column, collation: str) -> Column:
     if not column.charset or column.charset == "binary":
         return column
     charset, kind = collation.partition("_")[0], column.type
+    if charset != column.charset and not "".join(column.members).isascii():
+        raise unportable(
+            f"labels in {quote(column.name)} whose bytes may now mean other characters"
+        )
     if kind.endswith("text"):
         characters = _LARGE[kind.removesuffix("text")] // CHARACTER_BYTES[column.charset]
         kind = _large(characters * CHARACTER_BYTES[charset]) + "text"
