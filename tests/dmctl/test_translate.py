@@ -51,7 +51,7 @@ def two(first, second, **changes):
         ([task(), task(task_mode="full")], "file0 defines 'orders' too"),
         ([task(task_mode="incremental")], "mysql-instances[0].meta: this is missing"),
         ([task(BOTH, task_mode="incremental")], "enable-gtid"),
-        ([task({"meta": {"binlog-gtid": "0-1-7"}}, task_mode="incremental")], "binlog-gtid"),
+        ([task({"meta": {"binlog-gtid": "0-1"}}, task_mode="incremental")], "binlog-gtid"),
         (
             [task({**BOTH, "syncer": {"safe-mode": True}}, task_mode="incremental"), source()],
             "syncer.safe-mode",

@@ -99,7 +99,9 @@ def test_a_difference_is_listed_shown_and_repaired(migration):
     migration.wait("Diverged")
 
     def tables():
-        listed = json.loads(migration.dm("tables", "task", "-o", "json").stdout)["tables"]
+        done = migration.dm("tables", "task", "-o", "json")
+        assert done.returncode == 0, done.stderr
+        listed = json.loads(done.stdout)["tables"]
         return [(t["state"], t["rowsCopied"], "lastMatched" in t) for t in listed]
 
     assert tables() == [("Diverged", 20, False), ("Syncing", 3, False)]

@@ -66,7 +66,8 @@ STATEMENTS = {
     "CREATE TABLE t VALUES ROW(1)": s.Dml((T,)),
     "SELECT `d`.`f`()": s.Dml(()),
     "XA COMMIT x'61'": s.Unknown(),
-    "CREATE SEQUENCE q": s.Unknown(),
+    "CREATE SEQUENCE q": s.Unreplicated("CREATE SEQUENCE", "d"),
+    "CREATE GADGET g": s.Unknown(),
 }
 
 

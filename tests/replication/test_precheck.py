@@ -4,8 +4,8 @@ import dataclasses
 
 import pytest
 
+from dm_operator.mysql.dialects import dialect_of
 from dm_operator.mysql.grants import Grants
-from dm_operator.mysql.inspect import ServerFacts
 from dm_operator.mysql.names import TableName
 from dm_operator.precheck.scope import changed_sources, needs_target
 from dm_operator.precheck.servers import check_kind
@@ -125,15 +125,16 @@ def test_only_what_changed_is_checked(make_task, source, source2):
 @pytest.mark.parametrize(
     ("role", "version", "name"),
     [
-        ("source", "11.4.2-MariaDB-log", "MariaDB"),
+        ("source", "5.5.5-10.3.39-MariaDB-log", "MariaDB 10.3.39"),
         ("target", "10.11.6-MariaDB", "MariaDB"),
         ("source", "8.0.11-TiDB-v8.5.0", "TiDB"),
-        ("source", "5.7.44-log", "5.7.44"),
+        ("source", "5.6.51-log", "5.6.51"),
+        ("target", "5.7.44-log", "5.7.44"),
     ],
 )
 def test_other_servers_are_refused_by_name(role, version, name):
     with pytest.raises(Problem, match=name):
-        check_kind(ServerFacts(version=version, uuid="", lower_case_names=0), role)
+        check_kind(dialect_of(version), role)
 
 
 def test_grants():

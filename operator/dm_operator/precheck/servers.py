@@ -7,7 +7,7 @@ from dm_operator.ledger.schema import check_unused
 from dm_operator.mysql import inspect
 from dm_operator.mysql.binlog.stream import BinlogStream
 from dm_operator.mysql.connection import Connection, Endpoint
-from dm_operator.mysql.dialects import SUPPORTED
+from dm_operator.mysql.dialects import SUPPORTED, Dialect
 from dm_operator.mysql.grants import Grants, missing_privileges
 from dm_operator.mysql.inspect import ServerFacts, server_facts, variables
 from dm_operator.mysql.names import TableName, quote
@@ -30,7 +30,7 @@ def connect(endpoint: Endpoint, role: str) -> Iterator[Connection]:
 
 def check_source(source: Connection, report: Report, subject: str) -> ServerFacts:
     """Raises for a server of the wrong kind, of which nothing more can be said."""
-    check_kind(source, "source")
+    check_kind(source.dialect, "source")
     facts = server_facts(source)
     found = variables(source, *_BINLOG)
     for name, wanted in _BINLOG.items():
@@ -57,7 +57,7 @@ def check_available(source: Connection, position: Position) -> None:
 
 
 def check_target(target: Connection, report: Report) -> ServerFacts:
-    check_kind(target, "target")
+    check_kind(target.dialect, "target")
     facts = server_facts(target)
     with report.checking("target"):
         require(target, Grants.of(target).lacks(target.dialect.needs.get("target", ())), "*.*")
@@ -72,12 +72,11 @@ def check_writable(target: Connection, grants: Grants, name: TableName, *more: s
     require(target, grants.lacks((*WRITING, *more), name), f"{quote(name.schema)}.*")
 
 
-def check_kind(server: Connection, role: str) -> None:
-    if role not in server.dialect.roles:
+def check_kind(dialect: Dialect, role: str) -> None:
+    if role not in dialect.roles:
         raise Problem(
             "UnsupportedServer",
-            f"the {role} is {server.dialect}, which is not supported as a {role}. "
-            f"Use {SUPPORTED[role]}.",
+            f"the {role} is {dialect}, which is not supported as a {role}. Use {SUPPORTED[role]}.",
         )
 
 

@@ -17,7 +17,7 @@ def overview(config: TaskConfig, endpoint: Endpoint) -> TableList:
     with Connection(endpoint, "target") as target:
         if schema.stored_format(target) < schema.FORMAT:
             return TableList()
-        target.execute(f"SET {SETTINGS}")
+        target.configure(SETTINGS)
         target.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT")
         records, healths = (
             task_tables(target, *task),
