@@ -6,9 +6,9 @@ from dm_operator.ledger import health
 from dm_operator.ledger.records import Doubt
 from dm_operator.mysql.names import TableName
 from dm_operator.replication.copy.loader import Load
-from dm_operator.replication.verify import auditor
+from dm_operator.replication.verify import auditor, table
 from tests.replication.test_divergence import online
-from tests.support.replication import advised, merge_rules
+from tests.support.replication import advised, compare, merge_rules, repaired
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.full
@@ -151,3 +151,23 @@ def test_a_source_that_leaves_and_returns_is_still_diverged(
     task.restart().synced()
     task.active = ["one", "two"]
     assert "`b` differs" in task.restart().diverged("two")
+
+
+@pytest.mark.parametrize("repairing", [False, True])
+def test_the_rows_of_a_shard_that_joins_during_a_comparison_are_not_extra(
+    make_task, etcd_link, unique, monkeypatch, repairing
+):
+    task = make_task(etcd=etcd_link, tables=merge_rules(unique))
+    task.create("t1", 2)
+    task.start().synced()
+    verify = table.TableVerifier.verify
+
+    def join_first(*arguments):
+        monkeypatch.undo()
+        task.create("t2", 2, first=11)
+        task.synced()
+        return verify(*arguments)
+
+    monkeypatch.setattr(table.TableVerifier, "verify", join_first)
+    assert not (repaired(task) if repairing else compare(task).different_rows)
+    assert task.synced().rows("SELECT id FROM merged ORDER BY id") == [(1,), (2,), (11,), (12,)]

@@ -47,6 +47,14 @@ class Checkpoints:
         found = task_tables(self._servers[None], config.namespace, config.name)
         return {source: found.get(source, {}) for source in config.source_names}
 
+    def feeding(self, target: TableName) -> set[Shard]:
+        return {
+            Shard(source, name)
+            for source, records in self.tables().items()
+            for name, record in records.items()
+            if record.tracked and record.target == target
+        }
+
     def record(self, shard: Shard) -> TableRecord | None:
         return SOURCE_TABLES.get(self._servers[None], (*self._key(shard.source), *shard.table))
 

@@ -38,6 +38,7 @@ def repair(verifier: TableVerifier, table: TableName, shards: Collection[Shard])
     with locks.locked(verifier.servers[None], comparing_lock(table), verifier.pace.tell):
         while True:
             result = compare_and_record(verifier, table, shards, scope)
+            shards = {*shards, *result.records}
             rows, swept = max(rows, verifier.pace.rows), result.swept
             left = swept.differing if swept else {}
             done = [] if result.obstacle else [pending.pop(k) for k in pending.keys() - left.keys()]

@@ -73,7 +73,7 @@ class TableVerifier:
         self, target: TableName, shards: Collection[Shard], scope: Scope = EVERYTHING
     ) -> Result:
         """`shards` has those too that no longer feed it, whose filters may explain its rows."""
-        why = "its schema kept changing."
+        why = "its schema or its shards kept changing."
         for _ in range(_TRIES):
             created, records = state = self._state(target, shards)
             doubts = health.get(self.servers[None], self.task, target).doubts
@@ -90,6 +90,8 @@ class TableVerifier:
                     raise
                 result, why = None, problem.message
             if result is None or result.difference or result.finding.unchecked:
+                # The rows of a shard that has joined meanwhile would pass for extra ones.
+                shards = {*shards, *self.checkpoints.feeding(target)}
                 self.checkpoints.catch_up(shards)
             if self._state(target, shards) == state:
                 if result:
