@@ -189,3 +189,15 @@ def test_a_repair_or_a_reload_of_one_tenant_copies_its_rows_alone(tenants):
     task.restart()
     tenants.assert_merged()
     assert task.run.last.applied_rows == 2 + 3
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("kind", ["INT", "BINARY(8)"])
+def test_a_shard_is_repaired_however_its_added_value_is_stored(make_task, etcd_link, unique, kind):
+    columns = {"add": [{**TENANT, "type": kind, "value": "{table}"}]}
+    rule = {"from": {"schema": unique}, "to": {"table": "merged"}, "columns": columns}
+    task = make_task(etcd=etcd_link, tables=[rule])
+    task.create("`01`", 2)
+    task.create("`02`", 2)
+    task.start().synced().downstream("DELETE FROM merged WHERE id = 1")
+    assert repaired(task) == {"merged": (2, 0, 0)}

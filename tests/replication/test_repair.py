@@ -180,3 +180,31 @@ def test_a_skipped_ddl_is_still_tracked_and_a_statement_can_be_skipped(task):
     task.sql("SET binlog_format = 'ROW'", "UPDATE t SET n = 1 WHERE id = 1")
     overridden(task).synced()
     assert task.rows("SELECT id, v, n FROM t") == task.on().rows("TABLE t")
+
+
+def of_one_tenant(make_task, etcd_link, db, value, **spec):
+    columns = {"add": [{"name": "tenant", "type": "CHAR(64)", "value": value, "inKey": True}]}
+    rule = {"from": {"schema": db}, "to": {"table": "merged"}, "columns": columns}
+    task = make_task(etcd=etcd_link, tables=[rule], **spec)
+    task.create("t1", 2)
+    task.create("t2", 2, first=3)
+    return task.start().synced()
+
+
+@pytest.mark.full
+def test_a_repair_of_one_shards_own_column_deletes_no_row_of_another(make_task, etcd_link, unique):
+    task = of_one_tenant(make_task, etcd_link, unique, "{schema}")
+    task.sql("ALTER TABLE t1 ADD n INT")
+    task.synced().downstream("UPDATE merged SET n = 9 WHERE id = 1")
+    assert repaired(task) == {"merged": (0, 1, 0)}
+    assert task.rows("SELECT id FROM merged ORDER BY 1") == [(1,), (2,), (3,), (4,)]
+
+
+@pytest.mark.full
+def test_a_repair_leaves_the_rows_that_a_former_filter_has_kept(make_task, etcd_link, unique):
+    keep = {"match": {"schema": unique}, "ignoreEvents": ["TruncateTable"]}
+    task = of_one_tenant(make_task, etcd_link, unique, "{table}", filters=[keep])
+    task.sql("TRUNCATE t1", "INSERT t1 VALUES (7, 'new')")
+    task.synced().restart(filters=[]).synced().downstream("DELETE FROM merged WHERE id = 7")
+    compare(task, repair=True)
+    assert task.rows("SELECT id FROM merged ORDER BY 1") == [(1,), (2,), (3,), (4,), (7,)]

@@ -29,10 +29,7 @@ class Shape(Model):
             where=rule.where and condition(rule.where).sql,
             exclude=tuple(sorted({column.lower() for column in columns.exclude})),
             rename=tuple(sorted((old.lower(), new) for old, new in columns.rename.items())),
-            add=tuple(
-                its.model_copy(update={"value": _PLACEHOLDER.sub(lambda m: names[m[1]], its.value)})
-                for its in columns.add
-            ),
+            add=tuple(_final(its, names) for its in columns.add),
         )
         return None if shape == cls() else shape
 
@@ -48,6 +45,14 @@ class Shape(Model):
     @property
     def changes_columns(self) -> bool:
         return bool(self.exclude or self.rename or self.add)
+
+
+def _final(column: AddedColumn, names: dict[str, str]) -> AddedColumn:
+    """A number is spelled as the target has it, since 01 and 1 do not tell two shards apart."""
+    value = _PLACEHOLDER.sub(lambda found: names[found[1]], column.value)
+    if "int" in column.type.lower() and re.fullmatch(r"-?[0-9]{1,20}", value):
+        value = str(int(value))
+    return column.model_copy(update={"value": value})
 
 
 def check_rule(rule: TableRule, field: str) -> None:

@@ -41,7 +41,9 @@ def plan(
     named = comparison.ranged and all(leads.values()) and len({*leads.values()}) == len(leads)
     ours_alone = not (
         (claim.merged and not named)
+        or comparison.partial  # a shard that it leaves out may add the same values
         or claim.their_rows
+        or claim.keeps_rows
         or any(routers[source].may_keep_rows(name) for source, name in records)
         or any(c.name.lower() not in compared for c in comparison.target.schema.writable)
     )
@@ -61,8 +63,10 @@ def _lead(comparison: Comparison, side: Side) -> tuple[bytes, ...]:
     """The values of the added columns that the key begins with."""
     shape = side.mapping.shape if side.mapping else None
     added = {its.name.lower(): its.value.encode() for its in shape.add} if shape else {}
-    names = takewhile(added.__contains__, (field.name.lower() for field in comparison.key))
-    return tuple(added[name] for name in names)
+    lead = takewhile(lambda c: c.name.lower() in added, map(side.column, comparison.key))
+    return tuple(
+        added[c.name.lower()].ljust(c.args[0] if c.type == "binary" else 0, b"\0") for c in lead
+    )
 
 
 def _todo(
