@@ -26,6 +26,7 @@ COLUMNS = {
     "y YEAR": ["0", "1999", "2024"],
     "t TIMESTAMP(3) NULL": ["'2024-01-01 02:00:00.5'", "'2023-12-31 23:00:00'", "0"],
     "a DATE": ["'2024-01-01'", "'2024-02-29'", "'0000-00-00'"],
+    "z DATETIME NOT NULL": ["'2024-01-01 02:00:00'", "0"],
     "h TIME": ["'-01:00:00'", "'100:00:00'", "'12:00:00'"],
     "j JSON": ["'null'", "'{\"k\": 1}'", '\'{"k": "1"}\'', "'[1]'", "'\"a\"'"],
 }
@@ -52,11 +53,13 @@ def meeting(task, table, where):
 
 
 @pytest.mark.full_after_first
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(4))
 def test_the_target_has_what_a_select_on_the_source_gives(make_task, unique, seed):
     choose = random.Random(seed)
     terms = choose.sample(TERMS, len(TERMS))
-    if seed:
+    if seed == 3:  # with this, the server copies the values into a table once more
+        terms = [f"({a}) XOR z IS NULL" for a in terms]
+    elif seed:
         terms = [
             f"({a}) {choose.choice(['AND', 'OR', 'XOR'])} NOT ({b})" for a, b in pairwise(terms)
         ]
@@ -163,3 +166,73 @@ def test_the_precheck_finds_a_condition_that_the_source_cannot_evaluate(make_tas
     task.create("t")
     with pytest.raises(Problem, match="Unknown column 'stauts'"):
         task.precheck()
+
+
+@pytest.mark.full
+def test_rare_types_and_zero_dates_mean_the_same_in_the_sync(make_task, unique):
+    cases = [
+        ("DATETIME(3) NOT NULL", "0", "'2024-01-01'", "v IS NULL"),
+        ("DATE NOT NULL", "0", "'2024-02-00'", "ISNULL(v) AND e = 2"),
+        ("DATE NOT NULL", "0", "'2024-01-01'", "v IS NOT NULL AND v < '2024-01-01'"),
+        ("BINARY(4)", "'a'", "'abcd'", "v = x'61000000'"),
+        ("BIT(64)", "18446744073709551615", "1", "v > 5"),
+        ("BIT(8)", "49", "1", "v = 49"),
+        ("INT(4) ZEROFILL", "7", "70", "v = '7' AND LPAD(v + 0, 4, '0') LIKE '000%'"),
+        ("FLOAT(7, 2)", "1.1", "2", "v = 1.1"),
+        ("DOUBLE", "0.1e0 + 0.2e0", "0.3", "v > 0.3"),
+        ("DECIMAL(65, 30)", "1.000000000000000000000000000001", "1", "v > 1"),
+        ("TEXT CHARSET utf16", "'😀'", "'a'", "LENGTH(v) = 4"),
+        ("VARCHAR(4) CHARSET cp932", "x'ED40'", "x'FA5C'", "HEX(v) = 'ED40'"),
+        ("CHAR(3) CHARSET ucs2", "'A '", "'b'", "v = 'a' AND LENGTH(v) = 2"),
+        (
+            "TEXT COLLATE gbk_bin",
+            "'a中'",
+            "'A中'",
+            "v = 'a中' OR v = 'B' COLLATE utf8mb4_general_ci",
+        ),
+        ("VARCHAR(4) COLLATE utf16_unicode_ci", "'ß'", "NULL", "v = 'ss'"),
+        ("TIME(6)", "'-00:00:00.5'", "0", "v < 0"),
+        ("DATE", "'2024-02-31'", "0", "DAY(v) = 31"),
+        ("YEAR", "0", "2000", "v = 0"),
+        ("ENUM('', 'a')", "1", "'bad'", "v + 0 = 1"),
+    ]
+    wheres = {f"t{n}": case[-1] for n, case in enumerate(cases)}
+    task = make_task(tables=rules(unique, **{t: {"where": w} for t, w in wheres.items()}))
+    task.sql("SET sql_mode = 'ALLOW_INVALID_DATES'")
+    for table, (kind, *_) in zip(wheres, cases, strict=True):
+        task.sql(f"CREATE TABLE {table} (id INT PRIMARY KEY, v {kind}, e ENUM('z', 'a'))")
+    task.start().synced()
+    for table, (_, one, other, _) in zip(wheres, cases, strict=True):
+        task.sql(f"INSERT {table} VALUES (1, {one}, 'a'), (2, {other}, 'a')")
+    task.synced()
+    wrong = [
+        w for t, w in wheres.items() if task.rows(f"SELECT id FROM {t}") != meeting(task, t, w)
+    ]
+    assert wrong == []
+
+
+@pytest.mark.full
+def test_a_zerofill_column_is_refused_as_text(make_task, unique):
+    task = make_task(tables=rules(unique, t={"where": "zip LIKE '0%'"}))
+    task.sql("CREATE TABLE t (id INT PRIMARY KEY, zip INT(5) ZEROFILL)")
+    with pytest.raises(Problem, match=r"Write `zip` \+ 0"):
+        task.precheck()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "change", ["DELETE FROM p", "UPDATE p SET id = id + 5", "UPDATE c SET id = id + 5"]
+)
+def test_a_cascade_from_a_row_that_is_left_out_or_an_orphan_arrives(make_task, unique, change):
+    task = make_task(tables=rules(unique, p={"where": "id = 1"}))
+    cascade = "ON DELETE CASCADE ON UPDATE CASCADE"
+    task.sql("CREATE TABLE p (id INT PRIMARY KEY, body TEXT NOT NULL, j JSON NOT NULL)")
+    for child, parent in (("c", "p"), ("g", "c")):
+        key = f"FOREIGN KEY (up) REFERENCES {parent} (id) {cascade}"
+        task.sql(f"CREATE TABLE {child} (id INT PRIMARY KEY, up INT, {key})")
+    task.sql("INSERT p VALUES (1, 'in', '1'), (2, 'out', '2')")
+    task.sql(*(f"INSERT {table} SELECT id, id FROM p" for table in "cg"))
+    task.start().synced()
+    task.sql(change)
+    task.assert_equal("c", "g")
+    assert compare(task).outcome is Outcome.MATCH

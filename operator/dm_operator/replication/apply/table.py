@@ -47,7 +47,9 @@ class TableApplier:
         dml = self._dml = TableDml(mapping, whole_row=whole_row)
         self._restores = bool(dml.key) and RowsKind.INSERT not in self._ignored
         large = (c for i, c in enumerate(dml.columns) if c.type in _LARGE and i not in dml.key)
-        spared = (c.name for c in large if dml.key and not whole_row)
+        # A parent that a where has left out is inserted from its before image, for the cascade.
+        revived = mapping.row_filter and tables.groups.children(name)
+        spared = (c.name for c in large if dml.key and not (whole_row or revived))
         self._unneeded, self._unread = (
             frozenset(n for n in names if not mapping.needed_by_filter(n))
             for names in (spared, mapping.excluded)

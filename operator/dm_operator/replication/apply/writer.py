@@ -25,8 +25,10 @@ from dm_operator.replication.doubts import Compromised
 _DUPLICATE = (1062, 1586, 1761, 1762)
 # What a lenient source cuts to fit, takes for NULL, or compares with a mere warning.
 _DOES_NOT_FIT = (1048, 1264, 1265, 1292, 1365, 1366, 1406, 1411, 3156, 3751, 3752, 3819, 3907)
+_NO_PARENT = 1452
 _ROWS_A_CHECK = 500
 _NO_CASCADE = Doubt("the target lacked a parent row, and so could not repeat its cascade")
+_ORPHANED = Doubt("the target could not repeat a cascade from a row without its parent", ours=True)
 
 
 class DuplicateKey(Compromised):
@@ -34,6 +36,10 @@ class DuplicateKey(Compromised):
         cause = f"a row of {dml.name} met another with its key"
         super().__init__("DuplicateKey", message, cause, [dml.target])
         self.table = dml.name
+
+
+class _Orphan(Problem):
+    """A where may have left the row's parent out."""
 
 
 class TargetTableChanged(Exception):
@@ -161,7 +167,13 @@ class Writer:
             raise TargetTableChanged
 
     def _change(self, change: Change) -> int:
-        missing, dml, after = self._write_change(change), change.dml, change.after
+        dml, after = change.dml, change.after
+        try:
+            missing = self._write_change(change)
+        except _Orphan:
+            # One setting turns on both the cascades and the checks.
+            missing = self._write_change(replace(change, cascade=False))
+            self.doubts |= dict.fromkeys((dml.target, *change.children), _ORPHANED)
         if missing and change.cascade:
             self.doubts |= dict.fromkeys(change.children, _NO_CASCADE)
         if after and dml.mapping.computed:
@@ -233,7 +245,7 @@ def _refused(dml: TableDml, error: SqlError, loading: bool) -> Problem:
     cause = f"a row of {dml.name} cannot be written to {dml.target}: {error.message}."
     if error.code not in _DUPLICATE:
         fix = "Correct the target table, or raise reload.serial to copy it again."
-        return Problem("ApplyFailed", f"{cause} {fix}")
+        return (_Orphan if error.code == _NO_PARENT else Problem)("ApplyFailed", f"{cause} {fix}")
     choice = ", or set load.onDuplicate to Replace" if loading else ""
     return DuplicateKey(
         dml,

@@ -9,8 +9,8 @@ from dm_operator.api.shape import Shape
 from dm_operator.mysql.binlog.decoder import Change, Image
 from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.names import TableName, quote
-from dm_operator.mysql.schema import BINARY_TYPES, Column, TableSchema
-from dm_operator.mysql.tokens import literal
+from dm_operator.mysql.schema import BINARY_TYPES, TEXT_TYPES, Column, TableSchema
+from dm_operator.mysql.tokens import END, literal, scan
 from dm_operator.mysql.values.literals import GEOMETRY_TYPES, NULL
 from dm_operator.problem import Problem
 
@@ -18,6 +18,11 @@ _REMEMBERED = 4096
 _SMALL_BYTES = 256
 _QUERY_BYTES = 1 << 19
 _MODE = "/*+ SET_VAR(sql_mode='ALLOW_INVALID_DATES') */"
+# With a LIMIT the server stores the rows, and expressions become columns like any other.
+_MATERIALIZED = f" LIMIT {_QUERY_BYTES}"
+_THROUGH_JSON = ("utf8mb4", "utf8mb3", "utf8", "latin1", "ascii")
+_SIGNS = "=<>!+-*/%"
+_SOME_DATE = {"date": "DATE'2000-01-01'", "datetime": "TIMESTAMP'2000-01-01 00:00:00'"}
 
 Values = tuple[bytes | None, ...]
 
@@ -34,14 +39,25 @@ class RowFilter:
                 f"the where of {name} uses {quote(column.name)}, which is generated or spatial. "
                 "Write the condition over plain columns.",
             )
+        for column in (c for c in used if c.zerofill and not _only_a_number(c, shape)):
+            raise Problem(
+                "ShapeRefused",
+                f"the where of {name} may use the ZEROFILL column {quote(column.name)} as text, "
+                f"whose zeros the sync cannot see. Write {quote(column.name)} + 0 in its place, "
+                "within LPAD if you need the zeros.",
+            )
         self._places = [schema.writable.index(column) for column in used]
         self._spellings = [_spelling(column) for column in used]
         self._known: dict[Values, bool] = {}
-        parts = [_declared(at, column) for at, column in enumerate(used)]
+        # IS NULL also finds a zero date, but only in a table's column that is NOT NULL.
+        zeros = [c for c in used if c.type in _SOME_DATE and not c.nullable]
+        zeros = zeros if "NULL" in (shape.where or "").upper() else []
+        parts = [_declared(at, c, never_null=c in zeros) for at, c in enumerate(used)]
         columns = ", ".join(["n FOR ORDINALITY", *(declared for declared, _ in parts)])
         selected = ", ".join(["n AS `dm row`", *(selected for _, selected in parts)])
         self._head = f"SELECT {_MODE} `dm row` FROM (SELECT {selected} FROM JSON_TABLE(".encode()
-        self._tail = f", '$[*]' COLUMNS ({columns})) j) t WHERE {shape.where}".encode()
+        stored = _MATERIALIZED * bool(zeros)
+        self._tail = f", '$[*]' COLUMNS ({columns})) j{stored}) t WHERE {shape.where}".encode()
 
     def values_of(self, image: Image) -> Values:
         return tuple([image[at] for at in self._places])
@@ -117,9 +133,24 @@ def completed(old: Image | None, new: Image | None) -> Image | None:
     return tuple(was if now is None else now for was, now in zip(old, new, strict=True))
 
 
+def _only_a_number(column: Column, shape: Shape) -> bool:
+    """Whether the condition only compares it, or calculates with it."""
+    tokens = list(scan(shape.where or ""))
+    return all(
+        before.key != "BINARY" and (then.key in ("IN", "IS", "BETWEEN") or then.text[0] in _SIGNS)
+        for before, token, then in zip([END, *tokens], tokens, tokens[1:], strict=False)
+        if (token.name or "").lower() == column.name.lower()
+    )
+
+
+def _is_recoded(column: Column) -> bool:
+    """Whether its text might not come back from JSON as it was."""
+    return column.type in TEXT_TYPES and column.charset not in _THROUGH_JSON
+
+
 def _spelling(column: Column) -> bytes:
     """JSON has no bytes, and takes its own null for SQL's."""
-    if column.type in BINARY_TYPES:
+    if column.type in BINARY_TYPES or _is_recoded(column):
         return b"HEX(%b)"
     if column.members:  # JSON_TABLE would take its number for a label that looks like one
         labels = ",".join(map(literal, column.members)).replace("%", "%%").encode()
@@ -127,13 +158,20 @@ def _spelling(column: Column) -> bytes:
     return b"JSON_OBJECT('v', CAST(%b AS JSON))" if column.type == "json" else b"%b"
 
 
-def _declared(at: int, column: Column) -> tuple[str, str]:
+def _declared(at: int, column: Column, *, never_null: bool) -> tuple[str, str]:
     """As a column of JSON_TABLE, and in a select list over that."""
     name = quote(column.name)
+    charset = f" CHARACTER SET {column.charset} COLLATE {column.collation}" * bool(column.charset)
+    digits = f"c{at} LONGTEXT CHARACTER SET ascii PATH '$[{at}]'"
     if column.type in BINARY_TYPES:
-        return f"c{at} LONGTEXT CHARACTER SET ascii PATH '$[{at}]'", f"UNHEX(c{at}) AS {name}"
+        return digits, f"UNHEX(c{at}) AS {name}"
+    if _is_recoded(column):
+        # REPLACE has its first argument's collation. A COLLATE would outrank other columns'.
+        model = f"m{at} VARCHAR(4){charset} PATH '$.none' DEFAULT '1' ON EMPTY"
+        text = f"CONVERT(UNHEX(c{at}) USING {column.charset})"
+        return f"{digits}, {model}", f"REPLACE(m{at}, m{at}, {text}) AS {name}"
     if column.type == "bit":  # beside a JSON column, the server garbles bits that fill no byte
         return f"c{at} BIT({-(-column.args[0] // 8) * 8}) PATH '$[{at}]'", f"c{at} AS {name}"
-    charset = f" CHARACTER SET {column.charset} COLLATE {column.collation}" * bool(column.charset)
     selected = f"JSON_EXTRACT(c{at}, '$.v')" if column.type == "json" else f"c{at}"
+    selected = f"COALESCE({selected}, {_SOME_DATE[column.type]})" if never_null else selected
     return f"c{at} {column.type_sql}{charset} PATH '$[{at}]'", f"{selected} AS {name}"
