@@ -192,6 +192,55 @@ def test_a_repair_or_a_reload_of_one_tenant_copies_its_rows_alone(tenants):
 
 
 @pytest.mark.full
+@pytest.mark.parametrize(
+    "statements",
+    [
+        ["RENAME TABLE t TO archive"],
+        ["ALTER TABLE t RENAME COLUMN card TO pan, ENGINE=MyISAM", "ALTER TABLE t ENGINE=InnoDB"],
+        [
+            "CREATE TABLE _t_new LIKE t",
+            "ALTER TABLE _t_new CHANGE card pan TEXT, ADD FOREIGN KEY (id) REFERENCES p (id)",
+            "INSERT _t_new TABLE t",
+            "RENAME TABLE t TO _t_old, _t_new TO t",
+            "DROP TABLE _t_old",
+        ],
+    ],
+    ids=["table", "recopied", "ghost"],
+)
+def test_no_rename_brings_an_excluded_column_into_a_new_copy(make_task, unique, statements):
+    def rules(*excluded):
+        tables = ("t", "archive") if len(excluded) > 1 else ("t",)
+        columns = {"exclude": excluded}
+        named = [{"from": {"schema": unique, "table": t}, "columns": columns} for t in tables]
+        return [*named, {"from": {"schema": unique}}]
+
+    task, secret = make_task(tables=rules("card")), f"{unique}-secret"
+    task.create("p", 1)
+    task.sql("CREATE TABLE t (id INT PRIMARY KEY, card TEXT)", f"INSERT t VALUES (1, '{secret}')")
+    task.start().synced().stop()
+    task.sql(*statements)
+    with pytest.raises(RuntimeError, match=r"columns\.exclude"):
+        task.start().synced()
+    task.restart(tables=rules("card", "pan")).synced()
+    assert compare(task).outcome is Outcome.MATCH
+    assert secret.encode() not in everything_in_the_targets_binlog(task)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "change",
+    ["DROP w, RENAME COLUMN v TO w", "ADD f FLOAT DEFAULT 1.2345678", "TRUNCATE PARTITION p0"],
+)
+def test_an_alter_of_a_shaped_table_leaves_the_sources_values(make_task, unique, change):
+    task = shaped(make_task, unique, {"add": [TENANT]})
+    task.sql("CREATE TABLE t (id INT PRIMARY KEY, v INT, w INT) PARTITION BY KEY () PARTITIONS 3")
+    task.fill("t", 30, values="n, n, -n")
+    task.start().synced()
+    task.sql(f"ALTER TABLE t {change}")
+    assert compare(task.synced()).outcome is Outcome.MATCH
+
+
+@pytest.mark.full
 @pytest.mark.parametrize("kind", ["INT", "BINARY(8)"])
 def test_a_shard_is_repaired_however_its_added_value_is_stored(make_task, etcd_link, unique, kind):
     columns = {"add": [{**TENANT, "type": kind, "value": "{table}"}]}

@@ -182,6 +182,16 @@ def test_a_skipped_ddl_is_still_tracked_and_a_statement_can_be_skipped(task):
     assert task.rows("SELECT id, v, n FROM t") == task.on().rows("TABLE t")
 
 
+@pytest.mark.full
+def test_a_replacement_that_fills_a_column_differently_is_mended(task):
+    task.create("t", 2)
+    task.start().synced()
+    task.downstream("CREATE TABLE other (n INT, CONSTRAINT taken CHECK (n > 0))")
+    task.sql("ALTER TABLE t ADD n INT DEFAULT 4, ADD CONSTRAINT taken CHECK (n > 0)")
+    overridden(task, replaceWith=[f"ALTER TABLE {task.db}.t ADD n INT"]).synced()
+    assert task.rows("TABLE t") == task.on().rows("TABLE t")
+
+
 def of_one_tenant(make_task, etcd_link, db, value, **spec):
     columns = {"add": [{"name": "tenant", "type": "CHAR(64)", "value": value, "inKey": True}]}
     rule = {"from": {"schema": db}, "to": {"table": "merged"}, "columns": columns}

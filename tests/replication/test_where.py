@@ -220,6 +220,17 @@ def test_a_zerofill_column_is_refused_as_text(make_task, unique):
 
 
 @pytest.mark.full
+@pytest.mark.parametrize("change", ["MODIFY v INT NOT NULL", "DROP v, RENAME COLUMN w TO v"])
+def test_an_alter_that_changes_what_the_condition_sees_is_followed(make_task, unique, change):
+    task = make_task(tables=rules(unique, t={"where": "v = 0"}))
+    task.sql("CREATE TABLE t (id INT PRIMARY KEY, v INT, w INT)")
+    task.sql("INSERT t VALUES (1, NULL, 0), (2, 0, 1)")
+    task.start().synced()
+    task.sql("SET sql_mode = ''", f"ALTER TABLE t {change}")
+    assert task.synced().rows("SELECT id FROM t") == meeting(task, "t", "v = 0")
+
+
+@pytest.mark.full
 @pytest.mark.parametrize(
     "change", ["DELETE FROM p", "UPDATE p SET id = id + 5", "UPDATE c SET id = id + 5"]
 )

@@ -42,6 +42,8 @@ def alter(draft: Draft, statement: Observed, parsed: AlterTable) -> None:
     if parsed.renamed_columns:
         draft.follow_keys(partial(foreign_keys.parent_altered, statement=parsed))
     tables, name = draft.tables, statement.replaces or parsed.table
+    if tables.router.route(name) or tables.helper_for(name):
+        shapes.check_still_excluded(name, tables.router.shape(name), parsed)
     if definition_before(statement, parsed, tables) is None:
         for table in filter(None, (name, parsed.exchange_with)) if _moves_rows(parsed) else ():
             if tables.tracked(table) and not draft.filtered(statement, table, _KINDS[parsed.verb]):
@@ -51,6 +53,8 @@ def alter(draft: Draft, statement: Observed, parsed: AlterTable) -> None:
         _alter_ghost(draft, statement, name, real)
     else:
         _alter_tracked(draft, statement, parsed, name)
+        if (override := statement.source.override) and not override.skip and parsed.touches_columns:
+            draft.suspect(name, "an override replaced a statement that changes its columns")
 
 
 def ddl_failed(source: SourceStatement, name: TableName | None, said: str) -> Problem:
@@ -112,7 +116,8 @@ def _alter_tracked(draft: Draft, statement: Observed, parsed: AlterTable, name: 
     why = recopy.NUMBERED if statement.unnumbered else None
     if not (why or leaves_to_record):
         why = recopy.needed(parsed, tables, record, before, after)
-    if policy.names_shards and any(c.kind is ClauseKind.PARTITION_DATA for c in parsed.clauses):
+    mixed = policy.names_shards or shapes.partitioned_otherwise(record.shape, before)
+    if mixed and any(c.kind is ClauseKind.PARTITION_DATA for c in parsed.clauses):
         why = "it has lost the rows of a partition"
     ran = _change_target(draft, statement, parsed, name, altered, filtered)
     draft.add(Track(name, altered))

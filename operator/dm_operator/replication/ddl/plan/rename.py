@@ -12,7 +12,7 @@ from dm_operator.mysql.schema import generated_names, parse_create_table
 from dm_operator.problem import Problem
 from dm_operator.replication.ddl.actions import CreateDatabase, Rename, Track
 from dm_operator.replication.ddl.observed import Observed
-from dm_operator.replication.ddl.plan import helpers, table_life
+from dm_operator.replication.ddl.plan import helpers, shapes, table_life
 from dm_operator.replication.ddl.plan.draft import Draft
 from dm_operator.replication.notices import Notice
 from dm_operator.replication.tables import foreign_keys, selection, shaping
@@ -41,6 +41,8 @@ def cut_overs(parsed: RenameTables, tables: TrackedTables) -> Moves:
 def rename(draft: Draft, statement: Observed, parsed: RenameTables) -> None:
     moves = _without_online_changes(draft, parsed)
     tables = draft.tables
+    for old, new in moves.items():
+        shapes.check_excluded_there(old, new, tables)
     leaving = {old: record for old in moves if (record := tables.tracked(old))}
     arriving = {new for new in moves.values() if new in leaving or tables.vacant(new)}
     carried = {

@@ -1,5 +1,6 @@
 """What an ALTER comes to for a table whose rule has a where or changes its columns."""
 
+import re
 from dataclasses import replace
 
 from dm_operator.api.shape import Shape
@@ -14,9 +15,34 @@ from dm_operator.mysql.tokens import literal, requoted, scan, text_of
 from dm_operator.problem import Problem
 from dm_operator.replication.ddl.observed import column_pairs
 from dm_operator.replication.tables.shaping import ShapeOf, shaped_keys, shaped_schema
+from dm_operator.replication.tables.tracked import TrackedTables
 from dm_operator.sharding import alter
 
 _AS_GIVEN = (ClauseKind.DROP_FOREIGN_KEY, ClauseKind.PARTITION_DATA, ClauseKind.PARTITION_LAYOUT)
+
+
+def check_still_excluded(name: TableName, shape: Shape | None, parsed: AlterTable) -> None:
+    """For any table, since one that is about to be copied would bring the column too."""
+    for old, new in parsed.renamed_columns.items():
+        if shape and shape.name_of(new) and not shape.name_of(old):
+            what = f"has renamed the excluded column {quote(old)}"
+            raise _broken(name, f"{what}. Add {new} beside it in the rule's columns.exclude")
+
+
+def check_excluded_there(old: TableName, new: TableName, tables: TrackedTables) -> None:
+    """A renamed table may come under another rule."""
+    router, record = tables.router, tables.records.get(old)
+    if not (record and router.route(new) and (shape := router.shape(old))):
+        return
+    has = parse_create_table(record.definition).column if record.tracked else bool
+    for column in filter(has, shape.exclude):
+        if (router.shape(new) or Shape()).name_of(column):
+            raise Problem(
+                "ShapeRefused",
+                f"the source has renamed {old} to {new}, whose rule would copy the excluded column "
+                f"{quote(column)}. Give {new} a rule with that column in columns.exclude, or leave "
+                "it out with spec.exclude, and the task goes on.",
+            )
 
 
 def followed(
@@ -31,10 +57,6 @@ def followed(
         if column.lower() in renames or not after.column(column):
             what = f"has dropped or renamed {quote(column)}, which the rule's where uses"
             raise _broken(name, f"{what}. Edit that condition")
-    for old, new in renames.items():
-        if old in shape.exclude and new not in shape.exclude:
-            what = f"has renamed the excluded column {quote(old)}"
-            raise _broken(name, f"{what}. Add {new} beside it in the rule's columns.exclude")
     known = dict(record.followed)
     names = {renames.get(old, old): new for old, new in shape.rename}
     trail = {renames.get(old, old): known.get(old, old) for old, _ in shape.rename}
@@ -50,10 +72,16 @@ def moves_rows(
     """Whether other rows may meet the condition afterwards."""
     pairs = column_pairs(parsed, before, after)
     return shape is not None and any(
-        shape.uses(new.name)
-        and (old is None or (old.type_sql, old.collation) != (new.type_sql, new.collation))
+        old is None or old != replace(new, comment=old.comment, default=old.default)
         for old, new in pairs
+        if shape.uses(new.name)
     )
+
+
+def partitioned_otherwise(shape: Shape | None, schema: TableSchema) -> bool:
+    """KEY () goes by the primary key, which has more columns on the target."""
+    keyed = shape is not None and any(column.in_key for column in shape.add)
+    return keyed and bool(re.search(r"KEY[^(]*\(\)", schema.partitioning))
 
 
 def shaped_alter(
@@ -70,7 +98,8 @@ def shaped_alter(
     pairs = column_pairs(parsed, *(parse_create_table(r.definition) for r in (old, new)))
     both = [(a and was.name_of(a.name), now.name_of(b.name)) for a, b in pairs]
     names = {a.lower(): b for a, b in both if a and b and a != b}
-    replaced = {b.lower() for a, b in both if b and not a and b.lower() not in names}
+    # A new or a renamed column may take the name of one that goes.
+    replaced = {b.lower() for _, b in both if b} - {a.lower() for a, b in both if a and b}
     zoned = (_in_utc(each) if dialect.zone_offsets else each for each in (before, after))
     sql, _ = alter.clauses(next(zoned), next(zoned), names, replaced, dialect.renames_columns)
     sql += [f"COMMENT={literal(after.comment)}"] * (after.comment != before.comment)
