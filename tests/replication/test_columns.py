@@ -250,3 +250,21 @@ def test_a_shard_is_repaired_however_its_added_value_is_stored(make_task, etcd_l
     task.create("`02`", 2)
     task.start().synced().downstream("DELETE FROM merged WHERE id = 1")
     assert repaired(task) == {"merged": (2, 0, 0)}
+
+
+@pytest.mark.full
+def test_a_reload_does_not_bring_an_excluded_column_under_a_new_name(make_task, unique):
+    task, secret = shaped(make_task, unique, {"exclude": ["card"]}), f"{unique}-secret"
+    for table in "tu":
+        task.sql(f"CREATE TABLE {table} (id INT PRIMARY KEY, card TEXT)")
+    task.sql(f"INSERT t VALUES (1, '{secret}')")
+    task.start().synced().stop()
+    task.sql("ALTER TABLE t CHANGE card pan TEXT")
+    task.spec["reload"] = {"serial": 1}
+    with pytest.raises(Problem, match="Add pan beside it"):
+        task.precheck()
+    assert "Add pan beside it" in task.start().failure().message
+    task.spec["tables"] = [{"from": {"schema": unique}, "columns": {"exclude": ["card", "pan"]}}]
+    task.precheck()
+    assert task.restart().synced().rows("TABLE t") == [(1,)]
+    assert secret.encode() not in everything_in_the_targets_binlog(task)

@@ -218,3 +218,19 @@ def test_a_repair_leaves_the_rows_that_a_former_filter_has_kept(make_task, etcd_
     task.synced().restart(filters=[]).synced().downstream("DELETE FROM merged WHERE id = 7")
     compare(task, repair=True)
     assert task.rows("SELECT id FROM merged ORDER BY 1") == [(1,), (2,), (3,), (4,), (7,)]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("by_filter", [True, False])
+def test_a_truncate_spares_the_kept_rows_of_a_like_shard(make_task, etcd_link, unique, by_filter):
+    filters = [{"match": {"schema": unique}, "ignoreEvents": ["DropTable"]}] * by_filter
+    task = of_one_tenant(make_task, etcd_link, unique, "{schema}", filters=filters)
+    if by_filter:
+        task.sql("DROP TABLE t1")
+    else:
+        task.restart(exclude=[{"schema": unique, "table": "t1"}])
+    task.synced().sql("TRUNCATE t2")
+    assert "name `" in (problem := task.failure()).message
+    assert (problem.reason, len(task.rows("TABLE merged"))) == ("ReloadNeeded", 4)
+    task.restart(reload={"serial": 1}).synced().sql("INSERT t2 VALUES (9, 'x')", "TRUNCATE t2")
+    assert task.synced().rows("TABLE merged") == []

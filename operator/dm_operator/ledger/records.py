@@ -7,13 +7,13 @@ from typing import Annotated, Any, NamedTuple, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
 
 from dm_operator.api.config import TaskConfig
-from dm_operator.api.rules import Exclusion, TableRule
+from dm_operator.api.rules import AddedColumn, Exclusion, TableRule
 from dm_operator.api.shape import Shape
 from dm_operator.api.task import Reload, StartFrom
 from dm_operator.mysql.binlog.events import QueryContext
 from dm_operator.mysql.names import Shard, TableName
 from dm_operator.mysql.position import Position
-from dm_operator.mysql.schema import ForeignKey
+from dm_operator.mysql.schema import ForeignKey, parse_create_table
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -183,6 +183,8 @@ class TableRecord(LedgerRecord):
     """As its rows are on the target."""
     followed: tuple[tuple[str, str], ...] = ()
     """Columns that the source has renamed, each with the name that columns.rename knows it by."""
+    former_columns: tuple[str, ...] = ()
+    """While it waits to be copied again, those that it had, if any were excluded."""
     changes: int = 0
     """How many statements have altered it. A merged table's record knows them by number."""
     copying: Copy | None = None
@@ -221,6 +223,12 @@ class TableRecord(LedgerRecord):
     def rows_copied(self) -> int:
         return self.copying.rows if self.copying and self.loading else self.copied_rows
 
+    @property
+    def last_columns(self) -> tuple[str, ...]:
+        if self.definition and self.shape and self.shape.exclude:
+            return tuple(column.name for column in parse_create_table(self.definition).columns)
+        return self.former_columns
+
     def gone(self, lane: int) -> "TableRecord | None":
         """What must still be known of the name, once no table has it."""
         absent = TableRecord(phase=Phase.ABSENT, target=self.target, lane=lane, left=self.left)
@@ -233,11 +241,19 @@ class TableRecord(LedgerRecord):
             left=self.left,
             refill=refill,
             followed=self.followed,
+            former_columns=self.last_columns,
             helpers=(*self.helpers, *self.ghosts),
         )
 
 
 Tables = Mapping[TableName, TableRecord]
+
+
+class KeptRows(NamedTuple):
+    """The added columns of rows that a shard has left in a merged table."""
+
+    shard: Shard
+    added: tuple[AddedColumn, ...]
 
 
 class TargetRecord(LedgerRecord):
@@ -273,6 +289,11 @@ class TargetRecord(LedgerRecord):
     """It had rows before the task wrote any."""
     keeps_rows: bool = False
     """The spec has left rows in it that no selected table has."""
+    kept: tuple[KeptRows, ...] = ()
+
+    def keeping(self, shard: Shard, shape: Shape | None) -> Self:
+        its = [KeptRows(shard, shape.add)] if shape and shape.add else []
+        return self.but(keeps_rows=True, kept=tuple(dict.fromkeys([*self.kept, *its])))
 
     def without_merge(self) -> Self:
         """Its record in etcd no longer describes it, and is to be made afresh."""

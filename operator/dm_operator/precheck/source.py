@@ -66,6 +66,7 @@ def check_source(
                 shape = shaping.wanted(table, known.get(table), router)
                 new[table] = TableRecord(
                     followed=known[table].followed if table in known else (),
+                    former_columns=known[table].former_columns if table in known else (),
                     phase=Phase.COPYING,
                     target=to,
                     definition=text,
@@ -109,6 +110,7 @@ def _check_table(
             check_readable(table)
             selection.check_not_leftover(name, router)
         shaping.shaped_schema(name, record)
+        shaping.check_no_renamed_exclusion(name, record)
         if record.shape and record.shape.where:
             check_condition(checked.scene.source, name, table, record.shape)
         if target and selection.transactional(table):
@@ -126,6 +128,7 @@ def _check_named_columns(router: Router, tables: Tables, new: Collection[TableNa
         schemas = (parse_create_table(tables[name].definition) for name in names)
         known = {column.name.lower() for schema in schemas for column in schema.columns}
         known |= {old for name in names for _, old in tables[name].followed}
+        known |= {old.lower() for name in names for old in tables[name].former_columns}
         unknown = [n for n in (*columns.exclude, *columns.rename) if n.lower() not in known]
         if unknown and all(name in new for name in names):
             raise Problem(

@@ -42,11 +42,14 @@ def with_skipped(record: TableRecord, at: str, rows: Rows) -> TableRecord:
     known = next((each.rows for each in record.skipped if each.at == at), ())
     room = _REMEMBERED_BYTES - sum(len(value) for row in known for value in row.values())
     found = list(known)
-    for change in RowDecoder(rows.table, schema).decode(rows) if room > 0 else ():
+    name_of = (record.shape or Shape()).name_of
+    # Any other column may hold the very value that could not be read.
+    wanted = {c.name for c in schema.key or schema.writable if name_of(c.name)}
+    unread = frozenset(c.name for c in schema.writable) - wanted
+    for change in RowDecoder(rows.table, schema, unread=unread).decode(rows) if room > 0 else ():
         for image in filter(None, change):
             pairs = zip(schema.writable, image, strict=True)
-            row = {c.name: v for c, v in pairs if v and (c in schema.key or not schema.key)}
-            row = {name: v for name, v in row.items() if (record.shape or Shape()).name_of(name)}
+            row = {c.name: v for c, v in pairs if v and c.name in wanted}
             room -= sum(map(len, row.values()))
             found += [row] if room > 0 else []
     others = (each for each in record.skipped if each.at != at)

@@ -89,6 +89,7 @@ class Admission:
         together = {k.parent for k in record.foreign_keys if self._is_in(lane, k.parent)}
         selection.check_source_table(name, schema, record.foreign_keys, together)
         selection.check_not_leftover(name, self.targets.router)
+        shaping.check_no_renamed_exclusion(name, record)
         if record.shape and record.shape.where:
             check_condition(self.source, name, schema, record.shape)
         try:
@@ -101,7 +102,7 @@ class Admission:
             own = catalog.new_lane()
             return Edit(tables={name: waiting.but(lane=own)}, lanes={own: Lane(waits=parked.wait)})
         left = tuple(target for target in record.left if target != record.target)
-        record = record.but(refill=False, reloaded=False, left=left)
+        record = record.but(refill=False, reloaded=False, left=left, former_columns=())
         return Edit(tables={name: record}, doubts=dict.fromkeys(self._orphans(name), _ORPHANED))
 
     def _is_in(self, lane: int, name: TableName) -> bool:

@@ -38,7 +38,8 @@ class Suspect:
 class KeepRows:
     """A filter leaves rows in the target table that none of its sources has."""
 
-    target: TableName
+    table: TableName
+    record: TableRecord
 
 
 @dataclass(frozen=True)

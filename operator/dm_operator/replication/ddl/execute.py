@@ -247,8 +247,9 @@ class Executor:
                     held[target].drop()
             case actions.DeleteRows(name, record):
                 held[record.target].delete_rows_of(name, record.shape)
-            case actions.KeepRows(target):
-                held[target].save(held[target].claim.but(keeps_rows=True))
+            case actions.KeepRows(name, record):
+                table = held[record.target]
+                table.save(table.claim.keeping(Shard(self.session.key.source, name), record.shape))
             case actions.Rename():
                 self._rename(action, held, journal)
             case actions.Propose():

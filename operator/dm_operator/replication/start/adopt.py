@@ -3,6 +3,7 @@
 from dm_operator.api.changes import refusal
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.routing import Router
+from dm_operator.api.shape import Shape
 from dm_operator.api.task import Reload
 from dm_operator.ledger import fence, health
 from dm_operator.ledger.locks import ledger_lock
@@ -17,6 +18,7 @@ from dm_operator.ledger.tables import (
     claims,
 )
 from dm_operator.mysql.connection import Connection
+from dm_operator.mysql.names import Shard, TableName
 from dm_operator.replication.contract import Host, Job
 from dm_operator.replication.notices import Notice
 from dm_operator.replication.tables import selection
@@ -85,12 +87,11 @@ def _update_tables(
         selection.check_parents_stay(records, router)
         routed[source] = edited(records, selection.rerouted(records, router))
     in_use = {table for records in routed.values() for table in selection.written(records)}
-    deserted = {
-        record.target
-        for source in tables.keys() & (stored.config.source_names if stored else ())
-        for name, record in tables[source].items()
-        if record.tracked and not ((now := routed.get(source, {}).get(name)) and now.tracked)
-    }
+    deserted: dict[TableName, dict[Shard, Shape | None]] = {}
+    for source in tables.keys() & (stored.config.source_names if stored else ()):
+        for name, record in tables[source].items():
+            if record.tracked and not ((now := routed.get(source, {}).get(name)) and now.tracked):
+                deserted.setdefault(record.target, {})[Shard(source, name)] = record.shape
     returned = {
         record.target
         for source in routed.keys() - {*(stored.config.source_names if stored else routed)}
@@ -112,8 +113,9 @@ def _update_tables(
     for table, claim in claims(target, *task).items():
         must_empty = claim.must_empty or table in emptied
         keeps_rows = claim.keeps_rows and (claim.merged or table not in returned)
-        keeps_rows |= table in deserted
         new = claim.but(released=table not in in_use, must_empty=must_empty, keeps_rows=keeps_rows)
+        for shard, shape in sorted(deserted.get(table, {}).items()):
+            new = new.keeping(shard, shape)
         if new != claim:
             changed[table] = new
     TARGET_TABLES.write(target, changed)

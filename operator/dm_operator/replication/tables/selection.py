@@ -6,7 +6,7 @@ from dm_operator.api.routing import Router
 from dm_operator.api.task import Reload
 from dm_operator.ledger.records import Phase, TableRecord, Tables, TargetRecord
 from dm_operator.mysql.ddl.online import ghost_of, trash_of
-from dm_operator.mysql.names import TableName
+from dm_operator.mysql.names import Shard, TableName
 from dm_operator.mysql.schema import ForeignKey, TableSchema
 from dm_operator.problem import Problem
 from dm_operator.replication.tables import shaping
@@ -42,7 +42,9 @@ def rerouted(tables: Tables, router: Router) -> dict[TableName, TableRecord | No
             continue
         left = record.left + (record.target,) * (record.tracked or record.refill)
         if target:
-            edits[name] = TableRecord(phase=Phase.WAITING, target=target, left=left)
+            edits[name] = TableRecord(
+                phase=Phase.WAITING, target=target, left=left, former_columns=record.last_columns
+            )
         elif left:
             edits[name] = TableRecord(phase=Phase.RELEASED, target=record.target, left=left)
         else:
@@ -174,6 +176,15 @@ def stale_rows(name: TableName, target: TableName) -> Problem:
         f"{target} still holds rows from when {name} was last replicated to it, and has missed "
         f"the changes since. To copy it again, raise reload.serial and name {target} in "
         "reload.tables.",
+    )
+
+
+def kept_rows_alike(name: TableName, target: TableName, other: Shard) -> Problem:
+    return Problem(
+        "ReloadNeeded",
+        f"the rows of {name} must leave {target}, but no added column tells them from those that "
+        f"it has kept of {other.table} on {other.source}. Save those rows, then raise "
+        f"reload.serial and name {target} in reload.tables.",
     )
 
 

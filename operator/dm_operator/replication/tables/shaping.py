@@ -113,6 +113,21 @@ def shaped_schema(name: TableName, record: TableRecord) -> TableSchema:
     return shaped(name, parse_create_table(record.definition), record.shape)
 
 
+def check_no_renamed_exclusion(name: TableName, record: TableRecord) -> None:
+    """A copy may read a table before the binlog has shown how its columns were renamed."""
+    schema, shape = parse_create_table(record.definition), record.shape or Shape()
+    former = {column.lower() for column in record.former_columns}
+    gone = [column for column in shape.exclude if column in former and not schema.column(column)]
+    new = [c.name for c in schema.columns if c.name.lower() not in former and shape.name_of(c.name)]
+    if gone and new:
+        raise Problem(
+            "ShapeRefused",
+            f"{name} has lost the excluded column {quote(gone[0])} and gained {quote(new[0])}, "
+            f"which may be the same one. Add {new[0]} beside it in the rule's columns.exclude. If "
+            f"it is another column, stop excluding {gone[0]} for this table.",
+        )
+
+
 def shaped_keys(name: TableName, keys: Iterable[ForeignKey], shape_of: ShapeOf) -> Keys:
     """Those that the target can have. Raises `Problem` if it needs one that it cannot."""
     found = (

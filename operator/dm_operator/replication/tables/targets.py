@@ -59,7 +59,10 @@ class TargetTable:
     def delete_rows_of(self, name: TableName, shape: Shape | None) -> None:
         """Those that the shard's added columns name. It cascades nowhere."""
         own = shaping.constants(name, shape).items()
-        if own and self.definition():
+        if shape and own and self.definition():
+            for shard, added in self.claim.kept:
+                if added == shape.add and shard != Shard(self.session.key.source, name):
+                    raise selection.kept_rows_alike(name, self.name, shard)
             where = b" AND ".join(b"%b=%b" % (quote(c.name).encode(), value) for c, value in own)
             self.session.ddl(b"DELETE FROM %b WHERE %b" % (self.name.sql.encode(), where))
 
@@ -215,7 +218,7 @@ class Targets:
             must_empty=False,
         )
         if empty or existing is None:
-            claim = claim.without_merge().but(their_rows=False, keeps_rows=False)
+            claim = claim.without_merge().but(their_rows=False, keeps_rows=False, kept=())
         if claim != table.claim:
             table.save(claim)
         keys, its = self.keys(name, record), keys_on_target(table.session.target, table.name)

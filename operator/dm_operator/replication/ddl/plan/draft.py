@@ -60,7 +60,7 @@ class Draft:
     def keep_rows(self, statement: Observed, name: TableName, *, declared: bool) -> None:
         """A merged table does not know which of its rows were this shard's."""
         if declared:
-            self.add(KeepRows(self.tables.records[name].target))
+            self.add(KeepRows(name, self.tables.records[name]))
         else:
             cause = f"it merges several tables, and kept the rows of {name} when the source ran "
             self.suspect(name, cause + statement.source.excerpt, ours=False)
