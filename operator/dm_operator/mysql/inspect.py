@@ -3,12 +3,13 @@
 import re
 import struct
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.ddl.interpret import respelled
 from dm_operator.mysql.dialects import speak_alike
 from dm_operator.mysql.names import TableName
+from dm_operator.mysql.tokens import literal
 
 SETTINGS = {
     "sql_mode": "''",
@@ -27,6 +28,11 @@ _COUNTER = re.compile(
 )
 _FLOAT_DEFAULT = re.compile(
     r"^(  (`(?:[^`]|``)+`) float [A-Za-z ]*DEFAULT )'?(-?[0-9][-+0-9.e]*)'?", re.M
+)
+_DOUBTFUL_DEFAULT = re.compile(
+    r"^(  (`(?:[^`]|``)+`) (?:var)?(char|binary)\(\d+\) [\w ]*DEFAULT )"
+    r"'(?:[^'?]|'')*+\?(?:[^']|'')*+'",
+    re.M,
 )
 
 
@@ -85,11 +91,20 @@ def definition(connection: Connection, name: TableName) -> str | None:
     It is spelled as for MySQL 8, whatever the server.
     """
 
+    def default(column: str, form: str) -> Any:
+        # The outer join gives DEFAULT() a row, whether or not the table has one.
+        row = f"SELECT {column} FROM {name.sql} RIGHT JOIN (SELECT 1) d ON FALSE LIMIT 1"
+        return connection.value(f"SELECT {form.format(f'DEFAULT({column})')} FROM ({row}) s")
+
+    def whole(found: re.Match[str]) -> str:
+        """An older server prints a "?" for an emoji, or for a byte that is not text."""
+        form = "HEX({})" if found[3] == "binary" else "HEX(CONVERT({} USING utf8mb4))"
+        value = bytes.fromhex(default(found[2], form))
+        return found[1] + literal(value.decode(errors="surrogateescape"))
+
     def exact(found: re.Match[str]) -> str:
         """The server prints only six digits of a FLOAT."""
-        # The outer join gives DEFAULT() a row, whether or not the table has one.
-        row = f"SELECT {found[2]} FROM {name.sql} RIGHT JOIN (SELECT 1) d ON FALSE LIMIT 1"
-        value = connection.value(f"SELECT DEFAULT({found[2]}) * 1e0 FROM ({row}) s")
+        value = default(found[2], "{} * 1e0")
         same = value is None or struct.pack("f", value) == struct.pack("f", float(found[3]))
         return found[0] if same else f"{found[1]}'{value!r}'"
 
@@ -97,7 +112,9 @@ def definition(connection: Connection, name: TableName) -> str | None:
         try:
             text, dialect = _COUNTER.sub(r"\1", text), connection.dialect.source
             text = _FLOAT_DEFAULT.sub(exact, text) if dialect.rounds_floats else text
-            return text if dialect.native else respelled(text, name, dialect)
+            if dialect.native:
+                return text
+            return respelled(_DOUBTFUL_DEFAULT.sub(whole, text), name, dialect)
         except SqlError as error:
             if error.code not in (*NO_SUCH_TABLE, _NO_SUCH_COLUMN):  # or else DDL came between
                 raise
