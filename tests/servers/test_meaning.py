@@ -39,3 +39,28 @@ def test_a_default_that_is_shown_with_a_question_mark(make_task, old, loaded):
     first, second = task.rows("SELECT a, b, c, d, e FROM t")
     assert first == second
     assert task.noticed("Backfilling") == []
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "DROP FOREIGN KEY IF EXISTS up",
+        "DROP FOREIGN KEY up",
+        "ADD CONSTRAINT other FOREIGN KEY IF NOT EXISTS up (q) REFERENCES p (id) ON DELETE CASCADE",
+    ],
+)
+def test_mariadb_calls_a_foreign_key_by_its_index(make_task, mariadb, change):
+    task = make_task({"one": mariadb})
+    arrived(
+        task,
+        False,
+        "CREATE TABLE p (id INT PRIMARY KEY)",
+        "CREATE TABLE t (id INT PRIMARY KEY, p INT, q INT, "
+        "FOREIGN KEY up (p) REFERENCES p (id) ON DELETE CASCADE)",
+        "INSERT p VALUES (1)",
+        "INSERT t VALUES (1, 1, NULL), (2, NULL, 1)",
+        f"ALTER TABLE t {change}",
+        "DELETE FROM p",
+    )
+    keys = "information_schema.referential_constraints WHERE constraint_schema = DATABASE()"
+    assert_alike(task, f"SELECT constraint_name FROM {keys}")

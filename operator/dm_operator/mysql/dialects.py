@@ -25,6 +25,8 @@ class SourceDialect:
     """SHOW CREATE TABLE means what it would in MySQL 8."""
     utf8mb4_collation: str = "utf8mb4_0900_ai_ci"
     json_is_text: bool = False
+    text_defaults: bool = False
+    """Otherwise it forgets a plain default of a TEXT or a BLOB."""
     column_checks: bool = False
     """A column's own CHECK has its name, and goes when the column is defined anew."""
     hashes_keys: bool = False
@@ -209,6 +211,7 @@ def _mariadb(version: tuple[int, ...]) -> Dialect:
             upstream_id="Master_Server_Id",
             domains=True,
             json_is_text=True,
+            text_defaults=True,
             column_checks=True,
             hashes_keys=True,
             default_ends_updates=True,

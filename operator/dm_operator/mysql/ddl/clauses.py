@@ -6,7 +6,7 @@ from enum import StrEnum, auto
 
 from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.schema import ForeignKey, read_reference
-from dm_operator.mysql.tokens import Cursor, Token, text_of
+from dm_operator.mysql.tokens import MARIADB, Cursor, Token, text_of
 
 # Earlier servers parse a column's own REFERENCES and ignore it.
 _INLINE_REFERENCES_SINCE = 90000
@@ -90,6 +90,8 @@ def definition(cursor: Cursor, context: Context, verb: str = "") -> list[Clause]
     if what == "FOREIGN KEY":
         columns = cursor.names()
         head = verb + text_of(cursor.tokens[: cursor.position])
+        if context.server_version >= MARIADB:  # which calls the key by its index's name
+            name = name or index_name
         return [replace(_foreign_key(cursor, context, head, name, columns), new_name=index_name)]
     indexed = () if what in ("FULLTEXT", "SPATIAL") else _leading_columns(cursor)
     if what == "PRIMARY KEY":

@@ -105,6 +105,7 @@ class _Parser:
             ("CREATE INDEX", "CREATE UNIQUE INDEX"): self.create_index,
             ("CREATE FULLTEXT INDEX", "CREATE SPATIAL INDEX"): self.create_index,
             ("CREATE OR REPLACE INDEX", "CREATE OR REPLACE UNIQUE INDEX"): self.replace_index,
+            ("CREATE OR REPLACE FULLTEXT", "CREATE OR REPLACE SPATIAL"): self.replace_index,
             ("DROP INDEX",): self.drop_index,
             ("CREATE DATABASE", "CREATE SCHEMA"): self.create_database,
             ("ALTER DATABASE", "ALTER SCHEMA"): self.alter_database,

@@ -54,6 +54,8 @@ def default_of(column: Column, tokens: list[Token], reading: Reading) -> str | N
     if (value := _constant(Cursor(tokens), reading)) is None:
         whole = first == "(" and Cursor(tokens).unit() == tokens
         return f"({reading.expression(tokens[1:-1] if whole else tokens)})"
+    if column.type.endswith(("text", "blob")) and not reading.dialect.text_defaults:
+        return None
     try:
         return _stored(column, value, reading)
     except (ValueError, InvalidOperation, OverflowError, LookupError):

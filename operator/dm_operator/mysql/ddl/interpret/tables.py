@@ -45,14 +45,15 @@ def unconditional(statement: AlterTable, before: TableSchema, keys: Iterable[str
     """Without the clauses whose IF EXISTS or IF NOT EXISTS made them do nothing."""
     columns, names = _lower(c.name for c in before.columns), _lower(i.name for i in before.indexes)
     checks, foreign = _lower(check.name for check in before.checks), _lower(keys)
-    dropped = {(c.name or "").lower() for c in statement.clauses if c.kind is _Kind.DROP_INDEX}
 
     def applies(clause: Clause) -> bool:
         kind, name = clause.kind.value, (clause.name or clause.new_name or "").lower()
         if "partition" in kind:
             return True
         if clause.kind is _Kind.ADD_INDEX:
-            return (name or "".join(clause.indexed[:1]).lower()) not in names - dropped
+            return (name or "".join(clause.indexed[:1]).lower()) not in names
+        if clause.foreign_key:  # known by its index's name, if it gives one
+            return (clause.new_name or name or clause.foreign_key.columns[0]).lower() not in foreign
         if "column" in kind:
             known = columns
         elif "index" in kind or "primary" in kind:
