@@ -24,6 +24,23 @@ def assert_alike(task, query):
 
 
 @either_way
+def test_columns_may_be_named_like_keywords(make_task, old, loaded):
+    task = make_task({"one": old})
+    arrived(
+        task,
+        loaded,
+        "CREATE TABLE t (id INT PRIMARY KEY, rank INT, end DATETIME, `1` INT, `interval` INT, "
+        "date DATE AS (CAST(end AS DATE)), day DATETIME AS (end + INTERVAL rank DAY), "
+        "year INT AS (EXTRACT(YEAR FROM end) + 1), "
+        "hour INT AS (CASE WHEN rank THEN TIMESTAMPDIFF(HOUR, date, end) END))",
+        "INSERT t (id, rank, end, `1`) VALUES (1, 2, '2020-01-02 03:04:05', 7)",
+        "CREATE TABLE p (hash INT PRIMARY KEY, engine INT) PARTITION BY RANGE (hash) "
+        "(PARTITION groups VALUES LESS THAN (5) ENGINE = InnoDB)",
+    )
+    assert_alike(task, "SELECT * FROM t")
+
+
+@either_way
 def test_a_default_that_is_shown_with_a_question_mark(make_task, old, loaded):
     task = make_task({"one": old})
     arrived(
@@ -39,6 +56,31 @@ def test_a_default_that_is_shown_with_a_question_mark(make_task, old, loaded):
     first, second = task.rows("SELECT a, b, c, d, e FROM t")
     assert first == second
     assert task.noticed("Backfilling") == []
+
+
+def test_a_partitions_bound_is_in_the_sources_time_zone(make_task, old):
+    def part(name, day):
+        return f"PARTITION {name} VALUES LESS THAN (UNIX_TIMESTAMP('2020-01-{day}'))"
+
+    task = make_task({"one": old})
+    layout = (
+        f"PARTITION BY RANGE (UNIX_TIMESTAMP(at)) ({part('a', '02 00:00:00')}, {part('b', 11)})"
+    )
+    columns = "(at TIMESTAMP NOT NULL DEFAULT NOW() PRIMARY KEY)"
+    rows = "VALUES ('2020-01-01 23:00'), ('2020-01-02 01:00'), ('2020-01-11 01:00')"
+    arrived(
+        task,
+        False,
+        "SET time_zone = '+03:00'",
+        f"CREATE TABLE t {columns} {layout}",
+        f"CREATE TABLE u {columns}",
+        f"ALTER TABLE u {layout}",
+        *(f"ALTER TABLE {table} ADD PARTITION ({part('c', 21)})" for table in "tu"),
+        "CREATE TABLE v LIKE t",
+        *(f"INSERT {table} {rows}" for table in "tuv"),
+        *(f"ALTER TABLE {table} DROP PARTITION b" for table in "tuv"),
+    )
+    assert len(task.rows("TABLE t")) == 2
 
 
 @pytest.mark.parametrize(
@@ -64,3 +106,19 @@ def test_mariadb_calls_a_foreign_key_by_its_index(make_task, mariadb, change):
     )
     keys = "information_schema.referential_constraints WHERE constraint_schema = DATABASE()"
     assert_alike(task, f"SELECT constraint_name FROM {keys}")
+
+
+@either_way
+def test_mariadbs_json_value_gives_the_same_values(make_task, mariadb, loaded):
+    task = make_task({"one": mariadb})
+    values = ("true", "false", "null", '"true"', '"é"', "-7", "1.5", "[1]", '{"b": 1}')
+    arrived(
+        task,
+        loaded,
+        "CREATE TABLE t (id SERIAL, j JSON, a VARCHAR(40) AS (JSON_VALUE(j, '$.a')) STORED, "
+        "n INT AS (JSON_VALUE(j, '$.n')), KEY (n)) CHARSET utf8mb4",
+        *(f"""INSERT t (j) VALUES ('{{"a": {value}, "n": true}}')""" for value in values),
+        "INSERT t (j) VALUES ('{}'), (NULL)",
+    )
+    task.sql("ALTER TABLE t RENAME COLUMN j TO doc")
+    assert_alike(task, "SELECT a, n FROM t ORDER BY id")

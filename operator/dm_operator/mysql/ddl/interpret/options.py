@@ -1,11 +1,15 @@
 """A table's options and its partitions."""
 
+import contextlib
+import datetime as dt
+from collections.abc import Iterable
 from dataclasses import replace
 
-from dm_operator.mysql.ddl.interpret.reading import CHARSET, Reading, unportable
+from dm_operator.mysql.ddl.interpret.reading import CHARSET, Reading, unportable, with_calls
+from dm_operator.mysql.names import quote
 from dm_operator.mysql.schema import TableSchema
 from dm_operator.mysql.schema.placement import without_placement
-from dm_operator.mysql.tokens import Cursor, literal, scan, text_of
+from dm_operator.mysql.tokens import Cursor, Kind, Token, literal, scan, string_value, text_of
 
 # The others tune a storage engine that the target may not have.
 _KEPT = ["ROW_FORMAT", "KEY_BLOCK_SIZE", "COMPRESSION", "ENCRYPTION", "STATS_PERSISTENT"]
@@ -42,7 +46,7 @@ def with_options(schema: TableSchema, sql: str, reading: Reading) -> TableSchema
         collation=collation,
         comment=given.get("COMMENT", schema.comment),
         options=tuple((name, value) for name, value in options.items() if value not in _UNSET),
-        partitioning=reading.expression(cursor.until()) or schema.partitioning,
+        partitioning=_layout(cursor.until(), reading) or schema.partitioning,
     )
 
 
@@ -56,7 +60,7 @@ def _collation(given: dict[str, str], reading: Reading) -> str | None:
 
 def repartitioned(before: str, sql: str, reading: Reading) -> str:
     """The partitioning clause after one of ALTER TABLE's statements on partitions."""
-    cursor = Cursor(scan(reading.expression(without_placement(reading.cursor(sql).until()))))
+    cursor = Cursor(scan(_layout(without_placement(reading.cursor(sql).until()), reading)))
     if cursor.at("PARTITION BY", "REMOVE"):
         return text_of(cursor.until()) if cursor.at("PARTITION BY") else ""
     verb, old = cursor.next().key, Cursor(scan(before))
@@ -78,6 +82,25 @@ def repartitioned(before: str, sql: str, reading: Reading) -> str:
     kept = [text for name, text in listed.items() if name not in names]
     kept[at:at] = [] if cursor.done else _partitions(cursor).values()
     return f"{head} ({', '.join(kept)})"
+
+
+def _layout(tokens: Iterable[Token], reading: Reading) -> str:
+    """A bound that depends on the session's time zone becomes the number that the source keeps."""
+
+    def seconds(given: list[Token]) -> str | None:
+        if len(given) == 1 and given[0].name and not given[0].text.isdecimal():
+            return None
+        with contextlib.suppress(ValueError):
+            if [token.kind for token in given] == [Kind.STRING]:
+                moment = dt.datetime.fromisoformat(reading.to_utc(string_value(given[0])))
+                return str(int(moment.replace(tzinfo=dt.UTC).timestamp()))
+        raise unportable("a partition whose bound is a time in an unusual form")
+
+    found = with_calls(scan(reading.expression(tokens)), "UNIX_TIMESTAMP", seconds)
+    for at, (opens, word, name) in enumerate(zip(found, found[1:], found[2:], strict=False), 2):
+        if opens.key in ("(", ",") and word.key in ("PARTITION", "SUBPARTITION"):
+            found[at] = name._replace(text=quote(name.name or ""))  # MySQL 8 reserves more words
+    return text_of(found)
 
 
 def _partitions(cursor: Cursor) -> dict[str, str]:
