@@ -2,6 +2,9 @@
 
 import pytest
 
+from tests.differential.statements import ZONE, define_zone
+from tests.support.replication import advised
+
 pytestmark = pytest.mark.full
 
 either_way = pytest.mark.parametrize("loaded", [False, True])
@@ -122,3 +125,40 @@ def test_mariadbs_json_value_gives_the_same_values(make_task, mariadb, loaded):
     )
     task.sql("ALTER TABLE t RENAME COLUMN j TO doc")
     assert_alike(task, "SELECT a, n FROM t ORDER BY id")
+
+
+@pytest.mark.parametrize("server", ["source", "mariadb"])
+def test_an_added_partitions_bound_follows_daylight_saving(make_task, request, server):
+    task = make_task({"one": request.getfixturevalue(server)})
+    define_zone(task.on())
+    arrived(
+        task,
+        False,
+        f"SET time_zone = '{ZONE}'",
+        "CREATE TABLE t (at TIMESTAMP NOT NULL DEFAULT NOW() PRIMARY KEY) "
+        "PARTITION BY RANGE (UNIX_TIMESTAMP(at)) (PARTITION a VALUES LESS THAN (1000))",
+        "ALTER TABLE t ADD PARTITION (PARTITION b VALUES LESS THAN "
+        "(UNIX_TIMESTAMP('2021-07-01 00:00:00')), PARTITION c VALUES LESS THAN MAXVALUE)",
+        "INSERT t VALUES ('2021-06-30 23:30'), ('2021-07-01 00:30')",
+        "ALTER TABLE t DROP PARTITION b",
+    )
+
+
+@either_way
+@pytest.mark.parametrize("kind", ["VIRTUAL", "STORED"])
+def test_a_value_that_the_target_computes_otherwise_is_not_green(make_task, old, loaded, kind):
+    task = make_task({"one": old})
+    is_mariadb = task.on().dialect.product == "MariaDB"
+    value = "JSON_EXTRACT(at, '$')" if is_mariadb else r"at REGEXP '\\d'"
+    if not loaded:
+        task.start().synced()
+    task.sql(
+        f"CREATE TABLE t (id INT PRIMARY KEY, at VARCHAR(20), g VARCHAR(9) AS ({value}) {kind})",
+        "INSERT t (id, at) VALUES (1, '1.50')",
+    )
+    if loaded:
+        task.start()
+    task.downstream(advised(task.diverged(), "values: "))
+    task.restart(reload={"serial": 1}).synced()
+    task.sql("INSERT t (id, at) VALUES (2, '2.50')", "UPDATE t SET at = '3.50' LIMIT 1")
+    assert_alike(task, "SELECT * FROM t ORDER BY id")

@@ -179,6 +179,8 @@ class TableRecord(LedgerRecord):
     lane: int | None = None
     """None while it is queued for a backfill."""
     definition: str = ""
+    translated: bool = False
+    """The target is another kind of server, and may compute generated columns otherwise."""
     shape: Shape | None = None
     """As its rows are on the target."""
     followed: tuple[tuple[str, str], ...] = ()

@@ -53,6 +53,7 @@ def check_source(
     routes = selection.selected((t for t in scene.tables if not helper_for(t, known)), router)
     started = target and target.started(name)
     copies = config.mode is not Mode.INCREMENTAL or bool(target and (started or target.reloading))
+    translated = bool(target and not speak_alike(source.dialect, target.server.dialect))
     new = {}
     for table, to in routes.items():
         if target:
@@ -70,6 +71,7 @@ def check_source(
                     phase=Phase.COPYING,
                     target=to,
                     definition=text,
+                    translated=translated,
                     left=left,
                     shape=shape,
                 )
@@ -114,8 +116,7 @@ def _check_table(
         if record.shape and record.shape.where:
             check_condition(checked.scene.source, name, table, record.shape)
         if target and selection.transactional(table):
-            translated = not speak_alike(checked.scene.source.dialect, target.server.dialect)
-            target.admit(name, record, router, copies=checked.copies, translated=translated)
+            target.admit(name, record, router, copies=checked.copies)
 
 
 def _check_named_columns(router: Router, tables: Tables, new: Collection[TableName]) -> None:

@@ -130,15 +130,7 @@ class TargetCheck:
         if claim and foreign and self._task_exists(claim.namespace, claim.name):
             raise selection.target_taken(target, claim.namespace, claim.name)
 
-    def admit(
-        self,
-        name: TableName,
-        record: TableRecord,
-        router: Router,
-        *,
-        copies: bool,
-        translated: bool,
-    ) -> None:
+    def admit(self, name: TableName, record: TableRecord, router: Router, *, copies: bool) -> None:
         """What the worker would find when it admits the table."""
         target, own = record.target, parse_create_table(record.definition)
         keys = shaping.shaped_keys(name, own.foreign_keys_in(name.schema), router.shape)
@@ -149,7 +141,7 @@ class TargetCheck:
         existing = self.definition(target)
         if existing is None:
             self._check_creatable(name, table, target)
-            if translated:
+            if record.translated:
                 self._check_understood(name, table, target)
             return
         with self._report.checking(f"target: {target.plain}"):

@@ -8,6 +8,7 @@ from dm_operator.ledger.catalog import Edit
 from dm_operator.ledger.records import Copy, Doubt, Lane, Phase, TableRecord
 from dm_operator.ledger.session import Session
 from dm_operator.mysql.connection import Connection
+from dm_operator.mysql.dialects import speak_alike
 from dm_operator.mysql.inspect import counter, definition, has_rows, list_tables, table_size
 from dm_operator.mysql.names import Shard, TableName
 from dm_operator.mysql.schema import parse_create_table
@@ -82,6 +83,7 @@ class Admission:
         record = waiting.but(
             phase=Phase.COPYING,
             definition=text,
+            translated=not speak_alike(self.source.dialect, self.session.target.dialect),
             shape=shaping.wanted(name, waiting, self.targets.router),
             foreign_keys=schema.foreign_keys_in(name.schema),
             copying=Copy(key=key, estimate=table_size(self.source, name).rows),

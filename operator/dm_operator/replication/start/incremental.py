@@ -23,6 +23,7 @@ from dm_operator.mysql.ddl.statements import (
     RenameTables,
     Statement,
 )
+from dm_operator.mysql.dialects import speak_alike
 from dm_operator.mysql.inspect import (
     ServerFacts,
     counter,
@@ -101,6 +102,7 @@ def start_incremental(
             target=target,
             lane=MAIN,
             definition=text,
+            translated=not speak_alike(source.dialect, session.target.dialect),
             foreign_keys=keys,
             shape=router.shape(name),
         )

@@ -1,6 +1,7 @@
 """Reading a statement from the binlog, and running it elsewhere, as the source's session did."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -8,6 +9,7 @@ from dm_operator.ledger.session import SETTINGS, Session
 from dm_operator.mysql.binlog.events import QueryContext
 from dm_operator.mysql.codecs import codec
 from dm_operator.mysql.connection import Connection, SqlError
+from dm_operator.mysql.ddl.bounds import timed_bounds
 from dm_operator.mysql.ddl.interpret import Reading
 from dm_operator.mysql.ddl.parse import parse
 from dm_operator.mysql.inspect import ServerFacts, database_collations, variables
@@ -38,6 +40,7 @@ _SQL_MODES = {
 }
 _UNKNOWN_ZONE = 1298
 _UTC = "+00:00"
+_TIMED_PARTITION = re.compile(r"\A(?=.*PARTITION).*UNIX_TIMESTAMP", re.I | re.S)
 _MODERN = {"utf8": "utf8mb3"}
 
 
@@ -85,7 +88,7 @@ class SourceSession:
         charset = "utf8mb4" if sql.isascii() else self._by_id[context.client_collation][1]
         text = sql.decode(codec(charset), "surrogateescape")
         parsed = parse(
-            text,
+            self._with_fixed_bounds(text, context),
             schema=database,
             sql_mode=context.sql_mode,
             server_version=self.dialect.number,
@@ -94,6 +97,19 @@ class SourceSession:
         return SourceStatement(
             sql=sql, database=database, context=context, charset=charset, text=text, parsed=parsed
         )
+
+    def _with_fixed_bounds(self, text: str, context: QueryContext) -> str:
+        """Only the source knows which second each is, and DROP PARTITION deletes by them."""
+        if not (context.time_zone and _TIMED_PARTITION.search(text)):
+            return text
+        bounds = list(timed_bounds(text, context.sql_mode, self.dialect.number))
+        self._source.execute("SET time_zone = %s", [context.time_zone])
+        for place, call in reversed(bounds):
+            text = (
+                f"{text[: place.start]}{self._source.value(f'SELECT {call}')}{text[place.stop :]}"
+            )
+        self._source.execute("SET time_zone = %s", [_UTC])
+        return text
 
     def reading(self, context: QueryContext, database_collation: str | None) -> Reading:
         def to_utc(moment: str) -> str:

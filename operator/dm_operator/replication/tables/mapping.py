@@ -21,7 +21,7 @@ from dm_operator.replication.tables.row_filter import RowFilter
 class TableMapping:
     """A row holds the values of `source_schema.writable`, in that order.
 
-    That schema shows a stored generated column as a plain one if rows are to carry its values.
+    That schema shows a generated column as a plain one if rows are to carry its values.
     """
 
     source: TableName
@@ -33,6 +33,7 @@ class TableMapping:
     carried: frozenset[str] = frozenset()
     """Those generated columns, by name."""
     shape: Shape | None = None
+    translated: bool = False
 
     @classmethod
     def of(
@@ -45,11 +46,14 @@ class TableMapping:
     ) -> Self:
         """Without `all_stored`, rows carry only the values that the target may not compute."""
         schema = parse_create_table(record.definition)
-        doubtful, name_of = session_dependent(schema), (record.shape or Shape()).name_of
+        doubtful, name_of = {*session_dependent(schema)}, (record.shape or Shape()).name_of
+        if record.translated:
+            doubtful |= {c.name for c in schema.columns if c.generated and c.type != "json"}
         carried = frozenset(
             column.name
             for column in schema.columns
-            if column.stored and (its := target_schema.column(name_of(column.name) or ""))
+            if column.stored or column.name in doubtful
+            if (its := target_schema.column(name_of(column.name) or ""))
             if all_stored or column.name in doubtful or not its.generated
         )
         if carried:
@@ -63,6 +67,7 @@ class TableMapping:
             omitted=record.omitted,
             carried=carried,
             shape=record.shape,
+            translated=record.translated,
         )
 
     def after_shaping(self) -> Self:
@@ -135,11 +140,17 @@ class TableMapping:
 
     def miscomputed(self) -> Doubt:
         columns = list(self.computed.values())
-        plain = (replace(c, generated=None, stored=False, comment="").sql for c in columns)
+        clauses = (
+            ("MODIFY " if c.stored else f"DROP {quote(c.name)}, ADD ")
+            + replace(c, generated=None, stored=False, comment="").sql
+            for c in columns
+        )
+        how = "in each writer's time zone and locale, which the binlog does not give"
         return Doubt(
-            f"the source computes {quote(columns[0].name)} in each writer's time zone and locale, "
-            "which the binlog does not give. Before a reload, run this on the target, so that it "
-            f"takes the source's values: ALTER TABLE {self.target} MODIFY {', MODIFY '.join(plain)}"
+            f"the source computes {quote(columns[0].name)} "
+            f"{'by the rules of another kind of server' if self.translated else how}. Before a "
+            "reload, run this on the target, so that it takes the source's values: "
+            f"ALTER TABLE {self.target} {', '.join(clauses)}"
         )
 
     @cached_property

@@ -1,15 +1,13 @@
 """A table's options and its partitions."""
 
-import contextlib
-import datetime as dt
 from collections.abc import Iterable
 from dataclasses import replace
 
-from dm_operator.mysql.ddl.interpret.reading import CHARSET, Reading, unportable, with_calls
+from dm_operator.mysql.ddl.interpret.reading import CHARSET, Reading, unportable
 from dm_operator.mysql.names import quote
 from dm_operator.mysql.schema import TableSchema
 from dm_operator.mysql.schema.placement import without_placement
-from dm_operator.mysql.tokens import Cursor, Kind, Token, literal, scan, string_value, text_of
+from dm_operator.mysql.tokens import Cursor, Token, literal, scan, text_of
 
 # The others tune a storage engine that the target may not have.
 _KEPT = ["ROW_FORMAT", "KEY_BLOCK_SIZE", "COMPRESSION", "ENCRYPTION", "STATS_PERSISTENT"]
@@ -85,18 +83,7 @@ def repartitioned(before: str, sql: str, reading: Reading) -> str:
 
 
 def _layout(tokens: Iterable[Token], reading: Reading) -> str:
-    """A bound that depends on the session's time zone becomes the number that the source keeps."""
-
-    def seconds(given: list[Token]) -> str | None:
-        if len(given) == 1 and given[0].name and not given[0].text.isdecimal():
-            return None
-        with contextlib.suppress(ValueError):
-            if [token.kind for token in given] == [Kind.STRING]:
-                moment = dt.datetime.fromisoformat(reading.to_utc(string_value(given[0])))
-                return str(int(moment.replace(tzinfo=dt.UTC).timestamp()))
-        raise unportable("a partition whose bound is a time in an unusual form")
-
-    found = with_calls(scan(reading.expression(tokens)), "UNIX_TIMESTAMP", seconds)
+    found = list(scan(reading.expression(tokens)))
     for at, (opens, word, name) in enumerate(zip(found, found[1:], found[2:], strict=False), 2):
         if opens.key in ("(", ",") and word.key in ("PARTITION", "SUBPARTITION"):
             found[at] = name._replace(text=quote(name.name or ""))  # MySQL 8 reserves more words

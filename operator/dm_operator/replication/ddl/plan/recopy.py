@@ -43,7 +43,8 @@ def doubtful(
         if was and statement.named_zone and _is_zoned(was) != _is_zoned(column):
             return "its values were converted by the rules of the source's time zone"
     # A rebuild computes them again, in this session's zone, on one side and perhaps not the other.
-    if session_dependent(after) and parsed.touches_columns:
+    translated = statement.dialect and any(column.generated for column in after.columns)
+    if (translated or session_dependent(after)) and parsed.touches_columns:
         return "its generated columns were computed again"
     return None
 

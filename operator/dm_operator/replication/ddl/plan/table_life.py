@@ -60,6 +60,7 @@ def _create(
         target=target,
         lane=tables.lane,
         definition=definition,
+        translated=statement.dialect is not None,
         foreign_keys=keys,
         shape=tables.router.shape(name),
         confirmed=False,
