@@ -89,12 +89,13 @@ class Definition:
     grants: tuple[Grant, ...]
 
     def calls(self, routine: Named) -> bool:
+        its = routine.kind, routine.name.table.lower()
         verdicts = {
             grant.revoked
             for grant in self.grants
             if {"EXECUTE", "ALL PRIVILEGES"} & {*grant.what}
             if grant.schema == "*" or like(grant.schema or "", routine.name.schema)
-            if grant.table == "*" or (grant.routine, grant.table) == (routine.kind, routine.name[1])
+            if grant.table == "*" or (grant.routine, grant.table.lower()) == its
         }
         return verdicts == {False}
 
@@ -128,7 +129,8 @@ def routed(grant: Grant, names: Names, schemas: Collection[str]) -> Iterator[Gra
     if grant.schema in (None, "*") or (grant.schema or "").lower() in SYSTEM_SCHEMAS:
         yield grant
     elif grant.table != "*":
-        if new := names.moves.get(TableName(grant.schema or "", grant.table)):
+        name = TableName(grant.schema or "", grant.table)
+        if new := names.routine(name) if grant.routine else names.moves.get(name):
             yield replace(grant, schema=new.schema, table=new.table)
     else:
         matched = {

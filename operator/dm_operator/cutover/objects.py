@@ -28,7 +28,8 @@ KINDS = {
     ObjectKind.TRIGGERS: {Kind.TRIGGER},
     ObjectKind.EVENTS: {Kind.EVENT},
 }
-PASSIVE = KINDS[ObjectKind.VIEWS] | KINDS[ObjectKind.ROUTINES]
+ROUTINES = KINDS[ObjectKind.ROUTINES]
+PASSIVE = KINDS[ObjectKind.VIEWS] | ROUTINES
 _WRITES = {"INSERT", "UPDATE", "DELETE", "REPLACE", "TRUNCATE", "CALL", "PREPARE"}
 _WRITES |= {"CREATE", "ALTER", "DROP", "RENAME"}
 _REHEARSAL = "cutover_rehearsal"
@@ -79,10 +80,16 @@ def names_along(
         for name in list_tables(leaving)
         if name.schema.lower() not in SYSTEM_SCHEMAS
     }
-    moves |= {named.name: new for named, new in placed.items() if named.kind in PASSIVE}
+    moves |= {named.name: new for named, new in placed.items() if named.kind is Kind.VIEW}
+    routines = {
+        named.name._replace(table=named.name.table.lower()): new
+        for named, new in placed.items()
+        if named.kind in ROUTINES
+    }
     schemas = {s: leg.router.route_schema(s) for s in database_collations(leaving)}
     reshaped = {name for name in moves if (its := leg.router.shape(name)) and its.changes_columns}
-    return Names(moves=moves, schema=schemas.get, reshaped=reshaped - {n.name for n in placed})
+    views = {named.name for named in placed if named.kind is Kind.VIEW}
+    return Names(moves=moves, schema=schemas.get, reshaped=reshaped - views, routines=routines)
 
 
 def combined(translations: Iterable[tuple[Named, Program]]) -> Programs:
@@ -162,7 +169,7 @@ def only_reading(programs: Programs) -> set[Named]:
             if not (token.key in ("INSERT", "REPLACE", "TRUNCATE") and after.key == "(")
         }
         for named, program in programs.items()
-        if named.kind in KINDS[ObjectKind.ROUTINES]
+        if named.kind in ROUTINES
     }
     writing = set(_WRITES)
     while found := {named for named in words if words[named] & writing}:

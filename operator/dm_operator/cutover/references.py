@@ -3,7 +3,7 @@ Pure."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.objects import Kind, Named
@@ -15,6 +15,7 @@ from dm_operator.problem import Problem
 _BEFORE_A_TABLE = {"FROM", "JOIN", "STRAIGHT_JOIN", "INTO", "UPDATE", "TABLE", "INSERT", "REPLACE"}
 _BEFORE_A_TABLE |= {"TRUNCATE", "IGNORE"}
 _FROM_A_VALUE = {"EXTRACT", "TRIM", "SUBSTRING", "SUBSTR"}
+_AFTER_THE_TABLES = {"WHERE", "GROUP", "ORDER", "WINDOW", "LIMIT", "SET", "INTO", "SELECT", ";"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,10 +23,15 @@ class Names:
     """What one server's names become on another."""
 
     moves: Mapping[TableName, TableName | None]
-    """Of tables, views and routines. None is for a table that the other server lacks."""
+    """Of tables and views. None is for a table that the other server lacks."""
     schema: Callable[[str], str | None]
     reshaped: Collection[TableName] = ()
     """Tables whose columns the task changes."""
+    routines: Mapping[TableName, TableName] = field(default_factory=dict)
+    """By their names in lower case. One may have the name of a table."""
+
+    def routine(self, name: TableName) -> TableName | None:
+        return self.routines.get(name._replace(table=name.table.lower()))
 
 
 def translated(program: Program, name: TableName, names: Names) -> Program:
@@ -69,6 +75,7 @@ def _replacements(program: Program, home: str, names: Names) -> Iterator[tuple[i
     functions: list[str] = []
     if any(token.key == "PREPARE" for token in tokens):
         _check_strings(tokens, own, home, names)
+    _check_lists(tokens, own, names)
     for at, (start, token) in enumerate(located):
         before, after = tokens[at - 1], tokens[at + 1]
         if token.key in ("(", ")"):
@@ -77,15 +84,21 @@ def _replacements(program: Program, home: str, names: Names) -> Iterator[tuple[i
             continue
         second = tokens[at + 2].name if after.key == "." else None
         full, local = TableName(token.name, second or ""), TableName(own, token.name)
-        if second and full in names.moves:
+        last = at + 2 if second else at
+        end = located[last][0] + len(tokens[last].text)
+        is_table = (
+            before.key in _BEFORE_A_TABLE
+            and tokens[at - 2].key != "KEY"
+            and not _FROM_A_VALUE.intersection(functions[-1:])
+        )
+        is_call = before.key == "CALL" or (tokens[last + 1].key == "(" and not is_table)
+        if is_call and (routine := names.routine(full if second else local)):
+            if routine.schema != (full.schema if second else home):
+                yield start, end, routine.sql
+        elif second and full in names.moves:
             if (new := _moved(full, names)) != full:
-                yield start, located[at + 2][0] + len(tokens[at + 2].text), new.sql
+                yield start, end, new.sql
         elif local in names.moves and program.kind is not Kind.VIEW:  # a view's names are whole
-            is_table = (
-                before.key in _BEFORE_A_TABLE
-                and tokens[at - 2].key != "KEY"
-                and not _FROM_A_VALUE.intersection(functions[-1:])
-            )
             if renamed := _local(local, home, names, is_table=is_table, qualifies=bool(second)):
                 yield start, start + len(token.text), renamed
         elif second and token.name not in alone and (schema := names.schema(token.name)):
@@ -94,6 +107,22 @@ def _replacements(program: Program, home: str, names: Names) -> Iterator[tuple[i
                 start + len(token.text),
                 token.text if schema == token.name else quote(schema),
             )
+
+
+def _check_lists(tokens: Sequence[Token], own: str, names: Names) -> None:
+    """The tables after a comma must be there too."""
+    listing = [False]
+    for at, token in enumerate(tokens):
+        if token.key in ("(", ")"):
+            listing = [*listing, False] if token.key == "(" else listing[:-1] or [False]
+        elif token.key in ("FROM", "UPDATE"):
+            listing[-1] = tokens[at - 1].key != "KEY"
+        elif token.key in _AFTER_THE_TABLES:
+            listing[-1] = False
+        elif token.key == "," and listing[-1] and tokens[at + 2].key not in (".", "("):
+            name = TableName(own, tokens[at + 1].name or "")
+            if name in names.moves:
+                _moved(name, names)
 
 
 def _local(name: TableName, home: str, names: Names, *, is_table: bool, qualifies: bool) -> str:
@@ -114,7 +143,8 @@ def _local(name: TableName, home: str, names: Names, *, is_table: bool, qualifie
 def _check_strings(tokens: Sequence[Token], own: str, home: str, names: Names) -> None:
     strings = " ".join(token.text for token in tokens if token.kind is TokenKind.STRING)
     words = set(re.findall(r"[\w$]+", strings))
-    for old, new in names.moves.items():
+    routines = ((old._replace(table=new.table), new) for old, new in names.routines.items())
+    for old, new in (*names.moves.items(), *routines):
         stays = new == TableName(home if old.schema == own else old.schema, old.table)
         schema_moves = new is not None and new.schema != old.schema
         if (old.table in words and new and not stays) or (old.schema in words and schema_moves):
