@@ -11,7 +11,7 @@ from dm_operator.cutover import logins
 from dm_operator.cutover.references import Names
 from dm_operator.ledger import locks
 from dm_operator.ledger.locks import lock_name
-from dm_operator.mysql.accounts import Account, locked_accounts
+from dm_operator.mysql.accounts import Account, locked_accounts, set_locked
 from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.grants import like
 from dm_operator.mysql.inspect import variables
@@ -88,6 +88,10 @@ class Definition:
     default_roles: str
     grants: tuple[Grant, ...]
 
+    @property
+    def roles(self) -> set[str]:
+        return {role for grant in self.grants if grant.schema is None for role in grant.what}
+
     def calls(self, routine: Named) -> bool:
         its = routine.kind, routine.name.table.lower()
         verdicts = {
@@ -114,7 +118,7 @@ def read(server: Connection, accounts: Iterable[Account]) -> dict[Account, Defin
             found[account] = Definition(
                 login=login, locked=known[account], default_roles=roles, grants=grants
             )
-            held = [Account.parse(role) for g in grants if g.schema is None for role in g.what]
+            held = [Account.parse(role) for role in sorted(found[account].roles)]
             if unlike := [role.user for role in held if role not in known]:
                 why = (
                     f"its role {unlike[0]} is no account, as MySQL's are. Grant its rights directly"
@@ -147,16 +151,43 @@ def routed(grant: Grant, names: Names, schemas: Collection[str]) -> Iterator[Gra
 
 
 def create(
-    target: Connection, wanted: Mapping[Account, Definition], ours: Collection[Account]
+    target: Connection,
+    wanted: Mapping[Account, Definition],
+    ours: Collection[Account],
+    frozen: Collection[Account],
 ) -> None:
-    """With no rights yet. An account that is not `ours` may serve another application."""
+    """With no rights yet. An account that is not `ours` may serve another application.
+
+    Those that are `frozen`, on either side, keep their lock as it is.
+    """
+    present = read(target, wanted.keys() & {*ours})
     for account in wanted.keys() & {*ours}:
-        its = wanted[account]
+        its, was = wanted[account], present.get(account)
         lock = " ACCOUNT LOCK" * its.locked
         with _about(account):
             target.execute(f"CREATE USER IF NOT EXISTS {account.sql}{its.login}{lock}")
             target.execute(f"ALTER USER {account.sql}{its.login}")
             target.execute(f"REVOKE ALL PRIVILEGES, GRANT OPTION FROM {account.sql}")
+            if was is None:
+                continue
+            for role in was.roles - its.roles:
+                target.execute(f"REVOKE {role} FROM {account.sql}")
+            if was.default_roles != its.default_roles == "NONE":
+                target.execute(f"SET DEFAULT ROLE NONE TO {account.sql}")
+            if was.locked != its.locked and account not in frozen:
+                set_locked(target, [account], its.locked)
+
+
+def serving_others(
+    target: Connection, accounts: Collection[Account], schemas: Collection[str]
+) -> set[Account]:
+    """Those that someone has given rights on other schemas than these."""
+    return {
+        account
+        for account, its in read(target, accounts).items()
+        for schema in {grant.schema or "*" for grant in its.grants} - {"*", *SYSTEM_SCHEMAS}
+        if not any(like(schema, ours) for ours in schemas)
+    }
 
 
 def let_read(

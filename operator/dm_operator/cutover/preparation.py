@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from dm_operator.api.cutover import CutoverSpec, FreezeMethod, reverse_name
-from dm_operator.api.cutover_record import TARGET, Rules
+from dm_operator.api.cutover_record import TARGET, CutoverRecord, Rules
 from dm_operator.cutover import accounts, checks, objects, reverse
 from dm_operator.cutover.freeze import EXEMPTION
 from dm_operator.cutover.legs import Leg, forward_legs
@@ -189,7 +189,9 @@ def _bring(
         accounts=tuple(dict.fromkeys(made)),
         theirs=ledger.theirs if back else tuple(sorted(theirs)),
     )
-    accounts.create(sessions[TARGET], logins, made)
+    if logins:
+        alone = {*made} - _shared(sessions, prepared, made)
+        accounts.create(sessions[TARGET], logins, alone, _frozen(spec, ledger, made))
     harmless = objects.only_reading(prepared.wanted.get(TARGET, {}))
     let_read = partial(accounts.let_read, sessions[TARGET], logins, made, harmless)
     for server, wanted in prepared.wanted.items():
@@ -200,6 +202,33 @@ def _bring(
     if not back:
         _plan_grants(sessions, spec, logins, made, let_read())
     save_ledger(sessions, objects=brought)
+
+
+def _shared(sessions: AdminSessions, prepared: Prepared, made: Collection[Account]) -> set[Account]:
+    """We created them, but an application may be at work under them on the target by now."""
+    target = sessions[TARGET]
+    schemas = {new.schema for new in prepared.routes.values()}
+    schemas |= {named.name.schema for named in prepared.wanted[TARGET]}
+    schemas |= {
+        new
+        for leg in prepared.legs
+        for old in prepared.schemas(leg)
+        if (new := leg.router.route_schema(old))
+    }
+    tasks = {*target.rows(f"SELECT namespace, name FROM {CUTOVERS.sql(target)}")} - {sessions.task}
+    others = (its for task in tasks if (its := CUTOVERS.get(target, task)) and its.switched)
+    granted = " ".join(grant for its in others for grant in its.grants)
+    return accounts.serving_others(target, made, schemas) | {a for a in made if a.sql in granted}
+
+
+def _frozen(
+    spec: CutoverSpec, ledger: CutoverLedger, made: Collection[Account]
+) -> Collection[Account]:
+    """Those whose lock is, or may be, a freeze."""
+    if spec.freeze.method is FreezeMethod.EXTERNAL:
+        return made
+    closed = CutoverRecord.read(ledger.record).closed if ledger.record else {}
+    return [account for closure in closed.values() for account in closure.accounts]
 
 
 def owned(ledger: CutoverLedger, server: str) -> set[Named]:
