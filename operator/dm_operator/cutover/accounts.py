@@ -8,10 +8,11 @@ from typing import Self
 
 from dm_operator.api.routing import SYSTEM_SCHEMAS
 from dm_operator.cutover import logins
+from dm_operator.cutover.freeze import EXEMPTION
 from dm_operator.cutover.references import Names
 from dm_operator.ledger import locks
 from dm_operator.ledger.locks import lock_name
-from dm_operator.mysql.accounts import Account, locked_accounts, set_locked
+from dm_operator.mysql.accounts import Account, accounts_using, locked_accounts, set_locked
 from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.grants import like
 from dm_operator.mysql.inspect import variables
@@ -92,6 +93,11 @@ class Definition:
     def roles(self) -> set[str]:
         return {role for grant in self.grants if grant.schema is None for role in grant.what}
 
+    @property
+    def ignores_read_only(self) -> bool:
+        mighty = {EXEMPTION, "SUPER", "ALL PRIVILEGES"}
+        return any(grant.schema == "*" and mighty & {*grant.what} for grant in self.grants)
+
     def calls(self, routine: Named) -> bool:
         its = routine.kind, routine.name.table.lower()
         verdicts = {
@@ -126,6 +132,16 @@ def read(server: Connection, accounts: Iterable[Account]) -> dict[Account, Defin
                 raise refused(account, why)
             waiting += held
     return found
+
+
+def callers(server: Connection, routines: Collection[Named]) -> Iterator[Account]:
+    """Those that read_only would stop, and that are granted a call of one of the routines."""
+    for account in accounts_using(server, {named.name.schema for named in routines}):
+        lines = server.rows(f"SHOW GRANTS FOR {account.sql}")
+        grants = tuple(filter(None, (Grant.parse(line) for (line,) in lines)))
+        its = Definition(login="", locked=False, default_roles="", grants=grants)
+        if any(map(its.calls, routines)) and not its.ignores_read_only:
+            yield account
 
 
 def routed(grant: Grant, names: Names, schemas: Collection[str]) -> Iterator[Grant]:

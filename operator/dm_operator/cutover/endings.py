@@ -153,8 +153,9 @@ def complete(sessions: AdminSessions, record: CutoverRecord) -> CutoverRecord:
 def watch(sessions: AdminSessions, record: CutoverRecord, legs: Sequence[Leg]) -> CutoverRecord:
     """One look at the side that the application has left."""
     if record.state is not CutoverState.COMPLETED:
+        streamed = {TARGET, *(record.reverse.rules if record.reverse else ())}
         for name, closure in record.closed.items():
-            freeze.keep_closed(sessions, name, closure)
+            freeze.keep_closed(sessions, name, closure, streamed=name in streamed)
     written = record.late
     for leg in legs if record.switched else ():
         written = late.search(sessions, leg, written)

@@ -109,10 +109,10 @@ def admit_stream(sessions: AdminSessions, name: str, closure: Closure) -> None:
         server.execute(f"GRANT {EXEMPTION} ON *.* TO {closure.exempt.sql}")
 
 
-def keep_closed(sessions: AdminSessions, name: str, closure: Closure) -> None:
-    """A server that restarts forgets read_only."""
+def keep_closed(sessions: AdminSessions, name: str, closure: Closure, *, streamed: bool) -> None:
+    """A server that restarts forgets read_only. `streamed` is for one that a stream writes to."""
     if closure.read_only and not read_only(sessions[name])[0]:
-        set_read_only(sessions[name], True, False)
+        set_read_only(sessions[name], True, not streamed)
 
 
 def reopen(server: Connection, closure: Closure, events: Collection[TableName]) -> float:

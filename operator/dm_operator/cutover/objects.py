@@ -171,11 +171,16 @@ def only_reading(programs: Programs) -> set[Named]:
         for named, program in programs.items()
         if named.kind in ROUTINES
     }
-    writing = set(_WRITES)
-    while found := {named for named in words if words[named] & writing}:
-        writing |= {named.name.table.upper() for named in found}
+    writes = set(_WRITES)
+    while found := {named for named in words if words[named] & writes}:
+        writes |= {named.name.table.upper() for named in found}
         words = {named: its for named, its in words.items() if named not in found}
     return set(words)
+
+
+def writing(programs: Programs) -> set[Named]:
+    """The routines that may write."""
+    return {named for named in programs if named.kind in ROUTINES} - only_reading(programs)
 
 
 def triggers_on(server: Connection, tables: Collection[TableName]) -> Programs:

@@ -143,6 +143,8 @@ def _check_way_back(
     checks.check_can_create(sessions[name], programs)
     if spec.reverse:
         checks.check_reversible(sessions, leg, prepared.schemas(leg))
+        if spec.freeze.method is FreezeMethod.READ_ONLY and objects.writing(prepared.found[name]):
+            checks.check_lockable(sessions, name, ())
 
 
 def _check_shards(prepared: Prepared, placed: Mapping[str, Mapping[Named, TableName]]) -> None:
@@ -270,12 +272,7 @@ def _accounts(
             raise accounts.refused(
                 account, "the migration itself logs in to the target as that user"
             )
-    exempt = (
-        account
-        for account, its in found.items()
-        for grant in its.grants
-        if grant.schema == "*" and {EXEMPTION, "SUPER", "ALL PRIVILEGES"} & {*grant.what}
-    )
+    exempt = (account for account, its in found.items() if its.ignores_read_only)
     if (
         spec.reverse
         and spec.freeze.method is FreezeMethod.READ_ONLY

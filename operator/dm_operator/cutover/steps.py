@@ -8,6 +8,7 @@ from itertools import chain
 from dm_operator.api.cutover import CutoverState, CutoverStep, FreezeMethod, ObjectKind
 from dm_operator.api.cutover_record import TARGET, Closure, CutoverRecord, Move, Positions
 from dm_operator.cutover import checks, counters, freeze, late, objects
+from dm_operator.cutover.accounts import callers
 from dm_operator.cutover.legs import Leg, backward_legs, lacking
 from dm_operator.cutover.preparation import Prepared, owned, prepare, read_ledger, task_legs
 from dm_operator.cutover.servers import AdminSessions
@@ -123,11 +124,29 @@ class Steps:
         )
         if how.method is not FreezeMethod.READ_ONLY:
             return closure
+        if move.spec.reverse:
+            closure = closure.but(accounts=self._callers(move, prepared, name))
         if move.back:
             with self.sessions.another(TARGET, admin=False) as task:
                 if len(Grants.of(task).lacks([freeze.EXEMPTION, "SUPER"])) == 2:
                     closure = closure.but(exempt=current_account(task))
         return closure.but(read_only=freeze.read_only(server))
+
+    def _callers(self, move: Move, prepared: Prepared, name: str) -> tuple[Account, ...]:
+        """A routine writes with its definer's rights, which read_only alone may not stop."""
+        sessions = self.sessions
+        found = (prepared.found[leg.source] for leg in prepared.legs if leg.leaving == name)
+        if not (routines := {named for its in found for named in objects.writing(its)}):
+            return ()
+        named = (*map(Account.parse, move.spec.accounts), *callers(sessions[name], routines))
+        return self._lockable(name, named)
+
+    def _lockable(self, name: str, named: Collection[Account]) -> tuple[Account, ...]:
+        ours = checks.our_users(self.sessions, name)
+        accounts = freeze.unlocked(self.sessions[name], [a for a in named if a.user not in ours])
+        if accounts:
+            checks.check_lockable(self.sessions, name, accounts)
+        return accounts
 
     def _standby_of(self, move: Move, prepared: Prepared, name: str) -> Closure:
         """A client that fails over by itself must not get in before the last rows have arrived."""
@@ -141,11 +160,7 @@ class Steps:
                 accounts_using(sessions[leg.source], prepared.schemas(leg)) for leg in prepared.legs
             )
             named |= set(accounts_using(sessions[name], schemas)).intersection(chain(*known))
-        ours = checks.our_users(sessions, name)
-        accounts = freeze.unlocked(sessions[name], [a for a in named if a.user not in ours])
-        if accounts:
-            checks.check_lockable(sessions, name, accounts)
-        return Closure(accounts=accounts)
+        return Closure(accounts=self._lockable(name, named))
 
     def _activate(
         self, record: CutoverRecord, ledger: CutoverLedger, name: str
