@@ -7,7 +7,7 @@ from dm_operator.api.cutover_record import TARGET, Closure, CutoverRecord, LateW
 from dm_operator.cutover import freeze, late, objects
 from dm_operator.cutover.accounts import run_grant
 from dm_operator.cutover.legs import Leg, backward_legs
-from dm_operator.cutover.preparation import read_ledger, save_ledger, task_legs
+from dm_operator.cutover.preparation import owned, read_ledger, save_ledger, task_legs
 from dm_operator.cutover.resume import resume_at
 from dm_operator.cutover.servers import AdminSessions
 from dm_operator.ledger.forget import forget_task
@@ -125,9 +125,13 @@ def _after_rollback(
 
 def _park_triggers(sessions: AdminSessions, name: str, tables: Collection[TableName]) -> None:
     """They would fire on rows that already hold what the other side's triggers did."""
-    found, parked = objects.triggers_on(sessions[name], tables), read_ledger(sessions).parked
-    every = {trigger.named: trigger for trigger in parked.get(name, ())} | found
-    save_ledger(sessions, parked=parked | {name: tuple(every.values())})
+    found, ledger = objects.triggers_on(sessions[name], tables), read_ledger(sessions)
+    every = {trigger.named: trigger for trigger in ledger.parked.get(name, ())} | found
+    save_ledger(
+        sessions,
+        parked=ledger.parked | {name: tuple(every.values())},
+        unmatched=ledger.unmatched | {name: tuple(sorted(every.keys() - owned(ledger, name)))},
+    )
     for trigger in found.values():
         trigger.drop(sessions[name])
 

@@ -13,6 +13,7 @@ from dm_operator.cutover.servers import AdminSessions
 from dm_operator.ledger import locks
 from dm_operator.ledger.cutovers import CutoverLedger
 from dm_operator.ledger.locks import lock_name
+from dm_operator.mysql.accounts import Account
 from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.inspect import database_collations, list_tables
 from dm_operator.mysql.names import Shard, TableName, quote
@@ -135,6 +136,19 @@ def bring(
         todo = [program for program, _ in failed]
 
 
+def in_former_order(
+    programs: Programs, former: Iterable[Program], unmatched: Iterable[Program]
+) -> Programs:
+    """The other side's order says nothing of where a trigger that it lacks belongs."""
+    orders = {trigger.named: trigger.order for trigger in former}
+    mixed = {(trigger.name.schema, trigger.table) for trigger in unmatched}
+    return programs | {
+        named: program.but(order=orders.get(named, len(orders) + program.order))
+        for named, program in programs.items()
+        if (named.name.schema, program.table) in mixed
+    }
+
+
 def check_free(
     wanted: Programs, present: Programs, ours: AbstractSet[Named], tables: AbstractSet[TableName]
 ) -> None:
@@ -195,11 +209,28 @@ def _same(one: Program, other: Program | None) -> bool:
     return other is not None and essence(one) == essence(other)
 
 
+def _grants_on(server: Connection, routine: Named) -> list[str]:
+    """Dropping a routine revokes them."""
+    rows = server.rows(
+        "SELECT user, host, UPPER(proc_priv) FROM mysql.procs_priv "
+        "WHERE (routine_type, db, routine_name) = %s AND proc_priv != ''",
+        [(routine.kind.value, *routine.name)],
+    )
+    return [
+        f"GRANT {rights.replace('GRANT', 'GRANT OPTION')} ON {routine.kind} {routine.name.sql} "
+        f"TO {Account(user, host).sql}"
+        for user, host, rights in rows
+    ]
+
+
 def _replace(server: Connection, program: Program) -> SqlError | None:
     try:
+        grants = _grants_on(server, program.named) if program.kind in ROUTINES else []
         if program.kind is not Kind.VIEW:
             program.drop(server)
         program.create(server)
+        for grant in grants:
+            server.execute(grant)
     except SqlError as error:
         if error.transient:
             raise

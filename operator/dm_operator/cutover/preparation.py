@@ -20,7 +20,7 @@ from dm_operator.mysql.accounts import Account, locked_accounts
 from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.inspect import database_collations, list_tables
 from dm_operator.mysql.names import Shard, TableName
-from dm_operator.mysql.objects import Kind, Named
+from dm_operator.mysql.objects import Kind, Named, list_objects
 from dm_operator.mysql.programs import Program, read_programs
 from dm_operator.problem import Problem
 
@@ -199,11 +199,21 @@ def _bring(
     for server, wanted in prepared.wanted.items():
         passive = {named: p for named, p in wanted.items() if named.kind in objects.PASSIVE}
         active = wanted.keys() - passive.keys()
-        objects.bring(sessions[server], passive, present[server], ours[server] - active, let_read)
+        spare = (
+            ours[server] - active - (_still_on_target(sessions, ledger, server) if back else set())
+        )
+        objects.bring(sessions[server], passive, present[server], spare, let_read)
         objects.rehearse(sessions[server], (wanted[named] for named in sorted(active)))
     if not back:
         _plan_grants(sessions, spec, logins, made, let_read())
     save_ledger(sessions, objects=brought)
+
+
+def _still_on_target(sessions: AdminSessions, ledger: CutoverLedger, source: str) -> set[Named]:
+    """A source loses an object of its own only if the application has dropped the copy."""
+    there = set(list_objects(sessions[TARGET], lambda _: True))
+    mine = (each for each in ledger.objects if each.source == source)
+    return {Named(each.kind, each.name) for each in mine if (each.kind, each.on_target) in there}
 
 
 def _shared(sessions: AdminSessions, prepared: Prepared, made: Collection[Account]) -> set[Account]:

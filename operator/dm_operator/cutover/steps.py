@@ -17,7 +17,7 @@ from dm_operator.ledger.cutovers import CutoverLedger
 from dm_operator.mysql.accounts import Account, accounts_using, current_account
 from dm_operator.mysql.binlog.stream import current_position
 from dm_operator.mysql.grants import Grants
-from dm_operator.mysql.inspect import list_tables
+from dm_operator.mysql.inspect import definition
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.objects import Kind, Named
 from dm_operator.mysql.position import Position
@@ -90,6 +90,8 @@ class Steps:
             mine = {shard.table for shard in prepared.routes if shard.source == leg.source}
             if mine != leg.tracked(sessions[leg.arriving]):
                 raise Changed("the list of tables")
+        if move.back:
+            _check_all_carried(sessions, record, prepared.legs)
         counters.raise_all(sessions, prepared.legs, prepared.routes)
         events = sessions.each(prepared.arriving, partial(self._activate, record, ledger))
         sessions.each(prepared.leaving, lambda name: self._check_still(name, final[name]))
@@ -172,12 +174,15 @@ class Steps:
             owned(ledger, name),
         )
         brings = ObjectKind.TRIGGERS in _move(record).spec.objects
+        tables, parked = set(self._prepared().routes.values()), ledger.parked.get(name, ())
         left = {
             p.named: p
-            for p in ledger.parked.get(name, ())
-            if not brings or p.named in ledger.theirs
+            for p in parked
+            if not brings or p.named in ledger.unmatched.get(name, ())
+            if (p.name.schema, p.table) in tables
         }
         active = left | {n: p for n, p in wanted.items() if n.kind not in objects.PASSIVE}
+        active = objects.in_former_order(active, parked, left.values())
         present = read_programs(server, lambda named, _: named in active) if active else {}
         objects.bring(server, active, present, set())
         was = record.closed[name].events if name in record.closed else ()
@@ -205,7 +210,6 @@ def _check_all_carried(sessions: AdminSessions, record: CutoverRecord, legs: Seq
     """A table that the application has made on the target must not be left behind in silence."""
     assert record.reverse
     schemas = {t.schema for leg in legs for t in leg.tracked(sessions[leg.arriving])}
-    on_sources = {name.table for leg in legs for name in list_tables(sessions[leg.source])}
     for row in sessions[TARGET].rows(
         "SELECT table_schema, table_name FROM information_schema.tables WHERE table_type = "
         "'BASE TABLE' AND table_schema IN %s AND UNIX_TIMESTAMP(create_time) >= %s",
@@ -213,7 +217,12 @@ def _check_all_carried(sessions: AdminSessions, record: CutoverRecord, legs: Seq
     ):
         name = TableName(*row)
         known = any(leg.router.route(name) or leg.router.left_out(name) for leg in legs)
-        if not (known or name.table in on_sources):
+        copied = (
+            definition(sessions[leg.source], TableName(home, name.table))
+            for leg in legs
+            if (home := leg.router.route_schema(name.schema))
+        )
+        if not (known or any(copied)):
             raise Problem(
                 "NotReversed",
                 f"{name} was created on the target after the switch, and the task's rules give it "

@@ -37,6 +37,8 @@ class CutoverLedger(LedgerRecord):
     """To run on the target when it opens."""
     parked: dict[str, tuple[Program, ...]] = Field(default_factory=dict)
     """By server, the triggers that were dropped so that a stream could write there."""
+    unmatched: dict[str, tuple[Named, ...]] = Field(default_factory=dict)
+    """Those of them that the other side was not given."""
 
     @property
     def has_way_back(self) -> bool:
