@@ -60,6 +60,7 @@ def test_from_an_old_server_and_back(cluster, unique, old, start_mysql, method):
     with moving_on(cluster, unique, {"one": old}, target) as moving:
         moving.create_writes()
         objects(moving)
+        moving.run("one", "SET GLOBAL event_scheduler = ON")  # as it is on the target
         moving.start()
         there_and_back_and_there(moving, method)
 

@@ -87,6 +87,24 @@ def check_can_create(server: Connection, programs: Collection[Program]) -> None:
         )
 
 
+def check_schedulers(source: Connection, target: Connection, freeze: Freeze) -> None:
+    """An enabled event must neither stop running, nor begin to, by being moved."""
+    here, there = (
+        variables(server, "event_scheduler").get("event_scheduler") == "ON"
+        for server in (source, target)
+    )
+    if here and not there:
+        why = "the target's event_scheduler is off, so its events would stop running. Turn it on"
+    elif there and not here and freeze.method is not FreezeMethod.EXTERNAL:
+        why = (
+            "its event_scheduler is off and the target's is on, so its enabled events would begin "
+            "to run. Disable them, set both servers alike"
+        )
+    else:
+        return
+    raise Problem("ObjectRefused", f"{why}, or take Events out of spec.objects.")
+
+
 def check_reversible(sessions: AdminSessions, leg: Leg, schemas: Collection[str]) -> None:
     """Whether the admin may write the source's tables, and a ledger beside them."""
     source = sessions[leg.source]

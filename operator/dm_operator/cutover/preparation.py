@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from dm_operator.api.cutover import CutoverSpec, FreezeMethod, reverse_name
+from dm_operator.api.cutover import CutoverSpec, FreezeMethod, ObjectKind, reverse_name
 from dm_operator.api.cutover_record import TARGET, CutoverRecord, Rules
 from dm_operator.cutover import accounts, checks, objects, reverse
 from dm_operator.cutover.freeze import EXEMPTION
@@ -141,6 +141,9 @@ def _check_way_back(
     switched_off = {Kind.EVENT, Kind.TRIGGER} if spec.reverse else {Kind.EVENT}
     programs = [p for p in prepared.found[name].values() if p.kind in switched_off]
     checks.check_can_create(sessions[name], programs)
+    events = (p for p in programs if p.enabled and not leg.router.left_out(p.name))
+    if ObjectKind.EVENTS in spec.objects and any(events):
+        checks.check_schedulers(sessions[name], sessions[TARGET], spec.freeze)
     if spec.reverse:
         checks.check_reversible(sessions, leg, prepared.schemas(leg))
         if spec.freeze.method is FreezeMethod.READ_ONLY and objects.writing(prepared.found[name]):
