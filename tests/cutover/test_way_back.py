@@ -4,6 +4,7 @@ import pytest
 
 from dm_operator.mysql.connection import SqlError
 from tests.cutover.test_moves import triggers
+from tests.support.cluster import condition
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.full
@@ -76,3 +77,16 @@ def test_a_new_table_with_no_way_back_is_noticed_whatever_its_name(moving):
     moving.reaches("Stalled", "NotReversed", timeout=20)
     moving.run("one", "CREATE TABLE t (n INT)")
     moving.move("RolledBack", attempt=1)
+
+
+def test_a_table_that_the_reverse_stream_drops_is_no_late_write(moving):
+    create = "CREATE TABLE {} (id INT PRIMARY KEY)".format
+    moving.run("one", *map(create, ("gone", "again", "late")))
+    moving.start()
+    moving.prepare("LockAccounts")
+    moving.move("Switched")
+    moving.run(moving.target, "DROP TABLE gone, again", create("again"), "INSERT again VALUES (1)")
+    eventually(lambda: moving.rows("one", "again"), equals={(1,)}, ignoring=(SqlError,))
+    moving.run("one", "DROP TABLE late")
+    said = eventually(lambda: condition(moving.cutover_status(), "LateWrites").get("message"))
+    assert f"in one: `{moving.name}`.`late`." in said

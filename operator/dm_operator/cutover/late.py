@@ -1,5 +1,6 @@
 """Finding writes that have reached a server after its final position, other than our own."""
 
+import time
 from functools import partial
 
 from dm_operator.api.cutover_record import LateWrites
@@ -11,7 +12,8 @@ from dm_operator.ledger.schema import MARKS
 from dm_operator.mysql.binlog.events import Begin, Query, Rows
 from dm_operator.mysql.binlog.stream import current_position
 from dm_operator.mysql.ddl.parse import parse
-from dm_operator.mysql.ddl.statements import Dml
+from dm_operator.mysql.ddl.statements import Dml, DropTables
+from dm_operator.mysql.inspect import definition
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.position import Position
 from dm_operator.problem import Problem
@@ -19,13 +21,13 @@ from dm_operator.replication.ddl.plan import parts
 from dm_operator.replication.stream.scan import scan
 
 _OURS = b"/* dm-operator "
+_RECREATE_SECONDS = 2.0
 
 
-def written(
-    sessions: AdminSessions, name: str, router: Router, start: Position, end: Position
-) -> set[TableName]:
+def written(sessions: AdminSessions, leg: Leg, start: Position, end: Position) -> set[TableName]:
     """The selected tables. A table part of "" is for a statement that may have written any."""
-    found, marked = set[TableName](), False
+    name, router = leg.leaving, leg.router
+    found, dropped, marked = set[TableName](), set[TableName](), False
     marks = TableName(router.checkpoint_schema, MARKS)
     for event, _ in scan(partial(sessions.another, name), start, end):
         if isinstance(event, Begin):
@@ -36,20 +38,35 @@ def written(
             if not marked and router.route(event.table.name):
                 found.add(event.table.name)
         elif isinstance(event, Query) and not event.sql.startswith(_OURS):
-            found |= _changed_by(event, router)
+            tables, drops = _changed_by(event, router)
+            (dropped if drops else found).update(tables)
+    if _missing(sessions, leg, dropped - found):
+        time.sleep(_RECREATE_SECONDS)  # the stream may be about to create them again
+        found |= _missing(sessions, leg, dropped)
     return found
 
 
-def _changed_by(query: Query, router: Router) -> set[TableName]:
+def _missing(sessions: AdminSessions, leg: Leg, dropped: set[TableName]) -> set[TableName]:
+    """A server logs DROP TABLE without our comment, so only its outcome tells whose it was."""
+    if not dropped:
+        return set()
+    with sessions.another(leg.leaving) as here, sessions.another(leg.arriving) as there:
+        gone = (name for name in dropped if not definition(here, name))
+        return {name for name in gone if definition(there, leg.router.route(name) or name)}
+
+
+def _changed_by(query: Query, router: Router) -> tuple[set[TableName], bool]:
+    """With whether it drops them."""
     text, anything = query.sql.decode(errors="replace"), TableName(query.schema, "")
     try:
         statement = parse(text, schema=query.schema, sql_mode=query.context.sql_mode)
     except Problem:
-        return {anything}
+        return {anything}, False
     if isinstance(statement, Dml) and not statement.tables:
-        return {anything}
+        return {anything}, False
     names = statement.tables if isinstance(statement, Dml) else parts.reach(statement)
-    return {n for n in names if (router.route(n) if n.table else router.route_schema(n.schema))}
+    ours = {n for n in names if (router.route(n) if n.table else router.route_schema(n.schema))}
+    return ours, isinstance(statement, DropTables)
 
 
 def search(
@@ -60,7 +77,7 @@ def search(
     start, end = Position.from_json(late.watched[name]), end or current_position(sessions[name])
     try:
         check_resumable([start], now=end, same_server=start.server == end.server)
-        found = written(sessions, name, leg.router, start, end)
+        found = written(sessions, leg, start, end)
     except Problem as problem:
         if problem.transient:
             raise

@@ -194,7 +194,7 @@ class Steps:
         sessions, prepared = self.sessions, self._prepared()
         server = sessions[name]
         for leg in (leg for leg in prepared.legs if leg.leaving == name):
-            if tables := late.written(sessions, name, leg.router, final, current_position(server)):
+            if tables := late.written(sessions, leg, final, current_position(server)):
                 raise Problem(
                     "StillWritten",
                     f"{min(tables)} was written to after the freeze. Stop that writer, or add its "
