@@ -109,3 +109,22 @@ def test_an_event_is_refused_if_only_one_side_would_run_it(task, side, cause):
         prepared(task, freeze={"method": "ReadOnly"}, objects=["Views"])
     finally:
         task.sql("SET GLOBAL event_scheduler = ON", on=side)
+
+
+def test_a_routine_keeps_the_collation_of_its_database(make_task, unique):
+    task = make_task(tables=[{"from": {"schema": f"{unique}*"}}])
+    same = "same (a TEXT, b TEXT) RETURNS INT NO SQL RETURN a = b"
+    task.create("t")
+    task.sql(
+        f"CREATE DATABASE {unique}_lib COLLATE utf8mb4_bin",
+        f"CREATE FUNCTION {unique}_lib.{same}",
+        f"CREATE FUNCTION {same}",
+        f"ALTER DATABASE {unique} COLLATE utf8mb4_bin",
+    )
+    task.start().synced()
+    with pytest.raises(Problem, match="create the object again"):
+        prepared(task)
+    task.sql("DROP FUNCTION same", f"CREATE FUNCTION {same}")
+    prepared(task)
+    query = f"SELECT {unique}_lib.same('a', 'A'), {unique}.same('a', 'A')"
+    assert task.on("target").rows(query) == task.on().rows(query) == [(0, 0)]

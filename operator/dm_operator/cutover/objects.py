@@ -20,6 +20,7 @@ from dm_operator.mysql.names import Shard, TableName, quote
 from dm_operator.mysql.objects import Kind, Named
 from dm_operator.mysql.programs import Program, read_programs
 from dm_operator.mysql.tokens import END
+from dm_operator.problem import Problem
 
 Programs = dict[Named, Program]
 
@@ -126,7 +127,9 @@ def bring(
         present[named].drop(server)
     databases = database_collations(server) if todo else {}
     for schema in {program.name.schema for program in todo} - databases.keys():
-        server.execute(f"CREATE DATABASE IF NOT EXISTS {quote(schema)}")
+        its = (p.database_collation for p in wanted.values() if p.name.schema == schema)
+        default = "".join(f" COLLATE {quote(name)}" for name in set(filter(None, its)))
+        server.execute(f"CREATE DATABASE IF NOT EXISTS {quote(schema)}{default}")
     todo.sort(key=lambda program: (list(Kind).index(program.kind), program.order))
     while todo:  # a view needs those that it reads, and their definers need their grants
         between()
@@ -156,6 +159,21 @@ def check_free(
         taken = named in present and named not in ours and not _same(program, present[named])
         if taken or (named.kind is Kind.VIEW and named.name in tables):
             raise cannot_bring(named, "the other side has an object of its own under that name")
+
+
+def check_collations(server: Connection, programs: Iterable[Program]) -> None:
+    """Under another default, a parameter or a variable would compare its text otherwise."""
+    defaults = {s: c.replace("utf8_", "utf8mb3_") for s, c in database_collations(server).items()}
+    for program in programs:
+        schema, its = program.name.schema, program.database_collation
+        if its and (there := defaults.setdefault(schema, its)) != its:
+            raise Problem(
+                "ObjectRefused",
+                f"the {program.named} was created when its schema's collation was {its}, and "
+                f"would compare text by {there} on the other side. Give that schema the same "
+                "default on both servers with ALTER DATABASE, and if it has changed since, create "
+                "the object again.",
+            )
 
 
 def rehearse(server: Connection, programs: Iterable[Program]) -> None:

@@ -183,6 +183,7 @@ def _bring(
         schemas |= {new.schema for new in prepared.routes.values()}
         present[server] = _in_schemas(sessions[server], schemas)
         objects.check_free(wanted, present[server], ours[server], tables[server])
+        objects.check_collations(sessions[server], wanted.values())
         _check_definers(sessions[server], wanted.values(), logins)
     theirs = (
         present.get(TARGET, {}).keys() - ours.get(TARGET, ()) - {*prepared.wanted.get(TARGET, ())}

@@ -1,6 +1,7 @@
 """A view's, routine's, trigger's or event's definition: read from one server, made on another."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -16,6 +17,7 @@ from dm_operator.problem import Problem
 
 _MODE_BITS = {"ANSI_QUOTES": ANSI_QUOTES, "NO_BACKSLASH_ESCAPES": NO_BACKSLASH_ESCAPES}
 _STATUS = ("ENABLE", "DISABLE")
+_TEXT_TYPES = {"CHAR", "VARCHAR", "TINYTEXT", "TEXT", "MEDIUMTEXT", "LONGTEXT", "ENUM"}
 _GONE = (1146, 1305, 1360, 1539)
 _DEFINERS = (
     "SELECT routine_type, routine_schema, routine_name, definer, NULL, 0 "
@@ -48,6 +50,9 @@ class Program(BaseModel):
     time_zone: str = "+00:00"
     charset: str
     collation: str
+    database_collation: str | None = None
+    """Its schema's when it was created, if it may have a parameter or a variable which took
+    that."""
 
     @property
     def named(self) -> Named:
@@ -167,7 +172,17 @@ def _parsed(named: Named, definer: Account, shown: dict[str, Any]) -> Program:
         **said,
         **parts,
     )
+    if named.kind is not Kind.VIEW and _declares_text(tokens[cursor.position :]):
+        default = shown["Database Collation"].decode().replace("utf8_", "utf8mb3_")
+        program = program.but(database_collation=default)
     return program.with_text(text[places[cursor.position] :])
+
+
+def _declares_text(tokens: Sequence[Token]) -> bool:
+    return any(
+        token.key in _TEXT_TYPES and before.key not in ("AS", "RETURNS")
+        for before, token in pairwise(tokens)
+    )
 
 
 def _tokens(text: str, sql_mode: str) -> list[tuple[int, Token]]:
