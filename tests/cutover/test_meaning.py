@@ -127,4 +127,6 @@ def test_a_routine_keeps_the_collation_of_its_database(make_task, unique):
     task.sql("DROP FUNCTION same", f"CREATE FUNCTION {same}")
     prepared(task)
     query = f"SELECT {unique}_lib.same('a', 'A'), {unique}.same('a', 'A')"
-    assert task.on("target").rows(query) == task.on().rows(query) == [(0, 0)]
+    assert (
+        task.on("target").rows(query) == task.on().rows(query) == [(1, 0)]
+    )  # the first was made from elsewhere

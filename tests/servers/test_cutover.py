@@ -22,6 +22,8 @@ def objects(moving):
         "one",
         "CREATE VIEW latest AS SELECT MAX(id) AS id FROM writes",
         "CREATE FUNCTION twice (n INT) RETURNS INT DETERMINISTIC RETURN 2 * n",
+        "CREATE FUNCTION kinds (a CHAR(9) CHARSET utf8mb4, b TEXT) RETURNS TEXT CHARSET utf8mb4 "
+        "DETERMINISTIC RETURN CONCAT(COLLATION(a), COLLATION(b))",
         "CREATE EVENT tick ON SCHEDULE EVERY 1 DAY DO DELETE FROM writes WHERE id < 0",
     )
 
@@ -51,6 +53,8 @@ def there_and_back_and_there(moving, method):
     eventually(lambda: tokens(moving, source, "audit"), equals=tokens(moving, target, "writes"))
     with moving.log_in(target) as db:
         assert db.value(f"SELECT {moving.name}.twice(id) > 0 FROM {moving.name}.latest")
+    kinds = "SELECT kinds('', ''), COLLATION(kinds('', ''))"
+    assert moving.sql(target, kinds) == moving.sql(source, kinds)
     moving.move("Completed")
 
 

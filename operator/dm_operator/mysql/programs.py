@@ -1,7 +1,6 @@
 """A view's, routine's, trigger's or event's definition: read from one server, made on another."""
 
-from collections.abc import Callable, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -12,12 +11,12 @@ from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.inspect import SETTINGS
 from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.objects import Kind, Named
+from dm_operator.mysql.parameters import declares_text, with_collations
 from dm_operator.mysql.tokens import ANSI_QUOTES, NO_BACKSLASH_ESCAPES, Cursor, Token, located
 from dm_operator.problem import Problem
 
 _MODE_BITS = {"ANSI_QUOTES": ANSI_QUOTES, "NO_BACKSLASH_ESCAPES": NO_BACKSLASH_ESCAPES}
 _STATUS = ("ENABLE", "DISABLE")
-_TEXT_TYPES = {"CHAR", "VARCHAR", "TINYTEXT", "TEXT", "MEDIUMTEXT", "LONGTEXT", "ENUM"}
 _GONE = (1146, 1305, 1360, 1539)
 _DEFINERS = (
     "SELECT routine_type, routine_schema, routine_name, definer, NULL, 0 "
@@ -119,10 +118,22 @@ def read_programs(
         for named, definer, table, order in listed:
             if wanted(named, table) and (shown := _shown(server, named)):
                 account = Account(*definer.rpartition("@")[::2])
-                found[named] = _parsed(named, account, shown).but(table=table or "", order=order)
+                program = _parsed(named, account, shown, _parameter_collations(server, named))
+                found[named] = program.but(table=table or "", order=order)
     finally:
         server.execute("SET character_set_results = utf8mb4")
     return found
+
+
+def _parameter_collations(server: Connection, named: Named) -> dict[int, str]:
+    if named.kind not in (Kind.FUNCTION, Kind.PROCEDURE):
+        return {}
+    rows = server.rows(
+        "SELECT ordinal_position, collation_name FROM information_schema.parameters "
+        "WHERE routine_type = %s AND specific_schema = %s AND specific_name = %s",
+        [named.kind.value, *named.name],
+    )
+    return {int(position): _modern(name) for position, name in rows if name}
 
 
 def _shown(server: Connection, named: Named) -> dict[str, Any] | None:
@@ -134,7 +145,9 @@ def _shown(server: Connection, named: Named) -> dict[str, Any] | None:
     return None
 
 
-def _parsed(named: Named, definer: Account, shown: dict[str, Any]) -> Program:
+def _parsed(
+    named: Named, definer: Account, shown: dict[str, Any], collations: Mapping[int, str]
+) -> Program:
     sql = shown.get(f"Create {named.kind.title()}") or shown.get("SQL Original Statement")
     if sql is None:
         message = f"the server hides the body of the {named}. Grant SELECT ON *.* there."
@@ -168,21 +181,21 @@ def _parsed(named: Named, definer: Account, shown: dict[str, Any]) -> Program:
         definer=definer,
         body=b"",
         charset="utf8mb3" if charset == "utf8" else charset,
-        collation=shown["collation_connection"].decode().replace("utf8_", "utf8mb3_"),
+        collation=_modern(shown["collation_connection"]),
         **said,
         **parts,
     )
-    if named.kind is not Kind.VIEW and _declares_text(tokens[cursor.position :]):
-        default = shown["Database Collation"].decode().replace("utf8_", "utf8mb3_")
+    body = text[places[cursor.position] :]
+    default = _modern(shown.get("Database Collation", b""))
+    if named.kind is not Kind.VIEW and declares_text(tokens[cursor.position :]):
         program = program.but(database_collation=default)
-    return program.with_text(text[places[cursor.position] :])
+    if collations:
+        body = with_collations(body, _tokens(body, program.sql_mode), collations, default)
+    return program.with_text(body)
 
 
-def _declares_text(tokens: Sequence[Token]) -> bool:
-    return any(
-        token.key in _TEXT_TYPES and before.key not in ("AS", "RETURNS")
-        for before, token in pairwise(tokens)
-    )
+def _modern(collation: bytes) -> str:
+    return collation.decode().replace("utf8_", "utf8mb3_")
 
 
 def _tokens(text: str, sql_mode: str) -> list[tuple[int, Token]]:
