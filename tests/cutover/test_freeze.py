@@ -1,7 +1,14 @@
 """A switch that cannot finish leaves everything as it was."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+
 import pytest
 
+from dm_operator.api.cutover_record import Closure
+from dm_operator.cutover import freeze
+from dm_operator.cutover.servers import AdminSessions, Login
+from dm_operator.mysql.accounts import Account
 from dm_operator.mysql.connection import SqlError
 from tests.support.moving import Application, moving_on
 from tests.support.proxy import Proxy
@@ -156,3 +163,26 @@ def test_shards_switch_together_or_not_at_all(cluster, unique, source, source2, 
         assert moving.sql(target, "SELECT id FROM writes") == [(10,), (500,), (502,)]
         moving.ask_for("RolledBack")
         moving.reaches("Stalled", "InvalidState")
+
+
+def test_a_session_inside_another_definers_routine_is_ended_too(moving):
+    moving.run("one", "CREATE PROCEDURE held () DO GET_LOCK(DATABASE(), 90)")
+    root, app = moving.sources["one"].endpoint(), Account(moving.app, "%")
+    sessions = AdminSessions(("a", "b"), {"one": Login(admin=root, task=root)}, lambda: True)
+    inside = "SELECT user FROM information_schema.processlist WHERE state = 'User lock'"
+
+    def call():
+        with suppress(SqlError):
+            db.execute(f"CALL {moving.name}.held()")
+
+    with closing(sessions), moving.log_in("one") as db, ThreadPoolExecutor(2) as pool:
+        with moving.sources["one"].connect() as holder:
+            holder.execute("DO GET_LOCK(%s, 0)", [moving.name])
+            pool.submit(call)
+            eventually(lambda: holder.rows(inside), equals=[("root",)])
+            closed = pool.submit(freeze.close, sessions, "one", Closure(accounts=(app,)), ())
+            eventually(lambda: closed.done() or sessions.waiting_for)
+            assert f"session {db.id} runs" in sessions.waiting_for.get("one", "")
+        closed.result()
+        with pytest.raises(SqlError, match="cannot reach"):
+            db.execute("DO 1")

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -148,12 +149,17 @@ def test_ddl_during_the_load_is_not_blocked_and_not_missed(task, statements):
     task.spec["load"] = {"threads": 1}
     task.downstream()
     task.sql("SET lock_wait_timeout = 30")
-    pending = list(statements)
+    pending, one_at_a_time = list(statements), threading.Lock()
 
     def between_two_chunks():
-        if pending and task.rows("SHOW TABLES LIKE 'u'") and task.rows("SELECT 1 FROM t LIMIT 1"):
-            run = pool.submit(task.sql, *pending)
-            pending.clear()
+        with one_at_a_time:  # several of the task's threads commit, and `task.rows` has one session
+            due = bool(
+                pending and task.rows("SHOW TABLES LIKE 'u'") and task.rows("TABLE t LIMIT 1")
+            )
+            if due:
+                run = pool.submit(task.sql, *pending)
+                pending.clear()
+        if due:
             ran.append(run)
             waiting = "SELECT 1 FROM information_schema.processlist WHERE state LIKE '%metadata%'"
             with task.sources["one"].connect() as watcher:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection
 
 from dm_operator.api.cutover_record import Closure
+from dm_operator.cutover import clients
 from dm_operator.cutover.servers import AdminSessions
 from dm_operator.mysql.accounts import Account, kill, locked_accounts, set_locked
 from dm_operator.mysql.connection import Connection
@@ -18,8 +19,6 @@ EXEMPTION = "CONNECTION_ADMIN"
 
 # information_schema.innodb_trx is refreshed only for a reader who has waited longer than 0.1 s.
 _TRANSACTIONS_SECONDS = 0.12
-_LOGIN_SECONDS = 0.05
-_LOGGING_IN = "unauthenticated user"
 
 
 def read_only(server: Connection) -> tuple[bool, bool]:
@@ -58,6 +57,8 @@ def quiesce(sessions: AdminSessions, name: str, closure: Closure, users: Collect
     time.sleep(_TRANSACTIONS_SECONDS)
     older = {key for key, (_, user) in _writing(server).items() if user not in users}
     schemas = {event.schema for event in closure.events}
+    if users or closure.accounts:
+        clients.wait_until_known(sessions, name, clients.definers(server))
 
     def why() -> str | None:
         for key, (session, user) in _writing(server).items() if older else ():
@@ -87,8 +88,10 @@ def close(
     """Afterwards no transaction of the application can commit. `accounts` has those locked
     before."""
     server = sessions[name]
-    set_locked(server, closure.accounts, True)
-    _end_sessions(sessions, name, {account.user for account in (*accounts, *closure.accounts)})
+    if users := {account.user for account in (*accounts, *closure.accounts)}:
+        definers = clients.definers(server)
+        set_locked(server, closure.accounts, True)
+        clients.end(sessions, name, users, definers)
     if closure.read_only:
         sessions.waiting_for[name] = (
             "a long transaction or a table lock keeps it from going read-only"
@@ -140,29 +143,3 @@ def _writing(server: Connection) -> dict[str, tuple[int, str]]:
         "WHERE t.trx_rows_modified > 0"
     )
     return {key: (session, user) for key, session, user in rows}
-
-
-def _end_sessions(sessions: AdminSessions, name: str, users: Collection[str]) -> None:
-    """A session that has gone has committed or rolled back.
-
-    A login that began before the lock can still succeed, so it is ended too if it takes long.
-    """
-    server, patience = sessions[name], time.monotonic() + _LOGIN_SECONDS
-    query = f"SELECT id, user FROM {server.dialect.target.sessions}"
-    unknown = {session for session, _ in server.rows(query)} if users else set()
-    ending: dict[int, str] = {}
-
-    def why() -> str | None:
-        nonlocal ending, unknown
-        listed = ((session, user or _LOGGING_IN) for session, user in server.rows(query))
-        left = {session: user for session, user in listed if session in unknown or user in users}
-        doomed = {*users, _LOGGING_IN} if time.monotonic() > patience else users
-        ending |= {session: user for session, user in left.items() if user in doomed}
-        unknown = {s for s, user in left.items() if user == _LOGGING_IN and s not in ending}
-        ending = {session: user for session, user in ending.items() if kill(server, session)}
-        for session, user in ending.items():
-            return f"session {session} of {user} is rolling back a long transaction"
-        return "someone is logging in" if unknown else None
-
-    if users:
-        sessions.wait(name, why)
