@@ -6,7 +6,7 @@ from dataclasses import replace
 from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.values.compare import exact_match
-from dm_operator.mysql.values.literals import Row
+from dm_operator.mysql.values.literals import LARGE_TYPES, Row
 from dm_operator.mysql.values.select import RowReader
 from dm_operator.replication.tables.mapping import TableMapping
 
@@ -36,9 +36,10 @@ class Canaries:
             for at, its in mapping.written.items()
             if key is None or its.name.lower() in key
         ]
+        # A large row would be held here beside the one that the task is writing.
+        large = {c.name for c, _ in pairs if key is None and c.type in LARGE_TYPES}
         reader = RowReader(
-            replace(mapping.source_schema, columns=tuple(c for c, _ in pairs)),
-            json_table=source.dialect.json_table,
+            replace(mapping.source_schema, columns=tuple(c for c, _ in pairs)), large
         )
         there, here = (each.dialect.select_within(_MILLISECONDS) for each in (source, target))
         sql = f"{there} {reader.select_list} FROM {name.sql} LIMIT 1"
@@ -46,8 +47,10 @@ class Canaries:
         if not rows or mapping.row_filter:
             return False
         row, missed = hash(rows[0]), self._missed.pop(name, None)
-        values = {replace(c, name=its.name): v for (c, its), v in zip(pairs, rows[0], strict=True)}
-        where = b" AND ".join(exact_match(*pair) for pair in (values | mapping.constants).items())
+        read = zip(pairs, rows[0], strict=True)
+        values = {replace(c, name=its.name): v for (c, its), v in read if c.name not in large}
+        tests = (exact_match(*pair) for pair in (values | mapping.constants).items())
+        where = b" AND ".join(tests) or b"TRUE"
         if target.rows(f"{here} 1 FROM {mapping.target.sql} WHERE ".encode() + where + _ONE):
             self._seen[name] = row
             return False

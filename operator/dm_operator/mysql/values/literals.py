@@ -29,6 +29,7 @@ BLOB_TYPES = {
     for kind in ("blob", "text")
 }
 SHORT_STRING_TYPES = frozenset({"char", "varchar", "binary", "varbinary"})
+LARGE_TYPES = GEOMETRY_TYPES | {*BLOB_TYPES, "json"}
 STRING_TYPES = SHORT_STRING_TYPES | GEOMETRY_TYPES | {*BLOB_TYPES, "vector"}
 
 

@@ -7,7 +7,7 @@ from dm_operator.ledger.records import WHOLE, Bound, Doubt
 from dm_operator.mysql.binlog.decoder import Image, RowDecoder
 from dm_operator.mysql.binlog.events import Rows, RowsKind, TableMap
 from dm_operator.mysql.connection import Connection
-from dm_operator.mysql.values.literals import BLOB_TYPES, GEOMETRY_TYPES
+from dm_operator.mysql.values.literals import LARGE_TYPES
 from dm_operator.replication.apply.batch import Batch, Change, Pair
 from dm_operator.replication.apply.dml import TableDml
 from dm_operator.replication.tables import ranges
@@ -21,7 +21,6 @@ _EVENTS = {
     RowsKind.UPDATE: EventKind.UPDATE,
     RowsKind.DELETE: EventKind.DELETE,
 }
-_LARGE = {*BLOB_TYPES, *GEOMETRY_TYPES, "json"}
 # What Python adds to each row's bytes, roughly.
 _VALUE_OVERHEAD = 60
 _CASCADED = Doubt("a foreign key cascaded through rows that the target did not have", ours=True)
@@ -46,7 +45,7 @@ class TableApplier:
         whole_row = RowsKind.INSERT in self._ignored and RowsKind.UPDATE not in self._ignored
         dml = self._dml = TableDml(mapping, whole_row=whole_row)
         self._restores = bool(dml.key) and RowsKind.INSERT not in self._ignored
-        large = (c for i, c in enumerate(dml.columns) if c.type in _LARGE and i not in dml.key)
+        large = (c for i, c in enumerate(dml.columns) if c.type in LARGE_TYPES and i not in dml.key)
         # A parent that a where has left out is inserted from its before image, for the cascade.
         revived = mapping.row_filter and tables.groups.children(name)
         spared = (c.name for c in large if dml.key and not (whole_row or revived))
