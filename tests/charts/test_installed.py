@@ -179,6 +179,7 @@ def test_argo_reads_the_statuses_that_the_operator_writes(system, shop):
         system.operator.thaw()
 
 
+@pytest.mark.full
 def test_the_gitops_example_applies_again_without_drift_and_is_pruned(
     nodeless, system, source, target, tmp_path
 ):
@@ -345,6 +346,7 @@ def test_an_external_etcd_needs_only_the_documented_prefix(nodeless, system, sta
         eventually(lambda: get(f"{worker.http}/readyz"), ignoring=(OSError,))
 
 
+@pytest.mark.full
 def test_crds_follow_upgrades_and_outlive_the_release(nodeless, system):
     api, values = nodeless.apiserver, IMAGE | {"log": {"format": "json"}}
     crd = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/dmtasks.dm-operator.dev"

@@ -141,6 +141,7 @@ async def test_the_config_write_fails_if_anything_it_rests_on_has_changed(bare, 
         assert bare.generations() == [1]
 
 
+@pytest.mark.full
 async def test_a_standby_takes_over_after_sigkill_and_after_sigterm(bare, processes):
     async def leader():
         found = bare.server.read(keys.LEADER).values()

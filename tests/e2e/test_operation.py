@@ -14,6 +14,7 @@ from tests.support.cluster import condition
 from tests.support.waiting import eventually
 
 
+@pytest.mark.full
 def test_a_password_is_rotated_and_its_connections_dropped(migration):
     user, servers = migration.name, {"one": migration.sources["one"], "target": migration.target}
     for server in servers.values():
@@ -158,7 +159,7 @@ def test_an_edit_is_applied_after_a_long_api_server_outage(migration):
     migration.flows("orders")
 
 
-@pytest.mark.full_after_first
+@pytest.mark.full
 @pytest.mark.parametrize("doomed", ["secret/target", "dmsource/one", "namespace"])
 def test_deletion_completes_and_leaves_the_data(migration, doomed):
     migration.create_table("orders")

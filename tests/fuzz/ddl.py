@@ -13,7 +13,6 @@ from dm_operator.mysql import tokens
 from dm_operator.mysql.connection import Connection, Endpoint, SqlError
 from dm_operator.mysql.ddl import statements
 from dm_operator.mysql.ddl.parse import parse
-from dm_operator.mysql.inspect import server_facts
 from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.mysql.tokens import Cursor, literal, scan, string_value, text_of
@@ -64,7 +63,7 @@ def checker(context):
     login = Endpoint(host=LOOPBACK, port=context["port"], user="root", password=context["password"])
     with Connection(login, "source") as server:
         server.execute("USE sys")
-        yield functools.partial(_check, server, server_facts(server).number)
+        yield functools.partial(_check, server, server.dialect.number)
 
 
 def _check(server, version, data):

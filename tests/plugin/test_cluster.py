@@ -63,6 +63,7 @@ def states(migration):
     return {nonce: answer["state"] for nonce, answer in answers(migration).items()}
 
 
+@pytest.mark.full
 def test_a_cutover(migration, dm):
     both = ("one", "two")
     migration.create_table("orders", on=both)

@@ -27,6 +27,7 @@ def dm(run, kubeconfig, namespace):
     return lambda *words: run("-n", namespace, *words)
 
 
+@pytest.mark.full
 def test_exit_codes_and_one_line_errors(board, dm):
     board.create("ready")
     board.report("Ready", name="ready")

@@ -44,6 +44,7 @@ def reload_of(task, table="merged"):
     return {"serial": 1, "tables": [{"schema": task.db, "table": table}]}
 
 
+@pytest.mark.full
 def test_defect_1_a_shard_cannot_readd_a_column_that_the_target_still_has(merging):
     for shard in ("s1.t1", "s2.t2"):
         merging.alter(shard, "ADD x INT, ADD y INT, ADD c INT")
@@ -63,6 +64,7 @@ def test_defect_1_a_shard_cannot_readd_a_column_that_the_target_still_has(mergin
     merging.settle().assert_converged()
 
 
+@pytest.mark.full
 def test_defect_2_a_corrupt_record_stops_no_other_target(make_merge, unique):
     rule = {"from": {"schema": unique, "table": "u*"}, "to": {"table": "damaged"}}
     merging = make_merge()
@@ -97,6 +99,7 @@ def crash_at_every_step(make_merge, *statements):
     assert sum(len(run.retried) for run in task.runs.values()) > 10
 
 
+@pytest.mark.full
 def test_defect_3_no_restart_leaves_a_worker_waiting_for_a_finished_operation(make_merge):
     crash_at_every_step(
         make_merge,

@@ -49,13 +49,14 @@ def test_type_edges(task, setting):
     edges_through_sync_then_load(task, setting)
 
 
-@pytest.mark.full_after_first
+@pytest.mark.full
 @pytest.mark.parametrize(("upstream", "downstream"), [("8.0", "9"), ("9", "8.0")])
 def test_type_edges_between_versions(make_task, start_mysql, upstream, downstream):
     sources = {"one": start_mysql(upstream)}
     edges_through_sync_then_load(make_task(sources, start_mysql(downstream, role="target")))
 
 
+@pytest.mark.full
 def test_type_edges_whatever_the_servers_settings(make_task, start_mysql):
     target = start_mysql(options=ODD_TARGET, role="target")
     task = make_task({"one": start_mysql(options=ODD_SOURCE)}, target)

@@ -142,7 +142,7 @@ def test_each_spelling(server, unique):
             assert run(sql) or sql.startswith("SET e")
 
 
-@pytest.mark.full_after_first
+@pytest.mark.full
 @pytest.mark.parametrize("seed", range(4))
 def test_random_statements(server, unique, seed):
     with checking(server, unique) as (session, run):

@@ -135,6 +135,7 @@ class Task:
         self.active = list(sources)
         self.runs = {}
         self.notices = []
+        self._reading = threading.Lock()
         self.neighbours = set()
         self.recorded_serial = None
         self.throttle = Throttle()
@@ -181,9 +182,10 @@ class Task:
             self.fill(table, rows, first=first, on=on)
 
     def rows(self, query):
-        """Of the target."""
-        self.downstream()
-        return self.on("target").rows(query)
+        """Of the target. `on_commit` may ask too, from several threads."""
+        with self._reading:
+            self.downstream()
+            return self.on("target").rows(query)
 
     def config(self):
         def server(name):

@@ -24,16 +24,29 @@ def read(server: Connection, schemas: Collection[str]) -> dict[TableName, int]:
 
 
 def raise_all(
-    sessions: AdminSessions, legs: Sequence[Leg], routes: Mapping[Shard, TableName]
+    sessions: AdminSessions,
+    legs: Sequence[Leg],
+    routes: Mapping[Shard, TableName],
+    catch_up: Callable[[], None] | None = None,
 ) -> None:
-    """`routes` is by the leg's source, and the table on the side that is left."""
+    """`routes` is by the leg's source, and the table on the side that is left.
+
+    While the application writes, `catch_up` spares an ALTER for each table with rows on their way.
+    """
     sides = {leg.source: (leg.leaving, leg.arriving) for leg in legs}
     schemas: dict[str, set[str]] = {name: set() for pair in sides.values() for name in pair}
     for (source, old), new in routes.items():
         for server, name in zip(sides[source], (old, new), strict=True):
             schemas[server].add(name.schema)
-    now = sessions.each(schemas, lambda name: read(sessions[name], schemas[name]))
-    for server in {arriving for _, arriving in sides.values()}:
+
+    def counters(names: Collection[str]) -> dict[str, dict[TableName, int]]:
+        return sessions.each(names, lambda name: read(sessions[name], schemas[name]))
+
+    now, other_side = counters(schemas), {leg.arriving for leg in legs}
+    if catch_up:
+        catch_up()
+        now |= counters(other_side)
+    for server in other_side:
         # A node may still hold a range below the rows that were copied, until an ALTER ends it.
         now[server] = {} if sessions[server].dialect.target.caches_ids else now[server]
     wanted: dict[str, dict[TableName, int]] = {}

@@ -43,14 +43,18 @@ class Steps:
     def check(self, record: CutoverRecord) -> CutoverRecord:
         sessions, move = self.sessions, _move(record)
         legs = backward_legs(sessions.task, record) if move.back else task_legs(sessions)
-        self._catch_up(legs, self._positions({leg.leaving for leg in legs}))
+
+        def catch_up() -> None:
+            self._catch_up(legs, self._positions({leg.leaving for leg in legs}))
+
+        catch_up()
         self.prepared = prepared = prepare(sessions, move.spec, legs)
         if move.back:
             _check_all_carried(sessions, record, legs)
-        counters.raise_all(sessions, legs, prepared.routes)
+        counters.raise_all(sessions, legs, prepared.routes, catch_up)
         closing = sessions.each(prepared.leaving, partial(self._freeze_of, move, prepared))
         closing |= sessions.each(prepared.arriving, partial(self._standby_of, move, prepared))
-        self._catch_up(legs, self._positions(prepared.leaving))
+        catch_up()
         deadline = time.time() + move.spec.freeze.seconds
         return record.moving(
             CutoverStep.FREEZING, closing=closing, deadline=deadline, reverse=prepared.reverse

@@ -1,6 +1,7 @@
 """Whether a target table can take a source table's rows. Prechecks and workers ask the same."""
 
 from dm_operator.ledger.records import TableRecord
+from dm_operator.ledger.session import DEADLOCK
 from dm_operator.ledger.tables import TARGET_TABLES
 from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.dialects import Dialect
@@ -10,6 +11,7 @@ from dm_operator.problem import Problem
 from dm_operator.replication.tables import shaping
 from dm_operator.replication.tables.mapping import TableMapping
 
+_PROBES = 5
 _TRIGGER_IN_WRONG_SCHEMA = 1435
 _NOWHERE = "dm-operator looks for triggers and changes nothing"
 
@@ -109,10 +111,13 @@ def has_triggers(target: Connection, name: TableName, elsewhere: str | None = No
         return lists_triggers(target, name)
     moved = TableName(elsewhere or target.endpoint.checkpoint_schema, _NOWHERE)
     probe = f"DROP COLUMN {quote(_NOWHERE)}, RENAME TO {moved.sql}"
-    try:
-        target.execute(f"ALTER TABLE {name.sql} {probe}")
-    except SqlError as error:
-        if error.transient:
-            raise
-        return error.code == _TRIGGER_IN_WRONG_SCHEMA
+    for left in reversed(range(_PROBES)):
+        try:
+            target.execute(f"ALTER TABLE {name.sql} {probe}")
+        except SqlError as error:
+            if not error.transient:
+                return error.code == _TRIGGER_IN_WRONG_SCHEMA
+            # Its metadata locks can cross those of a writer of a related table.
+            if not (error.code == DEADLOCK and left):
+                raise
     raise AssertionError(name)

@@ -20,7 +20,8 @@ def compare_and_record(
     def record(now: Health) -> Health:
         if now.compared_at != before.compared_at:  # another comparison has been quicker
             return now
-        now = now.but(compared_at=time.time(), seconds=time.monotonic() - began, recheck=False)
+        seconds = 0.0 if result.overtaken else time.monotonic() - began
+        now = now.but(compared_at=time.time(), seconds=seconds, recheck=False)
         if result.obstacle:
             return now.but(obstacle=result.obstacle)
         mend = None if scope.repairing else result.mend

@@ -24,6 +24,7 @@ from dm_operator.replication.verify.servers import Servers
 from dm_operator.replication.verify.sweep import Pace, Sweep, Swept
 
 _TRIES = 3  # at a table whose schema changes meanwhile
+_OVERTAKEN = "its schema or its shards kept changing."
 _WHOLE: Sequence[Span] = ((None, None),)
 
 
@@ -49,6 +50,8 @@ class Result:
     finding: TableFinding
     difference: str = ""
     obstacle: str = ""
+    overtaken: bool = False
+    """DDL or a new shard kept coming between, which says nothing of the next try."""
     mend: Mend | None = None
     """What would mend the difference, if the task may."""
     swept: Swept | None = None
@@ -73,7 +76,7 @@ class TableVerifier:
         self, target: TableName, shards: Collection[Shard], scope: Scope = EVERYTHING
     ) -> Result:
         """`shards` has those too that no longer feed it, whose filters may explain its rows."""
-        why = "its schema or its shards kept changing."
+        why = _OVERTAKEN
         for _ in range(_TRIES):
             created, records = state = self._state(target, shards)
             doubts = health.get(self.servers[None], self.task, target).doubts
@@ -98,7 +101,7 @@ class TableVerifier:
                     return result
                 break
         self.pace.rows = 0
-        return Result(_unchecked(target, why), obstacle=why)
+        return Result(_unchecked(target, why), obstacle=why, overtaken=why == _OVERTAKEN)
 
     def _state(
         self, target: TableName, shards: Collection[Shard]
@@ -191,7 +194,9 @@ class TableVerifier:
         mend = mending.plan(comparison, able, claim, self.routers, swept)
         if excuses.keeps_own_rows(config, claim) and not scope.repairing:
             mend = None
-        return Result(finding, findings.summary(finding), "", mend, swept, records, claim)
+        return Result(
+            finding, findings.summary(finding), mend=mend, swept=swept, records=records, claim=claim
+        )
 
     def _note(self, swept: Swept) -> str:
         comparison, verdicts, notes = swept.comparison, swept.differing.values(), []
