@@ -1,6 +1,7 @@
 """How long a switch and a rollback stop an application that commits 500 transactions a second.
 
-It is the longest that the client goes without an acknowledged write, across the move.
+It is the longest that the client goes without an acknowledged write, across the move. With
+2,000 tables there is one run, since comparing them all again under that load takes too long.
 """
 
 import statistics
@@ -13,19 +14,21 @@ from tests.support.moving import Application, moving_on
 RATE, THREADS = 500, 8
 
 
-def measure(cluster, sources, target, count, method):
+def measure(cluster, sources, target, count, method, runs):
     with moving_on(cluster, f"bench{count}{method.lower()}", sources, target) as moving:
         tables = [f"t{n}" for n in range(count)]
         moving.create_writes(tables)
         moving.apply(*moving.connections(), moving.task())
         moving.wait("Ready", "Loaded", timeout=PATIENCE)
+        moving.apply(moving.cutover(method, timeout="10m"))
+        moving.reaches("Ready", "Prepared", timeout=PATIENCE)
         with Application(moving, tables=tables, threads=THREADS, pause=THREADS / RATE) as app:
-            moving.apply(moving.cutover(method, timeout="5m"))
-            for state in ("Prepared", *("Switched", "RolledBack") * RUNS):
+            app.writes_to(0)
+            for state in ("Switched", "RolledBack") * runs:
                 moving.ask_for(state)
                 moving.reaches("Ready", state, timeout=PATIENCE)
                 app.writes_to(state == "Switched")
-        app.check("one", moves=2 * RUNS)
+        app.check("one", moves=2 * runs)
         seconds = app.writes[-1].acknowledged - app.writes[0].acknowledged
         gaps = app.downtimes()
         spans = (
@@ -40,7 +43,7 @@ def main():
         servers("one", options=ROOMY | DURABLE) as (directory, sources, target),
         running_cluster(directory / "cluster") as cluster,
     ):
-        cases = ((100, "ReadOnly"), (100, "LockAccounts"), (2000, "ReadOnly"))
+        cases = ((100, "ReadOnly", RUNS), (100, "LockAccounts", RUNS), (2000, "ReadOnly", 1))
         print_table(
             ("Tables", "Freeze", "Writes a second", "Switch", "Rollback"),
             (measure(cluster, sources, target, *case) for case in cases),

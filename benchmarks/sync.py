@@ -178,7 +178,7 @@ def lag(follower, writer, rate):
 def comparisons(followers, writer):
     yield from (small := backlog(followers, writer, 4))
     yield from backlog(followers, writer, 1000)
-    rate = small[0].peer / 2
+    rate = small[0].peer / 4  # the writer shares the cores, and cannot keep up much more
     title = f"Lag at {rate:,.0f} rows/s, p99"
     yield Comparison.of(title, "ms", lambda: [lag(each, writer, rate) for each in followers])
 

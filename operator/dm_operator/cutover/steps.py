@@ -1,7 +1,8 @@
 """The steps of a switch or a rollback. Each takes the record, and returns the one to store next."""
 
+import math
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from itertools import chain
 
@@ -23,6 +24,9 @@ from dm_operator.mysql.objects import Kind, Named
 from dm_operator.mysql.position import Position
 from dm_operator.mysql.programs import read_programs
 from dm_operator.problem import Problem
+
+_LEVEL_SECONDS = 0.2
+_MOST_LAG_SECONDS = 2.0  # of a stream that gains no further
 
 
 class Changed(Problem):
@@ -54,7 +58,7 @@ class Steps:
         counters.raise_all(sessions, legs, prepared.routes, catch_up)
         closing = sessions.each(prepared.leaving, partial(self._freeze_of, move, prepared))
         closing |= sessions.each(prepared.arriving, partial(self._standby_of, move, prepared))
-        catch_up()
+        _until_level(catch_up)
         deadline = time.time() + move.spec.freeze.seconds
         return record.moving(
             CutoverStep.FREEZING, closing=closing, deadline=deadline, reverse=prepared.reverse
@@ -208,6 +212,18 @@ class Steps:
             now = {n: p.but(enabled=False) for n, p in objects.read(server, leg.router).items()}
             if now != before:
                 raise Changed("a view, routine, trigger or event")
+
+
+def _until_level(catch_up: Callable[[], None]) -> None:
+    """What was written during one round is left for the next, and the last one's for the freeze."""
+    before = math.inf
+    while True:
+        began = time.monotonic()
+        catch_up()
+        took = time.monotonic() - began
+        if took < _LEVEL_SECONDS or before <= took < _MOST_LAG_SECONDS:
+            return
+        before = took
 
 
 def _check_all_carried(sessions: AdminSessions, record: CutoverRecord, legs: Sequence[Leg]) -> None:
