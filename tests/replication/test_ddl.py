@@ -404,3 +404,12 @@ def test_the_tracked_foreign_keys_stay_the_sources(task):
     task.sql("INSERT INTO parent VALUES (1, 1)", "INSERT INTO child VALUES (1, 1, 1)")
     task.sql("DELETE FROM parent")
     task.assert_equal()
+
+
+def test_a_create_select_keeps_its_defaults_without_backslash_escapes(task):
+    task.sql(r"CREATE TABLE t (id INT PRIMARY KEY, b BINARY(2) DEFAULT '', v CHAR(3) DEFAULT '\\')")
+    task.start().synced()
+    task.sql("SET sql_mode = 'NO_BACKSLASH_ESCAPES'", "CREATE TABLE u SELECT * FROM t")
+    task.synced().downstream("INSERT u (id) VALUES (1)")
+    assert task.rows("TABLE u") == [(1, b"\0\0", "\\")]
+    assert task.noticed("Backfilling") == []

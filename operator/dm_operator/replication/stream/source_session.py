@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 from dm_operator.ledger.session import SETTINGS, Session
@@ -15,6 +16,7 @@ from dm_operator.mysql.ddl.parse import parse
 from dm_operator.mysql.inspect import ServerFacts, database_collations, variables
 from dm_operator.mysql.schema import Column
 from dm_operator.mysql.schema.show_create import encoding
+from dm_operator.mysql.tokens import NO_BACKSLASH_ESCAPES
 from dm_operator.replication.stream.statement import SourceStatement
 
 # By bit. TiDB takes only names.
@@ -85,6 +87,9 @@ class SourceSession:
         return f"{'-' if seconds < 0 else '+'}{hours:02}:{minutes:02}"
 
     def read(self, sql: bytes, database: str, context: QueryContext) -> SourceStatement:
+        if sql.startswith(b"CREATE TABLE") and sql.endswith(b" START TRANSACTION"):
+            # The server wrote this for a CREATE … SELECT, with backslashes whatever the mode.
+            context = replace(context, sql_mode=context.sql_mode & ~NO_BACKSLASH_ESCAPES)
         charset = "utf8mb4" if sql.isascii() else self._by_id[context.client_collation][1]
         text = sql.decode(codec(charset), "surrogateescape")
         parsed = parse(
