@@ -163,7 +163,7 @@ def check_free(
 
 def check_collations(server: Connection, programs: Iterable[Program]) -> None:
     """Under another default, a parameter or a variable would compare its text otherwise."""
-    defaults = {s: c.replace("utf8_", "utf8mb3_") for s, c in database_collations(server).items()}
+    defaults = dict(database_collations(server))
     for program in programs:
         schema, its = program.name.schema, program.database_collation
         if its and (there := defaults.setdefault(schema, its)) != its:

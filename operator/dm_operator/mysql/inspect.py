@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.ddl.interpret import respelled
 from dm_operator.mysql.dialects import speak_alike
-from dm_operator.mysql.names import TableName
+from dm_operator.mysql.names import TableName, modern_collation
 from dm_operator.mysql.tokens import literal
 
 SETTINGS = {
@@ -152,12 +152,12 @@ def database_collations(connection: Connection) -> dict[str, str]:
     rows = connection.rows(
         "SELECT schema_name, default_collation_name FROM information_schema.schemata"
     )
-    return {schema: collation.replace("utf8_", "utf8mb3_") for schema, collation in rows}
+    return {schema: modern_collation(collation) for schema, collation in rows}
 
 
 def collations(connection: Connection) -> set[str]:
     rows = connection.rows(connection.dialect.source.collations)
-    return {name.replace("utf8_", "utf8mb3_") for _, name, _, _ in rows}
+    return {modern_collation(name) for _, name, _, _ in rows}
 
 
 def takes_as_typed(source: Connection, target: Connection) -> bool:

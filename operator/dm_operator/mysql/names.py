@@ -45,3 +45,8 @@ class Shard(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.source}:{self.table}"
+
+
+def modern_collation(name: str) -> str:
+    """As MySQL 8 spells it."""
+    return name.replace("utf8_", "utf8mb3_")

@@ -9,7 +9,7 @@ from dm_operator.mysql.accounts import Account
 from dm_operator.mysql.codecs import codec
 from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.inspect import SETTINGS
-from dm_operator.mysql.names import TableName, quote
+from dm_operator.mysql.names import TableName, modern_collation, quote
 from dm_operator.mysql.objects import Kind, Named
 from dm_operator.mysql.parameters import declares_text, with_collations
 from dm_operator.mysql.tokens import ANSI_QUOTES, NO_BACKSLASH_ESCAPES, Cursor, Token, located
@@ -195,7 +195,7 @@ def _parsed(
 
 
 def _modern(collation: bytes) -> str:
-    return collation.decode().replace("utf8_", "utf8mb3_")
+    return modern_collation(collation.decode())
 
 
 def _tokens(text: str, sql_mode: str) -> list[tuple[int, Token]]:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+from dm_operator.mysql.names import modern_collation
 from dm_operator.mysql.schema.model import (
     INTEGER_BITS,
     TEXT_TYPES,
@@ -95,7 +96,7 @@ def _options(cursor: Cursor) -> dict[str, str]:
 
 def encoding(charset: str | None, collation: str | None) -> tuple[str, str]:
     collation = collation or _DEFAULT_COLLATIONS.get(charset or "", f"{charset}_general_ci")
-    collation = collation.replace("utf8_", "utf8mb3_")
+    collation = modern_collation(collation)
     return collation.partition("_")[0], collation
 
 

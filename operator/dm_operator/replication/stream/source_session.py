@@ -14,6 +14,7 @@ from dm_operator.mysql.ddl.bounds import timed_bounds
 from dm_operator.mysql.ddl.interpret import Reading
 from dm_operator.mysql.ddl.parse import parse
 from dm_operator.mysql.inspect import ServerFacts, database_collations, variables
+from dm_operator.mysql.names import modern_collation
 from dm_operator.mysql.schema import Column
 from dm_operator.mysql.schema.show_create import encoding
 from dm_operator.mysql.tokens import NO_BACKSLASH_ESCAPES
@@ -57,7 +58,7 @@ class SourceSession:
     @cached_property
     def _collations(self) -> list[tuple[int, str, str, str]]:
         return [
-            (number, name.replace("utf8_", "utf8mb3_"), _MODERN.get(of, of), default)
+            (number, modern_collation(name), _MODERN.get(of, of), default)
             for number, name, of, default in self._source.rows(self.dialect.source.collations)
         ]
 

@@ -16,7 +16,7 @@ from dm_operator.ledger.session import Session
 from dm_operator.ledger.tables import TARGET_TABLES
 from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.inspect import collations, counter, created_at, definition, has_rows
-from dm_operator.mysql.names import Shard, TableName, quote
+from dm_operator.mysql.names import Shard, TableName, modern_collation, quote
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.problem import Problem
 from dm_operator.replication.doubts import Compromised
@@ -319,7 +319,7 @@ def create_database(session: Session, schema: str, collation: str | None) -> Non
 
 
 def _has(session: Session, collation: str) -> bool:
-    return collation.replace("utf8_", "utf8mb3_") in collations(session.target)
+    return modern_collation(collation) in collations(session.target)
 
 
 def keys_on_target(target: Connection, name: TableName) -> foreign_keys.Keys:
