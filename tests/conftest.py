@@ -62,6 +62,7 @@ def pytest_xdist_make_scheduler(config, log):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
+    tidb.skip_if_refused(report)
     if report.failed:
         for group in Processes.open:
             for process in group.started:

@@ -7,6 +7,7 @@ from dm_operator.mysql.inspect import definition
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.schema import parse_create_table
 from dm_operator.mysql.schema.generated_columns import session_dependent
+from tests.servers import tidb
 from tests.support.waiting import eventually
 
 
@@ -206,6 +207,7 @@ def test_ddl_follows_the_route(make_task, unique):
     assert same_definition(task, "t", "u")
 
 
+@tidb.stops_at_refused_ddl
 @pytest.mark.full_after_first
 @pytest.mark.parametrize("clause", ["ADD INDEX i (v)", "ADD COLUMN i INT"])
 def test_a_failed_alter_is_filtered_and_the_rows_behind_it_arrive(task, clause):

@@ -9,6 +9,7 @@ import yaml
 from dm_operator.api.status import Outcome
 from dm_operator.problem import Problem
 from dm_operator.replication.verify import search, sweep, verifier
+from tests.servers import tidb
 from tests.support.replication import compare, merge_rules, repaired
 
 
@@ -154,6 +155,7 @@ def test_an_override_skips_one_transaction_and_never_another(make_task, start_my
     task.reload().assert_equal()
 
 
+@tidb.stops_at_refused_ddl
 def test_an_override_replaces_one_ddl(task):
     task.create("t", 2)
     task.start().synced()

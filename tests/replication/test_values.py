@@ -5,6 +5,7 @@ import random
 import pytest
 
 from dm_operator.mysql.names import TableName
+from tests.servers import tidb
 from tests.support.edges import run_edges
 from tests.support.random_tables import SESSION, RandomTable
 
@@ -27,7 +28,7 @@ ODD_TARGET = {
 def edges_through_sync_then_load(task, *settings):
     task.start().synced()
     task.sql(*settings)
-    run_edges(task.on(), task.db)
+    run_edges(task.on(), task.db, without=tidb.EDGES_WITHOUT)
     task.assert_equal()
     assert not task.noticed("Backfilling")
     task.spec["reload"] = {"serial": 1}

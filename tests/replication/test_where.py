@@ -9,6 +9,7 @@ from dm_operator.api.rules import TableRule
 from dm_operator.api.shape import check_rule
 from dm_operator.api.status import Outcome
 from dm_operator.problem import Problem
+from tests.servers import tidb
 from tests.support.replication import compare
 
 COLUMNS = {
@@ -18,7 +19,7 @@ COLUMNS = {
     "f FLOAT": ["0.1", "1", "-2.5e10"],
     "s VARCHAR(9)": ["''", "'a'", "'A'", "'á'", "'a '", "'10'", "'1x'", "'😀'", "'it''s'"],
     "b VARCHAR(9) COLLATE utf8mb4_bin": ["'a'", "'A'", "'a '"],
-    "l CHAR(4) CHARSET latin1": ["'a'", "'Ä'", "'b '"],
+    f"l CHAR(4) CHARSET {'utf8mb3' if tidb.CHOICE else 'latin1'}": ["'a'", "'Ä'", "'b '"],
     "x VARBINARY(4)": ["x'00'", "x'61'", "x'ff00'", "'10'"],
     "e ENUM('z', 'a', '1')": ["'z'", "'a'", "3", "'bad'"],
     "m SET('p', 'q')": ["''", "'p'", "'p,q'"],

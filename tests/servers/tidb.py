@@ -6,6 +6,7 @@ DM_TEST_TIDB=dialect has the product speak to MySQL as to TiDB, wherever MySQL a
 
 import contextlib
 import os
+import re
 import secrets
 from dataclasses import replace
 
@@ -18,13 +19,33 @@ from dm_operator.sandbox.mysql import PRIVILEGES
 
 CHOICE = os.environ.get("DM_TEST_TIDB", "")
 TIDB = dialect_of("8.0.11-TiDB-v8.5.1")
-# MySQL has neither those views nor those variables, and does have an implicit TIMESTAMP default.
+# MySQL has neither those views nor those variables. It does have an implicit TIMESTAMP default,
+# and rounds a FLOAT's default when it shows one.
 ON_MYSQL = replace(
     TIDB,
+    source=replace(TIDB.source, rounds_floats=True),
     target=replace(TIDB.target, sessions="information_schema.processlist", ddl_jobs=None),
     session={},
     variables={n: None for n in TIDB.variables if n.startswith(("lc_", "default_", "sql_"))},
 )
+
+_REFUSAL = re.compile(r"whose text TiDB would not store|has an? [a-z -]+, which TiDB lacks")
+_LACKING = [
+    (r"^(CREATE TABLE|INSERT INTO|UPDATE) (text_(latin1|gbk|utf16)|shapes)\b.*", ""),
+    (r" CHARACTER SET latin1| INVISIBLE", ""),
+    (r"g POINT", "g BLOB"),
+]
+EDGES_WITHOUT = _LACKING if CHOICE else []
+stops_at_refused_ddl = pytest.mark.skipif(
+    bool(CHOICE), reason="where TiDB refuses an ALTER, the table is copied again"
+)
+
+
+def skip_if_refused(report):
+    """A test that needs what the product refuses for TiDB cannot run there."""
+    if CHOICE and report.failed and (found := _REFUSAL.search(report.longreprtext)):
+        report.outcome = "skipped"
+        report.longrepr = (report.location[0], report.location[1], f"refused: {found[0]}")
 
 
 @contextlib.contextmanager

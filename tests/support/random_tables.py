@@ -12,6 +12,7 @@ import os
 import struct
 
 from dm_operator.mysql.names import quote
+from tests.servers import tidb
 
 # Set SEEDS=200 for a longer search.
 SEEDS = range(int(os.environ.get("SEEDS", "2")))
@@ -33,6 +34,7 @@ _ALPHABETS = {
     "utf16le": _ASCII + "尧😀",
     "utf32": _ASCII + "尧😀",
 }
+_CHARSETS = [name for name in _ALPHABETS if not tidb.CHOICE or name in tidb.TIDB.target.charsets]
 _NAMES = ("c{}", "c {}", "c`{}", "é'{}", "c.{}%s", "c\\{}")
 
 
@@ -159,7 +161,7 @@ def _temporal(rng):
 
 
 def _characters(rng):
-    charset = rng.choice([*_ALPHABETS, "utf8mb4", "utf8mb4"])
+    charset = rng.choice([*_CHARSETS, "utf8mb4", "utf8mb4"])
     size = rng.choice([1, 5, 63, 64, 86, 255])
     names = [f"CHAR({size})", f"VARCHAR({size})"] * 3
     name = rng.choice([*names, "TEXT", "MEDIUMTEXT", "LONGTEXT"])
@@ -192,7 +194,7 @@ def _geometry(rng):
 
 
 KINDS = (_integer, _decimal, _floating, _bit, _temporal, _temporal, _characters, _characters)
-KINDS += (_bytes, _labels, _json, _geometry)
+KINDS += (_bytes, _labels, _json, *[_geometry] * (not tidb.CHOICE))
 
 
 class RandomTable:
@@ -209,7 +211,7 @@ class RandomTable:
             kind, value = rng.choice(kinds)(rng)
             nullable = rng.random() < 0.7
             self._columns[column] = (value, nullable)
-            hidden = " INVISIBLE" * (rng.random() < 0.1)
+            hidden = " INVISIBLE" * (rng.random() < 0.1 and not tidb.CHOICE)
             definitions.append(f"{column} {kind} {'NULL' if nullable else 'NOT NULL'}{hidden}")
             if rng.random() < 0.1:
                 kept = rng.choice(["VIRTUAL", "STORED"])

@@ -11,6 +11,8 @@ from functools import cache
 Settings = Mapping[str, object]
 """A session's variables by their names in MySQL 8, each with the SQL for its value."""
 
+INVISIBLE = "an invisible column"
+
 
 @dataclass(frozen=True, kw_only=True)
 class SourceDialect:
@@ -256,7 +258,7 @@ def _tidb(version: tuple[int, ...]) -> Dialect:
             sessions="information_schema.cluster_processlist",
             ddl_jobs="information_schema.ddl_jobs",
             charsets=frozenset({"utf8mb4", "utf8mb3", "ascii"}),
-            lacks=frozenset({"a spatial column", "a full-text index", "an invisible column"}),
+            lacks=frozenset({"a spatial column", "a full-text index", INVISIBLE}),
             limits={
                 8025: "txn-entry-size-limit, and raft-entry-max-size in TiKV",
                 8004: "txn-total-size-limit",

@@ -7,6 +7,7 @@ from dm_operator.api.config import TaskConfig
 from dm_operator.api.results import Severity
 from dm_operator.mysql.accounts import accounts_using
 from dm_operator.mysql.connection import Connection, SqlError
+from dm_operator.mysql.dialects import INVISIBLE
 from dm_operator.mysql.grants import Grants
 from dm_operator.mysql.inspect import variables
 from dm_operator.mysql.names import quote
@@ -78,7 +79,10 @@ def _on_tls(report: Report, subject: str, server: Connection) -> None:
         report.add(_WARNING, subject, "Unverified", message)
 
 
-def on_tables(report: Report, checked: Checked) -> None:
+def on_tables(report: Report, checked: Checked, target: Connection | None) -> None:
+    invisible = checked.scene.source.dialect.source.checks and not (
+        target and INVISIBLE in target.dialect.target.lacks
+    )
     for name, record in checked.new.items():
         subject = f"source {checked.name}: {name.plain}"
         with contextlib.suppress(Problem):  # a definition that cannot be read is a blocker already
@@ -87,7 +91,7 @@ def on_tables(report: Report, checked: Checked) -> None:
                 message = (
                     f"{name} has no key, so it is copied in one piece and is slow to change. Run "
                     f"on the source: ALTER TABLE {name} ADD row_id BIGINT UNSIGNED AUTO_INCREMENT "
-                    f"{'INVISIBLE ' * checked.scene.source.dialect.source.checks}PRIMARY KEY."
+                    f"{'INVISIBLE ' * invisible}PRIMARY KEY."
                 )
                 report.add(_WARNING, subject, "NoKey", message)
             for key in table.foreign_keys_in(name.schema):

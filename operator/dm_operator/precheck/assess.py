@@ -41,7 +41,7 @@ def assess(
                 else:
                     checked.append(check_source(config, name, connection(name), there, report))
                     tables += _tables(config, checked[-1])
-                    advice.on_tables(report, checked[-1])
+                    advice.on_tables(report, checked[-1], there.server if there else None)
                     if there:
                         advice.on_moving(report, checked[-1], there.server)
                     advice.on_objects(report, checked[-1])
