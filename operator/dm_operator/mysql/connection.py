@@ -13,7 +13,8 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import pymysql
-from pymysql.constants import CLIENT
+from pymysql.constants import CLIENT, COMMAND
+from pymysql.protocol import FieldDescriptorPacket, MysqlPacket, OKPacketWrapper
 
 from dm_operator.mysql.dialects import Settings, dialect_of
 from dm_operator.mysql.errors import without_values
@@ -37,6 +38,7 @@ _TRANSIENT = frozenset(
 )
 _UNVERIFIED = Tls(mode=TlsMode.REQUIRED)
 _ONE_PACKET = 1 << 24
+_described = functools.lru_cache(maxsize=1024)(FieldDescriptorPacket)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +69,11 @@ class _Driver(pymysql.Connection):
 
     def _create_ssl_ctx(self, given: object) -> ssl.SSLContext:
         return given if isinstance(given, ssl.SSLContext) else tls_context(_UNVERIFIED, "")
+
+    def _read_packet(self, packet_type: Any = MysqlPacket) -> Any:
+        # Describing its columns is most of what a small query costs, and they recur.
+        parse = _described if packet_type is FieldDescriptorPacket else packet_type
+        return super()._read_packet(parse)  # type: ignore[no-untyped-call]
 
 
 class Connection:
@@ -115,7 +122,8 @@ class Connection:
             charset="utf8mb4",
             # The driver's own option trusts the handshake, which hides a global autocommit=0.
             autocommit=None,
-            client_flag=CLIENT.FOUND_ROWS,
+            # Not the driver's local_infile, with which a server could ask for any of our files.
+            client_flag=CLIENT.FOUND_ROWS | CLIENT.LOCAL_FILES * (role == "target"),
             program_name="dm-operator",
             max_allowed_packet=1 << 30,
             read_timeout=CONNECT_SECONDS,
@@ -150,6 +158,17 @@ class Connection:
         view = memoryview(sql) if isinstance(sql, bytes) and len(sql) > _ONE_PACKET else sql
         with self.translating(sql), self.raw.cursor() as cursor:
             return int(cursor.execute(view, args))
+
+    def send_file(self, sql: bytes, content: bytes) -> tuple[int, int]:
+        """Run a LOAD DATA LOCAL with this for its file. Return how many rows and warnings."""
+        with self.translating(sql):
+            self.raw._execute_command(COMMAND.COM_QUERY, sql)
+            if not self.raw._read_packet().is_load_local_packet():
+                raise ConnectionError("it did not ask for the rows")
+            for packet in (content, b""):
+                self.raw.write_packet(packet)
+            result = OKPacketWrapper(self.raw._read_packet())
+            return result.affected_rows, result.warning_count
 
     def rows(self, sql: str | bytes, args: Sequence[object] | None = None) -> list[tuple[Any, ...]]:
         with self.translating(sql), self.raw.cursor() as cursor:

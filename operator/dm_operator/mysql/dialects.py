@@ -71,6 +71,8 @@ class TargetDialect:
     """For each error that says a limit was passed, the setting to raise."""
     largest_row: int | None = None
     """By default, in bytes."""
+    loads_files: bool = True
+    """LOAD DATA is a statement like any other in a transaction."""
     caches_ids: bool = False
     """Each of its nodes hands out AUTO_INCREMENT values from a range of its own."""
 
@@ -144,7 +146,7 @@ _MASTER = SourceDialect(
     status="SHOW MASTER STATUS", replica_words=("Master", "Slave"), upstream_id="Master_UUID"
 )
 _OLD_SOURCE = replace(_MASTER, native=False, utf8mb4_collation="utf8mb4_general_ci")
-_OLD_TARGET = TargetDialect(zone_offsets=False, hides_triggers=False)
+_OLD_TARGET = TargetDialect(zone_offsets=False, hides_triggers=False, loads_files=False)
 _OLD_VARIABLES = dict.fromkeys(_SINCE) | {"log_replica_updates": "log_slave_updates"}
 _IN_FILE_TOO = "Change its option file, and run there: SET GLOBAL {} = {}"
 _DYNAMIC = ("SYSTEM_VARIABLES_ADMIN", "CONNECTION_ADMIN", "SET_ANY_DEFINER")
@@ -266,6 +268,7 @@ def _tidb(version: tuple[int, ...]) -> Dialect:
                 8229: "max-txn-ttl",
             },
             largest_row=6 << 20,
+            loads_files=False,
             caches_ids=True,
         ),
         standard=False,

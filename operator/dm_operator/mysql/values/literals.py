@@ -3,10 +3,12 @@
 They are meant for a utf8mb4 session with time_zone '+00:00' and backslash escapes on.
 """
 
+import bisect
 import hashlib
 import io
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from dm_operator.mysql.schema import Column
@@ -59,9 +61,20 @@ def long_string(data: bytes, start: int, size: int, prefix: bytes) -> bytes:
     return result.getvalue()
 
 
-def footprint(row: Sequence[bytes | None]) -> int:
-    """About how much memory it takes."""
-    return sum(map(len, filter(None, row))) + _VALUE_OVERHEAD * (len(row) + 1)
+def footprint(rows: Sequence[Sequence[bytes | None]]) -> int:
+    """About how much memory these rows of one table take."""
+    values = sum(map(len, filter(None, itertools.chain.from_iterable(rows))))
+    return values + _VALUE_OVERHEAD * len(rows) * (len(rows[0]) + 1) if rows else 0
+
+
+def bounded(items: list[bytes], most_bytes: int) -> Iterator[list[bytes]]:
+    """In order, as lists of about that size at the most, for a statement each."""
+    ends = list(itertools.accumulate([len(item) + 3 for item in items], initial=0))
+    start = 0
+    while start < len(items):
+        end = max(start + 1, bisect.bisect_right(ends, ends[start] + most_bytes) - 1)
+        yield items[start:end]
+        start = end
 
 
 def string_code(value: str, column: Column) -> str:

@@ -59,7 +59,13 @@ class RowReader:
         self._fields = sum(len(selected) for selected, _ in plans)
         self._row = _row_function(tuple((len(selected), code) for selected, code in plans))
 
-    def read(self, conn: Connection, sql: str | bytes, gate: Gate | None = None) -> Iterator[Row]:
+    def read(self, conn: Connection, sql: str | bytes) -> Iterator[Row]:
+        for rows in self.batches(conn, sql):
+            yield from rows
+
+    def batches(
+        self, conn: Connection, sql: str | bytes, gate: Gate | None = None
+    ) -> Iterator[list[Row]]:
         """Stream a SELECT of `select_list`. Stopping before the end cuts the connection."""
         prepare_session(conn)
         with conn.translating(sql):
@@ -69,44 +75,48 @@ class RowReader:
             try:
                 if result.field_count != self._fields:
                     raise TypeError("the statement must select exactly the reader's select_list")
-                error = yield from self._rows(conn.raw._rfile.read1, gate)
+                last = yield from self._batches(conn.raw._rfile.read1, gate)
             except BaseException:
                 conn.cut()
                 raise
-            if error:
-                raise_mysql_exception(error)
+            if last[0] == packets.ERROR:
+                raise_mysql_exception(last)
 
-    def _rows(
+    def _batches(
         self, receive: Callable[[int], bytes], gate: Gate | None
-    ) -> Generator[Row, None, bytes | None]:
-        """Return the error packet, if one ended the rows."""
-        splitter, row = packets.Splitter(), self._row
-        pieces = io.BytesIO()
+    ) -> Generator[list[Row], None, bytes]:
+        """Return the packet that ended the rows."""
+        splitter, pieces = packets.Splitter(), io.BytesIO()
         while chunk := receive(packets.READ_BYTES):
             arrived = splitter.feed(chunk)
-            arrived.reverse()
-            while arrived:
-                packet = arrived.pop()
-                if len(packet) == packets.FULL or pieces.tell():
-                    pieces.write(packet)
-                    if len(packet) == packets.FULL:
-                        continue
-                    packet, pieces = pieces.getvalue(), io.BytesIO()
-                elif packet[0] >= packets.END:
-                    return packet if packet[0] == packets.ERROR else None
-                try:
-                    # Nothing here may still hold a large row while its reader writes it.
-                    made, packet = [row(packet)], b""
-                    yield made.pop()
-                except (ValueError, LookupError) as error:
-                    raise Problem(
-                        "UnsupportedValue",
-                        f"the source sent a value that cannot be read ({type(error).__name__}). "
-                        "Run CHECK TABLE on the source, or leave the table out with spec.exclude.",
-                    ) from None
+            # A chunk is too short to hold a full packet anywhere but first.
+            if arrived and len(arrived[0]) == packets.FULL:
+                pieces.write(arrived.pop(0))
+            if arrived and pieces.tell():
+                pieces.write(arrived[0])
+                arrived[0], pieces = pieces.getvalue(), io.BytesIO()
+            ends = arrived and len(arrived[-1]) < packets.FULL and arrived[-1][0] >= packets.END
+            last = arrived.pop() if ends else None
+            if arrived:
+                yield self._taking(arrived)
+            if last:
+                return last
             if gate and splitter.missing > gate[0]:
                 gate[1]()
         raise ConnectionError("the connection closed in the middle of a result")
+
+    def _taking(self, arrived: list[bytes]) -> list[Row]:
+        """Nothing here may still hold a large row while its reader writes it."""
+        try:
+            return [*map(self._row, arrived)]
+        except (ValueError, LookupError) as error:
+            raise Problem(
+                "UnsupportedValue",
+                f"the source sent a value that cannot be read ({type(error).__name__}). "
+                "Run CHECK TABLE on the source, or leave the table out with spec.exclude.",
+            ) from None
+        finally:
+            arrived.clear()
 
 
 def check_readable(schema: TableSchema) -> None:

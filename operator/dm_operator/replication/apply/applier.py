@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable
+from itertools import islice
+from typing import NamedTuple
 
 from dm_operator.api.memo import Hurry
 from dm_operator.ledger.marks import place
@@ -23,6 +25,18 @@ CHECKPOINT_SECONDS = 10
 _COMPARING_SECONDS = 1.0
 _HURRIED_SECONDS = 0.02
 _BATCH_SECONDS = 0.05
+
+
+class _Run(NamedTuple):
+    """Changes that wait for their batch to end, so that a where can see them all at once.
+
+    They are one event's, or those of several in a row that fold.
+    """
+
+    table: TableApplier
+    rows: Rows
+    pairs: list[Pair]
+    folds: bool
 
 
 class Applier:
@@ -51,8 +65,7 @@ class Applier:
         self.refresh()
         self._batch = Batch()
         self._written: set[TableApplier] = set()
-        self._unsifted: list[tuple[TableApplier, Rows, list[Pair]]] = []
-        """From the first change that a where must see, so that the order is kept."""
+        self._held: list[_Run] = []
         self.changed = False
         """Whether there is more to commit than a position."""
         self._sent_at = time.monotonic()
@@ -81,10 +94,11 @@ class Applier:
         self.changed = True
         self._written.add(table)
         batch, before = self._batch, self._batch.changes
-        if self._unsifted or table.mapping.row_filter:
-            self._unsifted.append((table, rows, table.decode(rows, batch)))
+        pairs, held = table.decode(rows, batch), self._held
+        if held and held[-1].folds and held[-1].table is table and table.folds(rows):
+            held[-1].pairs.extend(pairs)
         else:
-            table.add(rows, table.decode(rows, batch), batch)
+            held.append(_Run(table, rows, pairs, table.folds(rows)))
         self._throttler.spend(batch.changes - before)
         if batch.size > BATCH_BYTES:
             self.committer.send(self._take_batch(), None, lambda: None)
@@ -118,14 +132,14 @@ class Applier:
         self.committer.send(self._take_batch(), edit, then)
 
     def _sift(self) -> None:
-        events, self._unsifted = self._unsifted, []
+        runs, self._held = self._held, []
         changes: dict[TableApplier, list[Pair]] = {}
-        for table, _, pairs in (each for each in events if each[0].mapping.row_filter):
-            changes.setdefault(table, []).extend(pairs)
-        meets = {table: table.meeting(pairs) for table, pairs in changes.items()}
-        for table, rows, pairs in events:
-            if table in meets:
-                table.add_filtered(rows, pairs, self._batch, meets[table])
+        for run in (run for run in runs if run.table.mapping.row_filter):
+            changes.setdefault(run.table, []).extend(run.pairs)
+        kept = {table: iter(table.sifted(pairs)) for table, pairs in changes.items()}
+        for table, rows, pairs, _ in runs:
+            if table in kept:
+                table.add_filtered(rows, pairs, [*islice(kept[table], len(pairs))], self._batch)
             else:
                 table.add(rows, pairs, self._batch)
 

@@ -52,8 +52,8 @@ def delete_rows(
 def _portions(rows: list[Row], most_bytes: int) -> Iterator[list[Row]]:
     start = size = 0
     for end, row in enumerate(rows):
-        size += footprint(row)
+        size += footprint([row])
         if size > most_bytes:
             yield rows[start:end]
-            start, size = end, footprint(row)
+            start, size = end, footprint([row])
     yield rows[start:]

@@ -1,13 +1,13 @@
 """A batch as SQL text of bounded size, made while the target is busy with the batch before."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Self
 
 from dm_operator.mysql.names import TableName
-from dm_operator.mysql.values.literals import NULL, Row
+from dm_operator.mysql.values.literals import NULL, Row, bounded
 from dm_operator.replication.apply.batch import Batch, Change, Net, Nets
 from dm_operator.replication.apply.dml import TableDml
 
@@ -30,7 +30,7 @@ class Values:
 
     @classmethod
     def of(cls, dml: TableDml, rows: Collection[Row]) -> Self:
-        lists = [b"(%b)" % b"),(".join(some) for some in _bounded(dml.values(rows))]
+        lists = [b"(%b)" % b"),(".join(some) for some in bounded(dml.values(rows), STATEMENT_BYTES)]
         return cls(dml, lists, dml.needs_leniency(rows), [*rows] if dml.mapping.computed else [])
 
     @classmethod
@@ -111,14 +111,3 @@ def _highest(dml: TableDml, net: Net) -> list[Row]:
 
     highest = max(net.fleeting, key=number)
     return [] if any(number(row) >= number(highest) for row in net.rows.values()) else [highest]
-
-
-def _bounded(values: list[bytes]) -> Iterator[list[bytes]]:
-    start = size = 0
-    for end, value in enumerate(values):
-        if size and size + len(value) > STATEMENT_BYTES:
-            yield values[start:end]
-            start, size = end, 0
-        size += len(value) + 3
-    if size:
-        yield values[start:]

@@ -1,7 +1,5 @@
 """One table's rows events, on their way into a batch."""
 
-from collections.abc import Callable, Iterable
-
 from dm_operator.api.rules import EventKind
 from dm_operator.ledger.records import WHOLE, Bound, Doubt
 from dm_operator.mysql.binlog.decoder import Image, RowDecoder
@@ -87,26 +85,25 @@ class TableApplier:
         rows.release()
         return pairs
 
-    def meeting(self, pairs: Iterable[Pair]) -> Callable[[Image | None], bool]:
-        """Tells whether an image of these meets the rule's where, after one query for them all."""
-        where = self.mapping.row_filter
-        assert where
-        images = (image for old, new in pairs for image in (old, completed(old, new)) if image)
-        met = where.passing(self._source, images)
-        return lambda image: image is not None and where.values_of(image) in met
+    def folds(self, rows: Rows) -> bool:
+        """Whether only their net effect counts, whatever event they came in."""
+        return self._folds and not rows.partial
 
-    def add_filtered(
-        self, rows: Rows, pairs: list[Pair], batch: Batch, meets: Callable[[Image | None], bool]
-    ) -> None:
-        """A row that moves into the filter is inserted, and one that moves out is deleted."""
-        kept: list[Pair] = []
-        for before, after in pairs:
-            was, now = meets(before), meets(completed(before, after))
+    def sifted(self, pairs: list[Pair]) -> list[Pair]:
+        """With None for each image that does not meet the rule's where, after one query."""
+        assert self.mapping.row_filter
+        return self.mapping.row_filter.filtered(self._source, pairs)
+
+    def add_filtered(self, rows: Rows, pairs: list[Pair], kept: list[Pair], batch: Batch) -> None:
+        """`kept` is the pairs, sifted. A row that moves in is inserted, and one that moves out
+        is deleted."""
+        if self.folds(rows):
+            self.add(rows, [pair for pair in kept if pair != (None, None)], batch)
+            return
+        for (before, after), (was, now) in zip(pairs, kept, strict=True):
             if before and now and not was and rows.partial:
                 raise self._dml.partial("the row has moved into the rule's where")
-            if self._folds and not rows.partial:
-                kept += [(before if was else None, after if now else None)] if was or now else []
-            elif self._cascades.set_off(rows, before, after):
+            if self._cascades.set_off(rows, before, after):
                 # Its children may be in the target, so it must be there for the cascade.
                 self._append(rows, [(None, before)] * (not was) + [(before, after)], batch)
                 if after and not now:
@@ -115,13 +112,11 @@ class TableApplier:
                 batch.append(Change(self._dml, before, None))
             elif now:
                 self._append(rows, [(before if was else None, after)], batch)
-        if kept:
-            self.add(rows, kept, batch)
 
     def add(self, rows: Rows, pairs: list[Pair], batch: Batch) -> None:
         if not pairs:
             return
-        if self._folds and not rows.partial:
+        if self.folds(rows):
             (batch.fold if self._dml.key else batch.fold_keyless)(self._dml, pairs)
         else:
             self._append(rows, pairs, batch)

@@ -14,6 +14,7 @@ from dm_operator.mysql.schema import parse_create_table
 from dm_operator.mysql.values.literals import Row, footprint
 from dm_operator.mysql.values.select import RowReader
 from dm_operator.replication.apply.dml import TableDml
+from dm_operator.replication.copy.bulk import Bulk
 from dm_operator.replication.copy.share import Share
 from dm_operator.replication.copy.snapshot import Overlay
 from dm_operator.replication.tables import ranges
@@ -45,6 +46,7 @@ class Chunks:
         schema = mapping.source_schema
         self.name, self.record, self.dml = mapping.source, record, TableDml(mapping)
         self.key = [column for key in record.copying.key if (column := schema.column(key))]
+        self.bulk = Bulk(self.dml)
         self.spans = list(record.copying.todo)
         """What is not committed, in order, cut where chunks were dealt."""
         self.free = list(self.spans)
@@ -100,38 +102,43 @@ class Chunks:
         source.execute("ROLLBACK TO SAVEPOINT start")
         self._share.lookout.end(source)
 
-    def _statements(self, rows: Iterator[Row]) -> Iterator[tuple[list[Row], int]]:
+    def _statements(self, batches: Iterator[list[Row]]) -> Iterator[tuple[list[Row], int]]:
         """With the memory that they take."""
         share, some, size = self._share, list[Row](), 0
         most = share.chunk_rows(_ROWS_A_STATEMENT)
-        for row in rows:
-            some.append(row)
-            size += footprint(row)
-            if size > share.statement_bytes or len(some) >= most:
-                del row
-                yield some, size
-                some, size, most = [], 0, share.chunk_rows(_ROWS_A_STATEMENT)
+        for rows in batches:
+            while rows:
+                room = most - len(some)
+                some += rows[:room]
+                size += footprint(rows[:room])
+                del rows[:room]
+                if size > share.statement_bytes or len(some) >= most:
+                    yield some, size
+                    some, size, most = [], 0, share.chunk_rows(_ROWS_A_STATEMENT)
         if some:
             yield some, size
 
-    def _rows(self, source: Connection, span: Range) -> Iterator[Row]:
+    def _rows(self, source: Connection, span: Range) -> Iterator[list[Row]]:
         mapping, within = self.dml.mapping, ranges.within(self.key, span)
         if mapping.shape and mapping.shape.where:
             within = b"%b AND %b" % (within, mapping.shape.where.encode())
         sql = self._select(self._reader, within)
-        rows = self._reader.read(source, sql, (self._share.large_bytes, self._share.take_turn))
+        gate = self._share.large_bytes, self._share.take_turn
+        batches = self._reader.batches(source, sql, gate)
         if not self._overlay:
-            yield from rows
+            yield from batches
             return
         places = [self.dml.columns.index(column) for column in self.key]
         touched = {key if len(key) > 1 else key[0] for key in self._overlay}
         key_of = itemgetter(*places)
-        yield from filter(lambda row: key_of(row) not in touched, rows)
+        for rows in batches:
+            rows[:] = [row for row in rows if key_of(row) not in touched]
+            yield rows
         final = {key: row for key, row in self._overlay.items() if row}
         elsewhere = ranges.copied(source, self.key, [span], list(final))
         here: list[Any] = [(None, row) for key, row in final.items() if key not in elsewhere]
         here = mapping.row_filter.filtered(source, here) if mapping.row_filter else here
-        yield from (cast(Row, row) for _, row in here if row)
+        yield from ([cast(Row, row)] for _, row in here if row)
 
     def on_target(self, span: Range) -> bytes:
         """SQL for whether a row of the target table lies in the range."""
@@ -144,7 +151,7 @@ class Chunks:
         return f"SELECT {reader.select_list} FROM {self.name.sql} WHERE ".encode() + where
 
     def _cut(self, source: Connection, span: Range) -> Bound | None:
-        empty = footprint((b"",) * len(self.dml.columns))
+        empty = footprint([(b"",) * len(self.dml.columns)])
         self._row_bytes = self._row_bytes or empty + table_size(source, self.name).row_bytes
         fitting = self._share.held_bytes * 3 // 4 // self._row_bytes
         rows = max(1, self._share.chunk_rows(min(CHUNK_ROWS, fitting)))

@@ -19,6 +19,7 @@ from dm_operator.mysql.names import TableName
 from dm_operator.replication.apply.statements import Values
 from dm_operator.replication.apply.writer import Writer
 from dm_operator.replication.connections import Connections
+from dm_operator.replication.copy import bulk
 from dm_operator.replication.copy.chunks import Chunks, Reshaped
 from dm_operator.replication.copy.share import Share
 from dm_operator.replication.give_way import Lookout
@@ -40,6 +41,7 @@ class _Hand:
     source: Connection
     session: Session
     writer: Writer
+    bulk_bytes: int
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,8 @@ class Copier:
             source = self._open.enter_context(self.connections.source())
             target = self._open.enter_context(self.connections.target())
             session = self.session.another(target, FIRST_LOAD_SLOT + len(self._hands))
-            self._hands.append(_Hand(source, session, Writer(session, self.connections.check)))
+            writer = Writer(session, self.connections.check)
+            self._hands.append(_Hand(source, session, writer, bulk.room(session)))
             self._unproved = set(self._hands)
 
     def take_snapshots(self) -> None:
@@ -155,11 +158,12 @@ class Copier:
             for number, rows in enumerate(statements, 1):
                 if self._failures:
                     raise self._failures[0]
+                self.connections.check()
                 count += len(rows)
                 self.connections.throttler.spend(len(rows))
                 if mending is Mending.UPSERT:
                     hand.writer.restore(dml, rows)
-                else:
+                elif not table.bulk.load(hand.session, rows, hand.bulk_bytes):
                     collided |= hand.writer.load(Values.taking(dml, rows), duplicates.choice)
                 rows.clear()
                 self.share.end_turn()

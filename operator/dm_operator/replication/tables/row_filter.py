@@ -3,7 +3,9 @@
 JSON_TABLE gives their values the very types and collations of the table's columns.
 """
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from dm_operator.api.shape import Shape
 from dm_operator.mysql.binlog.decoder import Change, Image
@@ -11,7 +13,7 @@ from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.schema import BINARY_TYPES, TEXT_TYPES, Column, TableSchema
 from dm_operator.mysql.tokens import END, literal, scan
-from dm_operator.mysql.values.literals import GEOMETRY_TYPES, NULL
+from dm_operator.mysql.values.literals import GEOMETRY_TYPES, NULL, bounded, compiled
 from dm_operator.problem import Problem
 
 _REMEMBERED = 4096
@@ -46,8 +48,9 @@ class RowFilter:
                 f"whose zeros the sync cannot see. Write {quote(column.name)} + 0 in its place, "
                 "within LPAD if you need the zeros.",
             )
-        self._places = [schema.writable.index(column) for column in used]
+        self._values_of = _picking(tuple(map(schema.writable.index, used)))
         self._spellings = [_spelling(column) for column in used]
+        self._array = b"JSON_ARRAY(%b)" % b",".join(self._spellings)
         self._known: dict[Values, bool] = {}
         # IS NULL also finds a zero date, but only in a table's column that is NOT NULL.
         zeros = [c for c in used if c.type in _SOME_DATE and not c.nullable]
@@ -55,48 +58,41 @@ class RowFilter:
         parts = [_declared(at, c, never_null=c in zeros) for at, c in enumerate(used)]
         columns = ", ".join(["n FOR ORDINALITY", *(declared for declared, _ in parts)])
         selected = ", ".join(["n AS `dm row`", *(selected for _, selected in parts)])
-        self._head = f"SELECT {_MODE} `dm row` FROM (SELECT {selected} FROM JSON_TABLE(".encode()
+        self._head = (
+            f"SELECT {_MODE} JSON_ARRAYAGG(`dm row`) FROM (SELECT {selected} FROM JSON_TABLE("
+        ).encode()
         stored = _MATERIALIZED * bool(zeros)
         self._tail = f", '$[*]' COLUMNS ({columns})) j{stored}) t WHERE {shape.where}".encode()
 
-    def values_of(self, image: Image) -> Values:
-        return tuple([image[at] for at in self._places])
-
-    def passing(self, source: Connection, images: Iterable[Image]) -> set[Values]:
-        """The `values_of` those that meet it."""
-        wanted = set(map(self.values_of, images))
+    def _passing(self, source: Connection, wanted: set[Values]) -> set[Values]:
         known = self._known  # which other threads of a copy may replace
-        found = {values for values in wanted if known.get(values)}
-        waiting, learned = [v for v in wanted if v not in known], dict[Values, bool]()
-        while waiting:
-            some, rows, size = list[Values](), list[bytes](), 0
-            while waiting and size < _QUERY_BYTES:
-                some.append(waiting.pop())
-                rows.append(self._row(some[-1]))
-                size += len(rows[-1])
-            sql = b"%bJSON_ARRAY(%b)%b" % (self._head, b",".join(rows), self._tail)
-            met = {some[number - 1] for (number,) in source.rows(sql)}
-            learned |= {
-                v: v in met for v, row in zip(some, rows, strict=True) if len(row) < _SMALL_BYTES
-            }
-            found |= met
-        if 0 < len(learned) < _REMEMBERED:
+        found = set(filter(known.get, wanted))
+        waiting = list(wanted.difference(known))
+        rows, done = [*map(self._row, waiting)], 0
+        for some in bounded(rows, _QUERY_BYTES):
+            sql = b"%bJSON_ARRAY(%b)%b" % (self._head, b",".join(some), self._tail)
+            found.update([waiting[done + n - 1] for n in json.loads(source.value(sql) or "[]")])
+            done += len(some)
+        if 0 < len(waiting) < _REMEMBERED:
+            small = (v for v, row in zip(waiting, rows, strict=True) if len(row) < _SMALL_BYTES)
+            learned = {values: values in found for values in small}
             self._known = learned if len(known) > _REMEMBERED else known | learned
         return found
 
     def filtered(self, source: Connection, changes: Sequence[Change]) -> list[Change]:
         """With None for each image that does not meet it."""
-        changes = [(old, completed(old, new)) for old, new in changes]
-        met = self.passing(source, (image for change in changes for image in change if image))
-        return [
-            (
-                old if old and self.values_of(old) in met else None,
-                new if new and self.values_of(new) in met else None,
-            )
-            for old, new in changes
+        images = [
+            image for old, new in changes for image in (old, completed(old, new) if old else new)
         ]
+        values_of = self._values_of
+        values = [values_of(image) if image else None for image in images]
+        met = self._passing(source, {each for each in values if each is not None})
+        kept = [image if its in met else None for image, its in zip(images, values, strict=True)]
+        return list(zip(kept[::2], kept[1::2], strict=True))
 
     def _row(self, values: Values) -> bytes:
+        if None not in values and NULL not in values:
+            return self._array % values
         parts = []
         for value, spelling in zip(values, self._spellings, strict=True):
             if value is None:
@@ -118,7 +114,7 @@ def check_condition(source: Connection, name: TableName, schema: TableSchema, sh
         )
     try:
         source.rows(f"SELECT 1 FROM {name.sql} WHERE {shape.where} LIMIT 0")
-        RowFilter(name, schema, shape).passing(source, [(NULL,) * len(schema.writable)])
+        RowFilter(name, schema, shape).filtered(source, [(None, (NULL,) * len(schema.writable))])
     except SqlError as error:
         if error.transient:
             raise
@@ -131,6 +127,12 @@ def completed(old: Image | None, new: Image | None) -> Image | None:
     if not (old and new and None in new):
         return new
     return tuple(was if now is None else now for was, now in zip(old, new, strict=True))
+
+
+@lru_cache(maxsize=256)
+def _picking(places: tuple[int, ...]) -> Callable[[Image], Values]:
+    values = "".join(f"image[{at}], " for at in places)
+    return compiled("values", ["def values(image):", f" return ({values})"], {})
 
 
 def _only_a_number(column: Column, shape: Shape) -> bool:

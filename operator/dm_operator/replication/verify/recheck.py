@@ -100,7 +100,7 @@ class Rechecker:
             shards = {side: at for side, at in stands.items() if side.source == source}
             for side, changes in self._checkpoints.changes(shards, end):
                 logged.setdefault(side, []).extend(changes)
-                room -= sum(footprint(image) for change in changes for image in change if image)
+                room -= footprint([image for change in changes for image in change if image])
                 if room < 0:
                     return dict.fromkeys(stands, dict.fromkeys(suspects))
         return {side: self._history(side, changes, suspects) for side, changes in logged.items()}
