@@ -4,7 +4,7 @@ import argparse
 import importlib
 import time
 
-NAMES = ("sync", "load", "cores", "updates", "fleet", "shards", "memory", "limits")
+NAMES = ("sync", "load", "verify", "cores", "updates", "fleet", "shards", "memory", "limits")
 NAMES += ("shaping", "cutover")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

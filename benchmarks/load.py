@@ -1,21 +1,27 @@
-"""The initial load, beside `mysqldump | mysql`, into one durable server with its binlog on.
+"""The initial load, beside mydumper and myloader, into one durable server with its binlog on.
 
-The task's time runs from applying it until it reports `Finished`.
+The task's time runs from applying it until it reports `Finished`. It runs with the target's
+`local_infile` on, and again with it off. The peer's time is that of a dump and then of its load,
+with as many threads as were fastest in a trial before the runs.
 """
 
 import itertools
-import os
+import shutil
 import subprocess
 import time
 
 from benchmarks import orders
-from benchmarks.figures import Comparison, print_comparisons
-from benchmarks.rig import DURABLE, PATIENCE, assert_same, product, settle
+from benchmarks.figures import RUNS, Comparison, print_comparisons
+from benchmarks.rig import DURABLE, PATIENCE, assert_same, peer, product, settle
 
 TABLES, ROWS = [f"bench.orders_{n}" for n in range(4)], 2_000_000
+THREADS = (2, 4, 8)
+_names = (f"task-{n}" for n in itertools.count())
 
 
-def by_task(migration, name):
+def by_task(migration, local_infile):
+    name = next(_names)
+    migration.sql(migration.target, f"SET GLOBAL local_infile = {local_infile}", use=False)
     migration.apply(migration.task(name, mode="Full"))
     # A watch, since polling would take CPU from this side alone.
     migration.kubectl(
@@ -23,47 +29,54 @@ def by_task(migration, name):
     )
 
 
-def by_dump(source, target):
-    options = ("--single-transaction", "--set-gtid-purged=OFF", "--databases", "bench")
-    with _client(source, "mysqldump", *options, stdout=subprocess.PIPE) as dump:
-        assert _client(target, "mysql", stdin=dump.stdout).wait() == 0
-    assert dump.returncode == 0
+def by_dump(migration, threads):
+    def run(program, server, *options):
+        root = server.endpoint()
+        login = (f"--host={root.host}", f"--port={root.port}", f"--password={root.password}")
+        command = [peer(program, "mydumper"), *login, "--user=root", f"--threads={threads}"]
+        subprocess.run([*command, *options], check=True, capture_output=True)
+
+    dump = _dump(migration)
+    run("mydumper", migration.sources["one"], "--database=bench", f"--outputdir={dump}")
+    run("myloader", migration.target, "--enable-binlog", f"--directory={dump}")
 
 
-def _client(server, program, *arguments, **pipes):
-    root = server.endpoint()
-    login = ("--no-defaults", f"--host={root.host}", f"--port={root.port}", "--user=root")
-    environment = os.environ | {"MYSQL_PWD": root.password}
-    return subprocess.Popen([server.program(program), *login, *arguments], env=environment, **pipes)
+def _dump(migration):
+    return migration.target.directory.with_name("dump")
+
+
+def rate(copy, migration, setting):
+    source, target = migration.sources["one"], migration.target
+    settle(source, target)
+    began = time.monotonic()
+    copy(migration, setting)
+    seconds = time.monotonic() - began
+    for table in TABLES:
+        assert_same(source, target, table)
+    migration.close()
+    for schema in ("bench", "dm_operator"):
+        migration.sql(target, f"DROP DATABASE IF EXISTS {schema}", use=False)
+    migration.sql(target, "RESET BINARY LOGS AND GTIDS", use=False)
+    shutil.rmtree(_dump(migration), ignore_errors=True)
+    return ROWS / seconds
 
 
 def main():
+    peer("mydumper", "mydumper")
     with product("one", target=DURABLE) as migration_named:
         migration = migration_named("bench")
-        source, target = migration.sources["one"], migration.target
         for table in TABLES:
-            orders.create(source, table, ROWS // len(TABLES))
+            orders.create(migration.sources["one"], table, ROWS // len(TABLES))
         migration.apply(*migration.connections())
-        names = (f"task-{n}" for n in itertools.count())
-
-        def rate(copy, *arguments):
-            settle(source, target)
-            began = time.monotonic()
-            copy(*arguments)
-            seconds = time.monotonic() - began
-            for table in TABLES:
-                assert_same(source, target, table)
-            migration.close()
-            for schema in ("bench", "dm_operator"):
-                migration.sql(target, f"DROP DATABASE IF EXISTS {schema}", use=False)
-            migration.sql(target, "RESET BINARY LOGS AND GTIDS", use=False)
-            return ROWS / seconds
+        best = max(THREADS, key=lambda threads: rate(by_dump, migration, threads))
 
         def once():
-            return rate(by_task, migration, next(names)), rate(by_dump, source, target)
+            ours = [rate(by_task, migration, setting) for setting in ("ON", "OFF")]
+            return ours, [rate(by_dump, migration, best)] * 2
 
-        work = f"Initial load of {len(TABLES)} tables, {ROWS:,} rows"
-        print_comparisons("`mysqldump \\| mysql`", [Comparison.of(work, "rows/s", once)])
+        labels = [(f"Initial load, local_infile {each}", "rows/s") for each in ("on", "off")]
+        runs = Comparison.several(labels, (once() for _ in range(RUNS)))
+        print_comparisons(f"mydumper and myloader, {best} threads", runs)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import shutil
+import sys
 import time
 from collections import Counter
 from pathlib import Path
@@ -18,13 +20,15 @@ DURABLE = {"innodb_flush_log_at_trx_commit": 1, "sync_binlog": 1, "innodb_double
 
 
 @contextlib.contextmanager
-def servers(*sources, options=ROOMY, target=None):
+def servers(*sources, options=ROOMY, target=None, version="8.4"):
     """Yields the scratch directory, the sources by name, and a target with more options."""
     with scratch_directory() as directory, contextlib.ExitStack() as stack:
 
         def start(name, role, more=None):
             given = options | (more or {})
-            server = MySQLServer(directory / name, name=name, role=role, options=given)
+            server = MySQLServer(
+                directory / name, name=name, role=role, version=version, options=given
+            )
             return stack.enter_context(server)
 
         yield (
@@ -43,6 +47,10 @@ def product(*sources, **settings):
     ):
         cluster.heal()
         yield lambda name: Migration(cluster, name, upstream, target)
+
+
+def peer(program, package):
+    return shutil.which(program) or sys.exit(f"This needs {program}: apt-get install {package}")
 
 
 def until(probe, **settings):
