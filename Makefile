@@ -14,7 +14,7 @@ demo: $(INSTALLED)
 sandbox: $(INSTALLED)
 	@$(BIN)/dm-operator sandbox
 
-# About seven minutes on two cores. It leaves out the tests that are marked `full`.
+# About five minutes on two cores. It leaves out the tests that are marked `full`.
 test: lint
 	$(PYTEST) -m "not full" $(PYTEST_ARGS)
 

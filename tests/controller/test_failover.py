@@ -57,6 +57,7 @@ async def end_state(cluster, name):
     }
 
 
+@pytest.mark.full
 async def test_an_operator_killed_after_any_write_leaves_the_same_end_state(bare):
     await bare.add_references()
     await bare.workers.start("w1")

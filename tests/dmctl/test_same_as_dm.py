@@ -1,5 +1,6 @@
 """Random task files select, route and filter the same through the Router as in a model of DM."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -94,6 +95,7 @@ def random_task(rng, *, filters):
     ]
 
 
+@pytest.mark.full
 @settings(max_examples=250, deadline=None)
 @given(st.randoms(use_true_random=True))
 def test_tables_are_selected_and_routed_as_in_dm(rng):

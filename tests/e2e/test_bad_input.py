@@ -23,6 +23,7 @@ def test_manifests_arrive_in_the_worst_order(migration):
     migration.converges("orders")
 
 
+@pytest.mark.full
 def test_a_failing_precheck_names_the_fix_and_starts_nothing(migration, source):
     user = migration.name
     migration.create_table("orders")

@@ -103,7 +103,7 @@ def test_a_difference_shows_in_status_until_it_is_mended(migration):
     assert migration.rows(migration.target, "orders") == migration.rows("one", "orders")
 
 
-@pytest.mark.full_after_first
+@pytest.mark.full
 @pytest.mark.parametrize("stall", ["DuplicateKey", "NothingSelected", "UnsupportedSchema"])
 def test_34_a_wait_has_a_stalled_task_try_again_first(migration, stall):
     if stall == "DuplicateKey":

@@ -3,6 +3,8 @@
 import copy
 import json
 
+import pytest
+
 from dm_operator.api.manifests import manifests_in
 from dm_operator.client.client import Client
 from dm_operator.client.plan import plan
@@ -10,6 +12,7 @@ from dm_operator.documents import read
 from tests.dmctl.support import imported, source, task
 
 
+@pytest.mark.full
 async def test_import_then_plan_an_edit_past_a_refused_one(migration):
     schema = migration.name
 

@@ -44,6 +44,7 @@ def log_in_without_secrets(migration, tmp_path):
     return {"KUBECONFIG": str(tmp_path / "login")}
 
 
+@pytest.mark.full
 def test_a_manifest_is_checked_before_it_exists_and_an_edit_with_its_plan(migration):
     migration.create_table("orders")
     migration.sql("one", "CREATE VIEW recent AS SELECT * FROM orders")

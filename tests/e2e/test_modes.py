@@ -52,6 +52,7 @@ def test_incremental_starts_where_it_is_told(migration):
     )
 
 
+@pytest.mark.full
 def test_a_recreated_task_resumes_from_the_targets_checkpoints(migration):
     migration.create_table("orders")
     migration.start()

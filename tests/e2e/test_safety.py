@@ -13,6 +13,7 @@ from tests.support.waiting import eventually
 MARKER = "m4rk3r-value"
 
 
+@pytest.mark.full
 def test_a_throttle_changes_without_a_pause(migration):
     migration.create_table("orders", rows=3000)
     migration.apply(*migration.connections(), migration.task(throttle={"rowsPerSecond": 10}))

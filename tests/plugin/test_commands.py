@@ -155,6 +155,7 @@ def test_status_of_an_earlier_generation_is_not_healthy(board, dm):
     assert dm("status").out.splitlines()[1].split()[:2] == ["task", "Unknown"]
 
 
+@pytest.mark.full
 def test_watch_prints_each_change_until_the_task_is_deleted(board, kubeconfig):
     board.create()
     command = [*PLUGIN, "status", "task", "-w", "-n", board.namespace]
@@ -221,6 +222,7 @@ def test_completion(board, kubeconfig, capsys, line, candidates):
     assert capsys.readouterr().out.split() == [*candidates.split(), ":4"]
 
 
+@pytest.mark.full
 def test_kubectl_finds_the_plugin_and_its_completion(board, apiserver):
     board.create()
     board.report("Ready")

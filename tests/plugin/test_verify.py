@@ -248,6 +248,7 @@ def test_duplicates_in_a_table_without_a_key_do_not_cancel_out(task, small_chunk
     assert differences["u"] == {"k=0x33": "Missing"}
 
 
+@pytest.mark.full
 def test_a_table_merged_from_two_sources(
     make_task, source, source2, etcd_link, unique, small_chunks
 ):

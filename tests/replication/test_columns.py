@@ -66,6 +66,7 @@ def test_a_rule_that_cannot_work_is_refused_beforehand(make_task, unique, defini
         task.precheck()
 
 
+@pytest.mark.full
 def test_a_renamed_column_keeps_its_name_through_ddl_and_a_reload(make_task, unique):
     task = shaped(make_task, unique, {"rename": {"cust": "customer_id", "id": "order_id"}})
     task.sql(

@@ -135,6 +135,7 @@ def test_the_lock_on_a_busy_keyless_table_does_not_queue_behind_a_long_transacti
     task.assert_equal()
 
 
+@pytest.mark.full
 def test_a_rate_holds_the_load_and_the_sync_back_until_it_is_lifted(task):
     task.create("t", 5000)
     slow = task.throttle = Throttle(rows_per_second=20)
@@ -179,6 +180,7 @@ def scanned(task):
     return int(task.rows("SHOW GLOBAL STATUS LIKE 'Handler_read_rnd_next'")[0][1])
 
 
+@pytest.mark.full
 def test_a_batch_does_not_scan_a_keyless_table_for_each_change(task):
     task.sql("CREATE TABLE t (n INT, v VARCHAR(9), f DOUBLE, j JSON)")
     task.fill("t", 30_000, values="n DIV 3, IF(n % 7, 'v', NULL), n DIV 2, JSON_ARRAY(n DIV 2)")
@@ -228,6 +230,7 @@ def test_the_estimate_of_a_load_is_not_a_day_old(task):
     assert task.start().wait(lambda p: p.load and p.load.rows).load.total_rows > 2500
 
 
+@pytest.mark.full
 def test_tenants_with_their_own_checkpoint_schemas_need_no_rights_on_each_other(
     make_task, target, unique
 ):

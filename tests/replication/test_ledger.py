@@ -110,6 +110,7 @@ def test_a_task_recreated_in_another_mode_is_refused(task):
     assert task.start().failure().reason == "ChangeRefused"
 
 
+@pytest.mark.full
 def test_a_target_without_the_checkpoints_needs_a_reload(task, start_mysql):
     task.create("t", 2)
     task.start().synced().stop()

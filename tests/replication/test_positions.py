@@ -95,6 +95,7 @@ def test_a_purged_binlog_stalls_until_a_reload(make_task, start_mysql):
     task.restart().assert_equal()
 
 
+@pytest.mark.full
 def test_a_promoted_replica_takes_over_from_a_dead_primary(make_task, start_mysql):
     primary, replica = start_mysql(), start_mysql()
     task = make_task({"one": primary})
@@ -126,6 +127,7 @@ def test_a_promoted_replica_takes_over_from_a_dead_primary(make_task, start_mysq
     assert task.restart().synced().rows("SELECT id FROM t") == [(1,), (2,), (3,), (4,)]
 
 
+@pytest.mark.full
 def test_lag_grows_while_the_target_is_blocked(task):
     task.create("t")
     assert task.start().synced().run.last.lag_seconds <= 1

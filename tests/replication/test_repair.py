@@ -36,6 +36,7 @@ def test_only_the_ranges_that_differ_are_rewritten_while_the_source_is_written(t
     assert not task.run.last.concerns.divergence
 
 
+@pytest.mark.full
 def test_a_parent_is_repaired_without_a_cascade_and_own_columns_stay(task):
     task.create("p", 30)
     task.sql(
@@ -133,7 +134,7 @@ def overridden(task, **action):
     return task.restart()
 
 
-@pytest.mark.full_after_first
+@pytest.mark.full
 @pytest.mark.parametrize("gtid_mode", ["ON", "OFF"])
 def test_an_override_skips_one_transaction_and_never_another(make_task, start_mysql, gtid_mode):
     task = make_task(

@@ -23,7 +23,6 @@ ALWAYS = {
     "opt-defect3-identical-answers",
     "opt-defect4-add-races-restart",
     "opt-rename-column",
-    "opt-new-shard",
     "pes-add-column",
     "pes-different-order",
 }

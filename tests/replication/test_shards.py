@@ -226,6 +226,7 @@ def test_an_online_schema_change_of_each_shard(merging):
     assert [state.accepted for state in merging.stored().record.members.states] == ["2"]
 
 
+@pytest.mark.full
 def test_a_source_that_is_added_is_backfilled_and_one_that_is_removed_is_not_waited_for(make_merge):
     merging = make_merge()
     task = merging.task

@@ -168,6 +168,7 @@ def test_6_an_account_that_sees_only_some_tables(task, pattern):
 HELPERS = ["_t_old", "_t_gho", "_t_ghc", "_t_new", "_t_del", "__t_new"]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("made", ["before", "during", "during and empty", "during and altered"])
 def test_7_real_tables_with_the_names_of_helpers(task, made):
     task.create("t", 2)

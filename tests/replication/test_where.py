@@ -54,10 +54,10 @@ def meeting(task, table, where):
 
 
 @pytest.mark.full_after_first
-@pytest.mark.parametrize("seed", range(4))
-def test_the_target_has_what_a_select_on_the_source_gives(make_task, unique, seed):
+@pytest.mark.parametrize(("seed", "count"), [(4, 12), *((seed, len(TERMS)) for seed in range(4))])
+def test_the_target_has_what_a_select_on_the_source_gives(make_task, unique, seed, count):
     choose = random.Random(seed)
-    terms = choose.sample(TERMS, len(TERMS))
+    terms = choose.sample(TERMS, count)
     if seed == 3:  # with this, the server copies the values into a table once more
         terms = [f"({a}) XOR z IS NULL" for a in terms]
     elif seed:

@@ -118,6 +118,7 @@ async def test_a_watch_says_when_history_is_lost(start_etcd, offset):
     assert raised.value.reason == "EtcdHistoryLost"
 
 
+@pytest.mark.full
 async def test_a_cut_off_holder_gives_up_before_etcd_expires_its_lease(etcd, client, unique):
     with Proxy(etcd.port) as proxy:
         async with Etcd(EtcdOptions(urls=[proxy.url])) as holder:

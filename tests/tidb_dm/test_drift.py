@@ -52,6 +52,7 @@ async def test_a_harmless_edit_is_undone_before_the_task_resumes(dm, double):
     assert (await dm.batch(), dm.subtask("a").starts) == (5000, 2)
 
 
+@pytest.mark.full
 async def test_an_edit_that_may_have_skipped_changes_stalls_until_the_spec_accepts_it(dm, double):
     await dm.syncing("a")
 

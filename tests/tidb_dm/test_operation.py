@@ -124,6 +124,7 @@ async def test_a_pause_that_never_comes_times_out_and_a_lost_stop_is_sent_again(
     assert await dm.batch() == 7
 
 
+@pytest.mark.full
 @on("master")
 async def test_a_successor_carries_on_from_every_call(dm, double):
     """The operator dies at each call that changes DM, after DM has acted but before it answers."""
@@ -189,6 +190,7 @@ async def test_losing_the_lease_object_disowns_nothing(dm, double):
     assert (double.tasks, double.sources) == ({}, {})
 
 
+@pytest.mark.full
 async def test_status_shows_units_progress_lag_errors_and_waiting_ddl(dm, double):
     double.loads_at_once = False
     await dm.run_task()
@@ -309,6 +311,7 @@ async def test_without_a_leader_ready_is_withdrawn_and_deletion_waits(dm, double
     assert dm.subtask("a").stage == "Paused"
 
 
+@pytest.mark.full
 async def test_only_allowed_urls_are_called_and_a_task_keeps_to_its_cluster(bare, double):
     other, forbidden = await Double().start(), await Double().start()
     try:

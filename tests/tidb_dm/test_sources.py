@@ -8,6 +8,7 @@ from tests.tidb_dm.conftest import on
 from tests.tidb_dm.test_checkpoints import adopted
 
 
+@pytest.mark.full
 async def test_a_shared_source_is_registered_once_and_removed_with_its_last_task(dm):
     await dm.syncing("a", deletionPolicy="Delete")
     await dm.syncing("a", name="u", deletionPolicy="Delete")

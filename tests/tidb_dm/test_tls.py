@@ -56,6 +56,7 @@ async def test_a_creation_whose_answer_was_lost_is_known_for_ours(dm, double, se
     await dm.syncing("a", **secure)
 
 
+@pytest.mark.full
 async def test_a_deletion_that_dm_cannot_make_says_how_to_finish_it(dm, double, secure):
     await dm.syncing("a", deletionPolicy="Delete", **secure)
 

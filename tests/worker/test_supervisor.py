@@ -63,6 +63,7 @@ def events(apiserver, namespace):
     return [(event["type"], event["reason"], event["message"]) for event in found]
 
 
+@pytest.mark.full
 def test_running_waits_for_work_and_follows_its_progress(task, worker, store):
     task.script(working=False)
     task.run_on(worker)
@@ -274,6 +275,7 @@ def test_secrets_are_read_for_each_attempt_and_outlast_the_api_server(
         assert restart() == "second"
 
 
+@pytest.mark.full
 def test_sigterm_stops_the_attempts_and_then_frees_the_name(task, start_worker):
     worker = start_worker(lease=600)
     task.run_on(worker)
