@@ -278,7 +278,7 @@ async def test_pause_takes_only_a_report_that_answers_it(board, client):
     wait = await Wait(client.pause, "task", ["two"]).pending_at()
     body = board.get()
     assert body["spec"]["sources"] == [{"name": "one"}, {"name": "two", "paused": True}]
-    assert "kubectl-dm" in [fields["manager"] for fields in body["metadata"]["managedFields"]]
+    assert "dm-client" in [fields["manager"] for fields in body["metadata"]["managedFields"]]
     for message, generation, two in [
         ("an earlier generation", 1, source("two", "Stopped", "Paused")),
         ("asked, not done", 2, source("two", "Stopped", "Pausing")),

@@ -34,7 +34,8 @@ from dm_operator.client.waiters import RETRY_SECONDS, Outages, Registry
 from dm_operator.kube.client import Kube, KubeError, path
 from dm_operator.mysql.names import TableName
 
-FIELD_MANAGER = "kubectl-dm"
+# Flux undoes the edits of every manager whose name begins with "kubectl".
+FIELD_MANAGER = "dm-client"
 
 Observer = Callable[[Task, Answer | None], None]
 """Is shown the task at each change, with the answer so far if the wait has asked a question."""
