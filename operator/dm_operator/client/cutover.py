@@ -13,6 +13,7 @@ from dm_operator.api.model import API_VERSION, CUTOVERS
 from dm_operator.api.status import ConditionType
 from dm_operator.client.client import FIELD_MANAGER, Client
 from dm_operator.client.tasks import Aborted, Deleted, Impossible, Stalled, TimedOut
+from dm_operator.kube import gitops
 from dm_operator.kube.client import KubeError, path
 
 # ruff: noqa: ASYNC109 - a timeout of the caller's own could not say what was being waited for
@@ -39,11 +40,15 @@ async def move(
     state: CutoverState,
     spec: Mapping[str, Any] | None = None,
     *,
+    force: bool = False,
     timeout: float | None = None,
     observer: Callable[[CutoverStatus], None] | None = None,
 ) -> CutoverStatus:
-    """`spec` is merged into the DMCutover's. Giving up the wait does not stop the cutover."""
-    body = await _write(client, task, {**(spec or {}), "state": state})
+    """`spec` is merged into the DMCutover's. Giving up the wait does not stop the cutover.
+
+    Only with `force` does it change a field that a GitOps controller would set back.
+    """
+    body = await _write(client, task, {**(spec or {}), "state": state}, force)
     url, status = path(CUTOVERS, client.namespace, body["metadata"]["name"]), CutoverStatus()
     about = f"DMCutover {client.namespace}/{body['metadata']['name']}"
     try:
@@ -74,7 +79,7 @@ async def move(
         raise TimedOut(message) from None
 
 
-async def _write(client: Client, task: str, spec: Body) -> Body:
+async def _write(client: Client, task: str, spec: Body, force: bool) -> Body:
     kube, query = client.kube, {"fieldManager": FIELD_MANAGER}
     if (found := await find(client, task)) is None:
         await client.get(task)
@@ -88,6 +93,13 @@ async def _write(client: Client, task: str, spec: Body) -> Body:
     url = path(CUTOVERS, client.namespace, found["metadata"]["name"])
     if CutoverStatus.parse(found["status"]).holds(ConditionType.STALLED):
         spec["attempt"] = found["spec"].get("attempt", 0) + 1
+    if not force and (undone := gitops.undone(found, {"spec": spec})):
+        raise Impossible(
+            f"{min(undone.values())} sets {' and '.join(undone)} of DMCutover "
+            f"{client.namespace}/{found['metadata']['name']} from Git. Its next sync would undo "
+            "this change, and could move the application again. Make the change in Git, or "
+            "suspend the sync and add --force."
+        )
     return await kube.request("PATCH", url, {"spec": spec}, query=query)
 
 

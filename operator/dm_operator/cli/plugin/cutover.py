@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from dm_operator.client.client import Client
 
 Accounts = list[str] | None
+Force = Annotated[
+    bool, typer.Option("--force", help="Change fields that come from Git. Suspend the sync first.")
+]
 
 
 def cutover(
@@ -39,6 +42,7 @@ def cutover(
     ] = None,
     prepare: Annotated[bool, typer.Option("--prepare", help="Only get ready.")] = False,
     complete: Annotated[bool, typer.Option("--complete", help="Give up the way back.")] = False,
+    force: Force = False,
     timeout: options.Timeout = None,
     namespace: options.Namespace = None,
     context: options.Context = None,
@@ -56,11 +60,14 @@ def cutover(
     spec = {key: value for key, value in given.items() if value is not None}
     spec |= {"service": {"name": service}} if service else {}
     cluster = Cluster(kubeconfig, context, namespace)
-    _move(cluster, task, CutoverState.COMPLETED if complete else state, spec, timeout, output)
+    _move(
+        cluster, task, CutoverState.COMPLETED if complete else state, spec, force, timeout, output
+    )
 
 
 def rollback(
     task: options.TaskName,
+    force: Force = False,
     timeout: options.Timeout = None,
     namespace: options.Namespace = None,
     context: options.Context = None,
@@ -69,7 +76,7 @@ def rollback(
 ) -> None:
     """Move the application's writes back to the sources, with all that it has written since."""
     cluster = Cluster(kubeconfig, context, namespace)
-    _move(cluster, task, CutoverState.ROLLED_BACK, {}, timeout, output)
+    _move(cluster, task, CutoverState.ROLLED_BACK, {}, force, timeout, output)
 
 
 def _move(
@@ -77,6 +84,7 @@ def _move(
     word: str,
     state: CutoverState,
     spec: Mapping[str, object],
+    force: bool,
     timeout: float | None,
     output: Format | None,
 ) -> None:
@@ -92,7 +100,9 @@ def _move(
                 ready = status.condition(ConditionType.READY)
                 spinner.update(Text(one_line(ready.message if ready else "")))
 
-            return await move(client, name, state, spec, timeout=timeout, observer=show)
+            return await move(
+                client, name, state, spec, force=force, timeout=timeout, observer=show
+            )
 
     status = cluster.run(work)
     if output:
