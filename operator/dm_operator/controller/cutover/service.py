@@ -2,6 +2,7 @@
 
 from dm_operator.api.cutover import CutoverSpec
 from dm_operator.api.cutover_record import TARGET, CutoverRecord
+from dm_operator.kube import gitops
 from dm_operator.kube.client import Kube, path
 from dm_operator.problem import Problem
 
@@ -23,6 +24,15 @@ async def prepare(
             "InvalidSpec",
             f"the Service {name} is of the type {found['spec']['type']}, and only an ExternalName "
             "Service can be repointed. Change its type, or name another.",
+        )
+    # Only Flux shows on the object that it leaves it alone. A rollback is never held up for this.
+    if not record.switched and gitops.keeper(found, "spec", "externalName") == gitops.FLUX:
+        mark = "=".join(gitops.FLUX_CREATES_ONLY)
+        raise Problem(
+            "ServiceFromGit",
+            f"Flux applies the Service {name}, and would point it back at the frozen source after "
+            f"the switch. Annotate it with {mark} in Git, and then run: "
+            f"kubectl annotate service {name} -n {namespace} {mark}",
         )
     await _point(kube, namespace, name, record.servers[TARGET].host, dryRun="All")
     if record.move and not record.move.back:
