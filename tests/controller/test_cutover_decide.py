@@ -67,6 +67,12 @@ def test_a_failed_move_is_tried_again_only_after_an_edit():
     assert decide(facts(generation=3), record, 0).failure is None
 
 
+def test_a_new_cutover_that_asks_for_completed_first_looks_for_an_earlier_one():
+    assert decide(facts("Completed"), CutoverRecord(), 0) == Idle(Work.RECALL)
+    none_found = decide(facts("Completed", prepared=True), CutoverRecord(), 0)
+    assert none_found.problem.reason == "InvalidState"
+
+
 @pytest.mark.parametrize("wanted", ["Prepared", "RolledBack"])
 def test_writes_on_the_target_are_never_left_behind(wanted):
     decided = decide(facts(wanted), CutoverRecord(state=CutoverState.SWITCHED), 0)

@@ -13,6 +13,7 @@ LEAST_CHECKING_SECONDS = 10.0
 
 
 class Work(StrEnum):
+    RECALL = "Recall"
     PREPARE = "Prepare"
     CHECK = "Check"
     FREEZE = "Freeze"
@@ -47,7 +48,8 @@ class Facts:
     """The digest of the task's config, if that is the one which its spec asks for."""
     verified: bool = False
     prepared: bool = False
-    """This operator has prepared the servers, under this generation and that config."""
+    """This operator has prepared the servers, under this generation and that config. For the
+    state Completed, it has only looked for an earlier DMCutover's record."""
     continuous: bool = False
     """This operator's sessions have been open since Checking."""
     streams: Hold | None = None
@@ -81,6 +83,8 @@ def decide(facts: Facts, record: CutoverRecord, now: float) -> CutoverRecord | I
     if record.switched:
         return _switched(facts, record, now)
     if facts.spec.state is CutoverState.COMPLETED:
+        if record.state is None and not facts.prepared:  # Git may have created it anew
+            return Idle(problem=facts.task) if facts.task else Idle(Work.RECALL)
         return Idle(watching, _invalid("Completed follows Switched. Set spec.state to Switched"))
     if facts.spec.state is CutoverState.ROLLED_BACK and record.state:
         rolled_back = record.but(state=CutoverState.ROLLED_BACK)

@@ -125,7 +125,7 @@ class CutoverReconciler:
         if not record.move and (located := self._located(record, task)) != record:
             step = located
         elif isinstance(step, Idle) and job and job.result and job.purpose == (step.work, purpose):
-            if step.work is Work.PREPARE and job.result == record:
+            if step.work in (Work.RECALL, Work.PREPARE) and job.result == record:
                 if not facts.prepared:
                     memory.prepared = (cutover.generation, facts.config), now
                     return 0

@@ -77,7 +77,7 @@ class Background:
         self._forget_sessions()
 
     async def _do(self, work: Work, spec: CutoverSpec, record: CutoverRecord) -> CutoverRecord:
-        if work in (Work.PREPARE, Work.CHECK, Work.THAW, Work.COMPLETE, Work.WATCH):
+        if work in (Work.RECALL, Work.PREPARE, Work.CHECK, Work.THAW, Work.COMPLETE, Work.WATCH):
             self._forget_sessions()
         if self._steps is None:
             if work in (Work.FREEZE, Work.DRAIN, Work.FINISH):
@@ -144,11 +144,12 @@ class Background:
 
 def _perform(work: Work, steps: Steps, spec: CutoverSpec, record: CutoverRecord) -> CutoverRecord:
     sessions = steps.sessions
-    if work is Work.PREPARE:
+    if work in (Work.RECALL, Work.PREPARE):
         ledger = read_ledger(sessions)
         if record.state is None and ledger.record:  # an earlier DMCutover has moved the writes
             return CutoverRecord.read(ledger.record).but(servers=record.servers, failure=None)
-        prepare(sessions, spec, task_legs(sessions))
+        if work is Work.PREPARE:
+            prepare(sessions, spec, task_legs(sessions))
         return record
     step: dict[Work, Callable[[CutoverRecord], CutoverRecord]] = {
         Work.CHECK: steps.check,
