@@ -1,12 +1,12 @@
 """One table's uncopied ranges, dealt out in chunks and read from a snapshot."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from operator import itemgetter
 from typing import Any, cast
 
-from dm_operator.ledger.records import Bound, Range, TableRecord
+from dm_operator.ledger.records import Bound, Copy, Range, TableRecord
 from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.dialects import Dialect
 from dm_operator.mysql.inspect import definition, table_size
@@ -160,6 +160,15 @@ class Chunks:
             return list(self._bounds.read(source, self._select(self._bounds, where)))
 
         return ranges.cut(select, self.name, self.key, span, rows)
+
+
+def threads_for(copies: Iterable[Copy], most: int) -> int:
+    """Each costs two logins, and a task of many small shards would use up the connections.
+
+    An estimate may be far too low, so a table that outlasts a round gets them all.
+    """
+    small = (not copy.key or not (copy.rows or copy.estimate > CHUNK_ROWS) for copy in copies)
+    return min(most, sum(1 if is_small else most for is_small in small))
 
 
 def columns_of(text: str) -> list[tuple[str, str]]:

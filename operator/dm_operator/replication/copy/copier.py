@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -12,7 +12,7 @@ from dm_operator.api.task import OnDuplicate
 from dm_operator.ledger import marks
 from dm_operator.ledger.catalog import Catalog, Edit
 from dm_operator.ledger.fence import FIRST_LOAD_SLOT
-from dm_operator.ledger.records import Doubt, Mending, Range
+from dm_operator.ledger.records import Copy, Doubt, Mending, Range
 from dm_operator.ledger.session import DEADLOCK, Session
 from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.names import TableName
@@ -20,7 +20,7 @@ from dm_operator.replication.apply.statements import Values
 from dm_operator.replication.apply.writer import Writer
 from dm_operator.replication.connections import Connections
 from dm_operator.replication.copy import bulk
-from dm_operator.replication.copy.chunks import Chunks, Reshaped
+from dm_operator.replication.copy.chunks import Chunks, Reshaped, threads_for
 from dm_operator.replication.copy.share import Share
 from dm_operator.replication.give_way import Lookout
 from dm_operator.replication.progress import ProgressTracker
@@ -72,8 +72,9 @@ class Copier:
         self.share.lookout.close()
         self._open.close()
 
-    def connect(self) -> None:
-        while len(self._hands) < self.threads:
+    def connect(self, copies: Iterable[Copy]) -> None:
+        wanted = threads_for(copies, self.threads)
+        while len(self._hands) < wanted:
             source = self._open.enter_context(self.connections.source())
             target = self._open.enter_context(self.connections.target())
             session = self.session.another(target, FIRST_LOAD_SLOT + len(self._hands))

@@ -223,7 +223,7 @@ class Load:
             [n for n in records if _todo(records[n])],
         )
         watched = {each for name in names for each in (name, *groups.ancestors(name))}
-        self._copier.connect()
+        self._copier.connect(copy for name in names if (copy := records[name].copying))
         with self._lock(records) as locked:
             low = self._low_mark(follower)
             self._copier.take_snapshots()
