@@ -5,6 +5,7 @@ Locks, snapshots and open transactions live in a session, so a silent reconnect 
 
 import contextlib
 import functools
+import re
 import socket
 import ssl
 import time
@@ -36,6 +37,11 @@ _TRANSIENT = frozenset(
     {1040, 1053, 1129, 1152, 1158, 1159, 1160, 1161, 1203, 1205, 1213, 1226, 1290, 1317, 1836}
     | {3024, 4031, 8002, 8005, 8022, 8027, 8028, 9001, 9002, 9003, 9004, 9005, 9007, 9008, 9010}
 )
+# A full disk, tablespace or temporary directory. The statement itself is sound, so nothing may take
+# this for a refusal of it.
+_FULL = frozenset({1021, 1114, 3675})
+_FILE_ERRORS = frozenset({3, 1004, 1005, 1006, 1026, 1030})
+_NO_SPACE = re.compile(r"(?:errno:?|Errcode:|Got error) (?:28|122)\b")
 _UNVERIFIED = Tls(mode=TlsMode.REQUIRED)
 _ONE_PACKET = 1 << 24
 _described = functools.lru_cache(maxsize=1024)(FieldDescriptorPacket)
@@ -241,6 +247,9 @@ class Connection:
         if code == _INSECURE:
             fix = "Choose a tls.mode other than Disabled."
             return SqlError(f"{role}Untrusted", f"{where} said: {text} {fix}", False, code)
+        if code in _FULL or (code in _FILE_ERRORS and _NO_SPACE.search(text)):
+            fix = "Make room on that server. The task then carries on by itself."
+            return SqlError(f"{role}Full", f"{where} said: {text} ({code}). {fix}", True, code)
         if 2000 <= code < 3000:
             fix = "Check its host and port, and that it is running."
             return SqlError(
