@@ -20,9 +20,12 @@ def main():
     parser.add_argument(
         "--cutovers", type=int, default=20, help="how many moves, with a fault each"
     )
+    parser.add_argument(
+        "--round", type=int, default=Plan.round_faults, help="faults between two comparisons"
+    )
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument(
-        "--sabotage", choices=[*SABOTAGES, "none"], help="make only this run, and not all three"
+        "--sabotage", choices=[*SABOTAGES, "none"], help="make only this run, and not all of them"
     )
     parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the logs and data here")
     options = parser.parse_args()
@@ -37,7 +40,8 @@ def main():
         print(f"Seed {options.seed}, sabotage: {name}")
         with _directory(options.keep and options.keep.resolve() / name) as directory:
             if name == "none":
-                _run(Plan(faults=options.faults, seed=options.seed), directory)
+                plan = Plan(faults=options.faults, seed=options.seed, round_faults=options.round)
+                _run(plan, directory)
             else:
                 _expect_complaint(name, options.seed, directory)
 
@@ -82,15 +86,19 @@ def _expect_complaint(name, seed, directory):
 
 
 def _summary(run):
-    struck, missed = run.storm.struck, run.storm.missed
-    lines = [f"{'Fault':28} took effect  missed"]
-    lines += [f"{k.name:28} {struck[k.name]:11} {missed[k.name]:7}" for k in KINDS]
+    struck, missed, in_load = run.storm.struck, run.storm.missed, run.storm.in_load
+    lines = [f"{'Fault':28} took effect  in a load  missed"]
     lines += [
-        f"{'all':28} {struck.total():11} {missed.total():7}",
+        f"{k.name:28} {struck[k.name]:11} {in_load[k.name]:10} {missed[k.name]:7}" for k in KINDS
+    ]
+    lines += [
+        f"{'all':28} {struck.total():11} {in_load.total():10} {missed.total():7}",
         f"{run.rounds} comparisons; {sum(each.transfers for each in run.tellers)} transfers; "
         f"{sum(each.altered for each in run.tellers)} ALTERs; edits: {dict(run.task.edits)}",
         f"Audited: {run.updates} config updates; {run.writers.rows} row changes across "
         f"{run.writers.handovers} handovers; {run.reader.states} states seen by the reader",
+        f"Checked against the target: {run.green.answers} caught-up answers; {run.green.turns} "
+        f"turns to green; comparisons after damage: {dict(run.repairs.outcomes)}",
     ]
     lines += [
         f"{subject:18} {unit:12} {' '.join(map(str, values))}"

@@ -1,8 +1,8 @@
 """The data: what the sources start with, how they are written and altered, and what must hold.
 
 Every table is merged. In each source, `accounts` and `fees` sum to zero. `fees` has no key, so a
-change that is applied twice stays visible. Only `orders` is reloaded, or altered so that it parks,
-because those two may split a transaction.
+change that is applied twice stays visible. Those two are never reloaded, or altered so that they
+park, because either may split a transaction.
 """
 
 import contextlib
@@ -10,16 +10,23 @@ import random
 from collections import Counter
 
 from dm_operator.mysql.connection import SqlError
+from tests.soak import notes
+from tests.support.waiting import eventually
 
 SCHEMA = "bank"
-SHARDS = {"accounts": ["accounts"], "fees": ["fees"], "orders": ["orders_0", "orders_1"]}
+SHARDS = {
+    "accounts": ["accounts"],
+    "fees": ["fees"],
+    "orders": ["orders_0", "orders_1"],
+    "notes": notes.SHARDS,
+}
 BALANCES = (
     "SELECT source, SUM(amount), SUM(ABS(amount)) FROM (SELECT source, amount FROM bank.accounts "
     "UNION ALL SELECT source, amount FROM bank.fees) AS money GROUP BY source"
 )
 
 _ROWS = 200
-_KEYED = "(source VARCHAR(8), id INT, amount BIGINT NOT NULL, PRIMARY KEY (source, id))"
+_KEYED = "(source VARCHAR(8), id INT, amount BIGINT NOT NULL DEFAULT 0, PRIMARY KEY (source, id))"
 _PAUSE_SECONDS = 0.1
 # What a statement meets if its first try got through just before the source died.
 _DONE_ALREADY = (1054, 1060, 1061, 1091)
@@ -27,7 +34,9 @@ _DONE_ALREADY = (1054, 1060, 1061, 1091)
 
 def create(server, source):
     with server.connect() as session:
-        session.execute(f"CREATE TABLE {SCHEMA}.fees (source VARCHAR(8), id INT, amount BIGINT)")
+        session.execute(f"USE {SCHEMA}")
+        notes.create(session, source)
+        session.execute("CREATE TABLE fees (source VARCHAR(8), id INT, amount BIGINT DEFAULT 0)")
         session.execute(f"INSERT INTO {SCHEMA}.fees VALUES ('{source}', 0, 0)")
         for table in ("accounts", *SHARDS["orders"]):
             rows = ",".join(f"('{source}', {row}, 0)" for row in _ids(table))
@@ -35,16 +44,35 @@ def create(server, source):
             session.execute(f"INSERT INTO {SCHEMA}.{table} VALUES {rows}")
 
 
-def contents(server, tables):
-    """The rows, with their columns' names and types."""
+def persist(server, *statements):
+    """Run them through any outage, so each must be safe to repeat. Returns the last one's rows."""
+
+    def attempt():
+        try:
+            with server.connect() as session:
+                session.execute(f"USE {SCHEMA}")
+                return [session.rows(statement) for statement in statements]
+        except SqlError as error:
+            if not _passes(error):
+                raise
+            raise AssertionError(error) from error
+
+    return eventually(attempt)[-1]
+
+
+def contents(server, tables, source=None):
+    """The rows, with their columns' names and types. A `source`'s are as the target should be."""
     rows = Counter()
     with server.connect() as session:
         for table in tables:
             columns = [column[:2] for column in session.rows(f"SHOW COLUMNS IN {SCHEMA}.{table}")]
             # By name, since the target may be altered in between.
-            names = ", ".join(name for name, _ in columns)
-            for row in session.rows(f"SELECT {names} FROM {SCHEMA}.{table}"):
-                rows[tuple(sorted(zip(columns, row, strict=True)))] += 1
+            fields, where = {column: column[0] for column in columns}, "TRUE"
+            if table in notes.SHARDS:
+                fields, where = notes.shaped(columns, source, table), notes.WHERE
+            select = f"SELECT {', '.join(fields.values())} FROM {SCHEMA}.{table} WHERE {where}"
+            for row in session.rows(select):
+                rows[tuple(sorted(zip(fields, row, strict=True)))] += 1
     return rows
 
 
@@ -61,8 +89,10 @@ def alterations(serial, *, parking):
         *back,
         f"ADD INDEX by_{new} ({new})",
     ]
-    accounts = [f"ADD COLUMN {new} INT DEFAULT 7", *drop]
-    return {"accounts": accounts} | {shard: list(orders) for shard in SHARDS["orders"]}
+    plain = [f"ADD COLUMN {new} INT DEFAULT 7", *drop]
+    return {table: list(plain) for table in ("accounts", *notes.SHARDS)} | {
+        shard: list(orders) for shard in SHARDS["orders"]
+    }
 
 
 class Teller:
@@ -112,6 +142,7 @@ class Teller:
             f"DELETE FROM {shard} WHERE id = {dice.choice(_ids(shard))}",
             f"REPLACE INTO {shard} VALUES ('{source}', {order}, {values})",
             f"UPDATE accounts SET amount = amount + {amount + refund} WHERE id = {payee}",
+            notes.change(dice, source),
             "COMMIT",
         ):
             session.execute(statement)
@@ -148,7 +179,11 @@ def _outage(stop):
     try:
         yield
     except SqlError as error:
-        # 1412: the table was rebuilt after the statement's snapshot.
-        if not (error.transient or error.code == 1412):
+        if not _passes(error):
             raise
         stop.wait(0.2)
+
+
+def _passes(error):
+    # 1412: the table was rebuilt after the statement's snapshot.
+    return error.transient or error.code == 1412

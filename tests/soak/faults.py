@@ -1,4 +1,4 @@
-"""The kinds of fault. Each undoes itself, and returns whether it really took effect."""
+"""The kinds of fault. Each ends by itself, and returns whether it really took effect."""
 
 import contextlib
 import os
@@ -7,9 +7,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from dm_operator.mysql.connection import SqlError
-from tests.soak import tap
-from tests.soak.rig import DOWN, LEASE_SECONDS, SOURCES
+from dm_operator.mysql.connection import DEAD_PEER_SECONDS, SqlError
+from tests.soak import bank, notes, tap
+from tests.soak.rig import DOWN, LEASE_SECONDS, PAIRED, SOURCES
+from tests.support import ballast
 from tests.support.waiting import eventually
 
 # How long a fault waits for the traffic that it is to hit.
@@ -104,6 +105,23 @@ def restart(blow):
     return True
 
 
+def fail_over(blow):
+    blow.rig.sources[blow.victim].fail_over(blow.rig.links[blow.victim])
+    return True
+
+
+def fill(blow):
+    """It counts once the server has refused one of the task's writes."""
+    rig, source = blow.rig, blow.dice.choice(SOURCES)
+    before, (grow, shrink) = rig.tap.refusals, notes.bulk(source)
+    with ballast.filled(rig.target):
+        bank.persist(rig.sources[source], grow)
+        _wait_in_ambush(lambda: rig.tap.refusals > before)
+        time.sleep(blow.dice.uniform(0, 3))
+    bank.persist(rig.sources[source], shrink)
+    return rig.tap.refusals > before
+
+
 def compact(blow):
     return blow.rig.etcd.compact(blow.history.collect())
 
@@ -125,6 +143,13 @@ def stall(blow):
     time.sleep(blow.dice.uniform(0.5, 2 * LEASE_SECONDS))
     link.heal()
     return link.held > before
+
+
+def half_open(blow):
+    """One end is gone. The other may not hear of it until TCP's keepalive would tell."""
+    seconds = blow.dice.uniform(LEASE_SECONDS, DEAD_PEER_SECONDS)
+    unaware = blow.dice.choice(["client", "server"])
+    return _wait_in_ambush(lambda: blow.rig.links[blow.victim].half_open(seconds, unaware=unaware))
 
 
 @contextlib.contextmanager
@@ -166,7 +191,8 @@ def _outlast(rig, leased):
 
 def _wait_in_ambush(happened):
     with contextlib.suppress(AssertionError):
-        eventually(happened, timeout=_AMBUSH_SECONDS)
+        return bool(eventually(happened, timeout=_AMBUSH_SECONDS))
+    return False
 
 
 def _epochs(rig):
@@ -212,6 +238,8 @@ KINDS = (
     Kind("restart the API server", 1, _named("apiserver"), restart),
     Kind("restart a source", 1, _named(*SOURCES), restart),
     Kind("restart the target", 1, _named("target"), restart),
+    Kind("fail a source over", 1, _named(PAIRED), fail_over),
+    Kind("fill the target", 1, _named("target"), fill),
     Kind("compact etcd", 2, _named("etcd"), compact),
     Kind("cut MySQL", 4, _named(*SOURCES, "target"), cut),
     Kind("cut etcd", 3, _active(), cut),
@@ -219,4 +247,7 @@ KINDS = (
     Kind("stall MySQL", 2, _named(*SOURCES, "target"), stall),
     Kind("stall etcd", 2, _active(), stall),
     Kind("stall the API server", 1, _named("apiserver"), stall),
+    Kind("half-open MySQL", 2, _named(*SOURCES, "target"), half_open),
+    Kind("half-open etcd", 1, _active(), half_open),
+    Kind("half-open the API server", 1, _named("apiserver"), half_open),
 )

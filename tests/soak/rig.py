@@ -8,12 +8,15 @@ from dm_operator.sandbox.apiserver import ApiError, ApiServer
 from dm_operator.sandbox.etcd import Etcd
 from dm_operator.sandbox.mysql import MySQLServer
 from dm_operator.store import keys
+from tests.soak.pair import Pair
 from tests.soak.tap import Tap
+from tests.support import ballast
 from tests.support.processes import Processes
 from tests.support.proxy import Proxy
 
 LEASE_SECONDS = 3
-SOURCES = ("one", "two")
+PAIRED = "two"
+SOURCES = ("one", PAIRED)
 # What asking etcd or the API server raises while it restarts.
 DOWN = (OSError, http.client.HTTPException, ApiError, KeyError, ValueError)
 
@@ -25,16 +28,19 @@ class Rig:
         storage = Etcd(directory / "kube-etcd")
         self.apiserver = ApiServer(directory / "kube", etcd=storage)
         self.etcd = Etcd(directory / "etcd")
-        self.sources = {name: MySQLServer(directory / name, name=name) for name in SOURCES}
+        single, pair = MySQLServer(directory / "one", name="one"), Pair(directory, PAIRED)
+        self.sources = {"one": single, PAIRED: pair}
+        options = {"tls-version": "", **ballast.OPTIONS}
         self.target = MySQLServer(
-            directory / "target", name="target", role="target", options={"tls-version": ""}
+            directory / "target", name="target", role="target", options=options
         )
         self.databases = {**self.sources, "target": self.target}
-        servers = [storage, self.apiserver, self.etcd, *self.databases.values()]
+        servers = [storage, self.apiserver, self.etcd, self.target, single, *pair.servers]
         for server in servers:
             stack.callback(server.kill)
         with ThreadPoolExecutor() as pool:
             list(pool.map(lambda server: server.start(), servers))
+        pair.follow()
         self.apiserver.install_crds(manifests())
 
         self.tap = Tap(self.target)

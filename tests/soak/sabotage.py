@@ -1,5 +1,6 @@
 """Takes a safeguard out of the spawned processes, to show that the checks notice."""
 
+import math
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -22,6 +23,14 @@ def remove_barrier():
     _replace(decide, "not_paused", ())
 
 
+def remove_catching_up():
+    """A subtask that has once caught up answers every later question at once."""
+    from dm_operator.worker.replier import Replier
+
+    caught_up = Replier.caught_up
+    Replier.caught_up = lambda self, _, **config: caught_up(self, math.inf, **config)
+
+
 class Sabotage(NamedTuple):
     remove: Callable[[], None]
     faults: tuple[str, ...]  # the kinds that expose it soonest
@@ -33,6 +42,7 @@ SABOTAGES = {
         remove_fence, ("freeze a worker in COMMIT", "kill a subtask in COMMIT"), "two writers"
     ),
     "barrier": Sabotage(remove_barrier, ("freeze a worker", "stall etcd"), "config written while"),
+    "catch-up": Sabotage(remove_catching_up, ("stall MySQL",), "false green"),
 }
 
 

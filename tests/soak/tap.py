@@ -4,10 +4,13 @@ import contextlib
 import re
 import threading
 
+from tests.support.ballast import TABLE_FULL
+
 COMMIT = re.compile(rb"COMMIT$")
 ALTER = re.compile(rb"ALTER TABLE `bank`")
 # PyMySQL names its process among the attributes of its login.
 _PID = re.compile(rb"\x04_pid.(\d+)", re.DOTALL)
+_FULL = b"\xff" + TABLE_FULL.to_bytes(2, "little")
 
 
 class Trap:
@@ -23,10 +26,12 @@ class Tap:
     """For a `Proxy` before a server without TLS.
 
     `pids` is by binlog file and session id, since each start of the server renews both.
+    `refusals` counts the statements that failed because the server was full.
     """
 
     def __init__(self, server):
         self.pids = {}
+        self.refusals = 0
         self._server = server
         self._traps = []
         self._lock = threading.Lock()
@@ -51,6 +56,7 @@ class Tap:
             nonlocal session, pid, doomed
             if towards == "client":
                 session = session or self._session(greeting=data)
+                self.refusals += data.startswith(_FULL, 4)
                 if doomed and data[4] == 0:
                     doomed.sprung.set()
                 return not doomed

@@ -1,4 +1,4 @@
-"""The short soak: each kind of fault once, overlapping."""
+"""The short soak: each kind of fault once, overlapping, through a load and then a repair."""
 
 import sys
 
@@ -8,7 +8,16 @@ from tests.soak.faults import KINDS
 from tests.soak.run import Plan, soak
 
 # Those that need flowing rows come first, and the slow one, or they would miss and be dealt again.
-FIRST = ("freeze the operator", "reply", "cut MySQL", "stall MySQL", "in COMMIT", "API server", "")
+FIRST = (
+    "freeze the operator",
+    "reply",
+    "cut MySQL",
+    "stall MySQL",
+    "fill",
+    "in COMMIT",
+    "API server",
+    "",
+)
 
 
 def turn(kind):
@@ -24,6 +33,7 @@ def test_a_sharded_task_comes_through_each_kind_of_fault(scratch):
         faults=len(deck),
         seed=1,
         deck=tuple(deck),
+        round_faults=len(deck) // 2 + 1,
         shuffle=False,
         spared=frozenset(),
         at_once=6,
@@ -32,3 +42,4 @@ def test_a_sharded_task_comes_through_each_kind_of_fault(scratch):
     with soak(plan, scratch / "soak") as run:
         run.run()
     assert run.storm.struck.keys() == {kind.name for kind in deck}
+    assert run.repairs.outcomes

@@ -6,12 +6,12 @@ A source's rows may come only from the process that last raised that source's ep
 import re
 import subprocess
 
-from tests.soak import bank
+from tests.soak import bank, notes
 
 _SIGNS = re.compile(
     r"\tthread_id=(?P<session>\d+)"
     r"|^### \w+ (?:INTO |FROM )?`dm_operator`.`epochs`\n(?:.*\n){3}###   @3='(?P<raised>\w+)'"
-    rf"|^### \w+ (?:INTO |FROM )?`{bank.SCHEMA}`.`(?P<table>\w+)`\n.*\n###   @1='(?P<source>\w+)'",
+    rf"|^### \w+ (?:INTO |FROM )?`{bank.SCHEMA}`.`(?P<table>\w+)`\n.*\n###   @1='(?P<source>\w+)",
     re.MULTILINE,
 )
 
@@ -51,6 +51,9 @@ class Writers:
                 self._holders[source] = pid
                 continue
             self.rows += 1
+            # A repair may have any source's owner delete a row that is no source's.
+            if sign["source"] == notes.STRAY and pid in self._holders.values():
+                continue
             holder = self._holders.get(sign["source"])
             assert pid == holder, (
                 f"two writers: process {pid} wrote the rows of source {sign['source']} in "

@@ -8,6 +8,7 @@ with Proxy(source.port) as proxy:
 import contextlib
 import socket
 import threading
+import time
 
 from dm_operator.sandbox.ports import LOOPBACK, reserve_port
 
@@ -33,6 +34,9 @@ class Proxy:
         self._flowing = threading.Event()
         self._budgets = {}
         self._sockets = set()
+        self._pairs = {}
+        self._lingering = {}
+        self._closed = threading.Event()
         self._listener = None
         self.heal()
 
@@ -45,6 +49,18 @@ class Proxy:
         """Forward `count` more bytes that way, then close the connection that carries more."""
         with self._lock:
             self._budgets[towards] = count
+
+    def half_open(self, seconds, *, unaware):
+        """Close one end of every open connection, and return how many there were.
+
+        The `unaware` end, "client" or "server", hears nothing for `seconds`. New connections work.
+        """
+        with self._lock:
+            pairs = [pair for pair in self._pairs.items() if pair[0] not in self._lingering]
+            for client, server in pairs:
+                self._lingering[client] = self._lingering[server] = time.monotonic() + seconds
+                _shut(server if unaware == "client" else client)
+        return len(pairs)
 
     def stall(self):
         """Keep connections open and accept new ones, but forward nothing until `heal`."""
@@ -71,6 +87,7 @@ class Proxy:
     def close(self):
         self.refuse()
         self._flowing.set()
+        self._closed.set()
 
     def __enter__(self):
         return self
@@ -96,6 +113,7 @@ class Proxy:
                 server.connect((LOOPBACK, self.route()))
                 with self._lock:
                     self._sockets.add(server)
+                    self._pairs[client] = server
                 for end in (client, server):
                     end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 passes = self._tap()
@@ -104,6 +122,9 @@ class Proxy:
                 back.join()
             with self._lock:
                 self._sockets -= {client, server}
+                self._pairs.pop(client, None)
+                for end in (client, server):
+                    self._lingering.pop(end, None)
 
     def _pump(self, sender, receiver, towards, passes):
         with contextlib.suppress(OSError):
@@ -116,6 +137,7 @@ class Proxy:
                     break
         # A stalled network does not deliver the close either.
         self._flowing.wait()
+        self._closed.wait(max(0, self._lingering.get(sender, 0) - time.monotonic()))
         _shut(sender, receiver)
 
     def _allow(self, count, towards):
