@@ -6,10 +6,11 @@ Each question follows a numbered receipt, which is a row in every source table.
 import time
 
 from tests.soak import bank, notes
-from tests.soak.task import is_green
+from tests.soak.task import PATIENCE_SECONDS, is_green
 
 _FIRST_ID = 10**6
 _ASK_SECONDS = 2
+_MOST_ASKED = 16
 # The condition allows 5 s of lag, and a fault can hold back the status that carries it.
 _STALE_SECONDS = 30
 
@@ -20,31 +21,43 @@ class Green:
     def __init__(self, rig, task):
         self.answers = self.turns = 0
         self._rig, self._task = rig, task
-        self._issued = []
+        self._issued, self._asked = [], {}
+        self._red_at = None
 
     def work(self, stop):
-        asked, red_at = {}, None
         while not stop.wait(0.3):
             if not self._issued or time.monotonic() > self._issued[-1] + _ASK_SECONDS:
                 self._issue()
-                asked[self._task.ask("CaughtUp")] = len(self._issued)
-            now, task = time.monotonic(), self._task.get()
-            done = [
-                answer["nonce"]
-                for answer in task["status"].get("answers", ())
-                if answer["nonce"] in asked and answer["state"] == "Done"
-            ]
-            if done:
-                self._expect(max(map(asked.pop, done)), "a caught-up question was answered")
-                self._task.withdraw(*done)
-                self.answers += len(done)
-            if not is_green(task):
-                red_at = now
-            elif red_at:
-                due = sum(at < red_at - _STALE_SECONDS for at in self._issued)
-                self._expect(due, "the status turned Ready and CaughtUp")
-                red_at, self.turns = None, self.turns + 1
-        self._task.withdraw(*asked)
+                if len(self._asked) < _MOST_ASKED:
+                    self._asked[self._task.ask("CaughtUp")] = len(self._issued)
+            self._look()
+
+    def finish(self):
+        """Once the faults are over, every question must be answered."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while self._asked:
+            status = self._look()
+            assert time.monotonic() < deadline, f"questions were left unanswered: {status}"
+            time.sleep(0.1)
+
+    def _look(self):
+        now, task, asked = time.monotonic(), self._task.get(), self._asked
+        done = [
+            answer["nonce"]
+            for answer in task["status"].get("answers", ())
+            if answer["nonce"] in asked and answer["state"] == "Done"
+        ]
+        if done:
+            self._expect(max(map(asked.pop, done)), "a caught-up question was answered")
+            self._task.withdraw(*done)
+            self.answers += len(done)
+        if not is_green(task):
+            self._red_at = now
+        elif self._red_at:
+            due = sum(at < self._red_at - _STALE_SECONDS for at in self._issued)
+            self._expect(due, "the status turned Ready and CaughtUp")
+            self._red_at, self.turns = None, self.turns + 1
+        return task["status"]
 
     def _issue(self):
         first = _FIRST_ID + 2 * len(self._issued)

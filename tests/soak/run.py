@@ -65,6 +65,7 @@ class Soak:
         assert self.updates, "no config was replaced, so the barrier was not tried"
         assert self.writers.rows, "the target's binlog showed no rows"
         assert self.reader.states > 1, "the reader saw no change"
+        assert self.green.answers, "no answer was checked"
         assert self.storm.in_load.total(), "no fault met a load"
 
     def _read(self, stop):
@@ -94,6 +95,7 @@ class Soak:
         # First too, since what these find can keep the task from ever settling.
         self._audit()
         self.task.hurry()
+        self.green.finish()
         self.task.settle()
         self.rests.append(time.monotonic() - began)
         self._audit()

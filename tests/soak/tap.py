@@ -7,7 +7,8 @@ import threading
 from tests.support.ballast import TABLE_FULL
 
 COMMIT = re.compile(rb"COMMIT$")
-ALTER = re.compile(rb"ALTER TABLE `bank`")
+# The search for triggers is an ALTER too, but one that always fails.
+ALTER = re.compile(rb"ALTER TABLE `bank`(?!.*RENAME TO)")
 # PyMySQL names its process among the attributes of its login.
 _PID = re.compile(rb"\x04_pid.(\d+)", re.DOTALL)
 _FULL = b"\xff" + TABLE_FULL.to_bytes(2, "little")
