@@ -18,9 +18,9 @@ from dm_operator.ledger.records import (
     Tables,
     edited,
 )
-from dm_operator.ledger.session import Session
+from dm_operator.ledger.session import DEADLOCK, Session
 from dm_operator.ledger.tables import CHECKPOINTS, SOURCE_TABLES, SUBTASKS
-from dm_operator.mysql.connection import Connection
+from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
 
@@ -63,6 +63,7 @@ class Catalog:
         Not when a shard is parked, which gives nobody work to look for.
         """
         self._last_lane = max(self.lanes, default=MAIN)
+        self._lost_commit: SqlError | None = None
 
     def new_lane(self) -> int:
         with self.lock:
@@ -79,6 +80,9 @@ class Catalog:
     def commit(self, session: Session, edit: Edit) -> None:
         """Commit the edit together with whatever rows the session has written."""
         with self.lock:
+            # What we remember may be out of date, and must not be written over what is stored.
+            if self._lost_commit and edit != Edit(doubts=edit.doubts):
+                raise self._lost_commit
             subtask = self.subtask
             session.begin()
             if edit.subtask or edit.missing_rows:
@@ -89,7 +93,12 @@ class Catalog:
             SOURCE_TABLES.write(session.target, {key + n: r for n, r in edit.tables.items()})
             self._write_lanes(session.target, edit.lanes)
             doubted = health.raise_doubts(session.target, key[:2], edit.doubts)
-            session.commit()
+            try:
+                session.commit()
+            except SqlError as error:
+                if error.transient and error.code != DEADLOCK:
+                    self._lost_commit = error
+                raise
             # First, so that no other thread sees the new checkpoint without its doubts.
             self.troubles = edited(self.troubles, doubted)
             reshaped = self._reshapes(edit)
