@@ -5,6 +5,7 @@ Locks, snapshots and open transactions live in a session, so a silent reconnect 
 
 import contextlib
 import functools
+import math
 import re
 import socket
 import ssl
@@ -44,6 +45,7 @@ _FILE_ERRORS = frozenset({3, 1004, 1005, 1006, 1026, 1030})
 _NO_SPACE = re.compile(r"(?:errno:?|Errcode:|Got error) (?:28|122)\b")
 _UNVERIFIED = Tls(mode=TlsMode.REQUIRED)
 _ONE_PACKET = 1 << 24
+_BYTES_A_SECOND_OF_WAITING = 50e6  # about what a server runs in five seconds
 _described = functools.lru_cache(maxsize=1024)(FieldDescriptorPacket)
 
 
@@ -92,6 +94,7 @@ class Connection:
         self.endpoint = endpoint
         self.role = role
         self.busy_since: float | None = None
+        self._round_trip = math.inf
         self.dialect = dialect_of("")
         with self.translating():
             tcp = _dial(endpoint)
@@ -152,7 +155,17 @@ class Connection:
         return str(self.value(self.dialect.identity))
 
     def configure(self, settings: Settings) -> None:
+        began = time.monotonic()
         self.execute(self.dialect.setting(settings))
+        self._round_trip = min(self._round_trip, time.monotonic() - began)
+
+    def statement_bytes(self, most: int) -> int:
+        """The best size for one of many statements.
+
+        A server takes up to three times as long over each value of a large one, so they are only
+        as large as it takes to hide the round trips.
+        """
+        return min(most, int(self._round_trip * _BYTES_A_SECOND_OF_WAITING))
 
     @property
     def id(self) -> int:

@@ -29,14 +29,14 @@ class Values:
     """The rows, if the target computes values that have to be compared with theirs."""
 
     @classmethod
-    def of(cls, dml: TableDml, rows: Collection[Row]) -> Self:
-        lists = [b"(%b)" % b"),(".join(some) for some in bounded(dml.values(rows), STATEMENT_BYTES)]
+    def of(cls, dml: TableDml, rows: Collection[Row], size: int = STATEMENT_BYTES) -> Self:
+        lists = [b"(%b)" % b"),(".join(some) for some in bounded(dml.values(rows), size)]
         return cls(dml, lists, dml.needs_leniency(rows), [*rows] if dml.mapping.computed else [])
 
     @classmethod
-    def taking(cls, dml: TableDml, rows: list[Row]) -> Self:
+    def taking(cls, dml: TableDml, rows: list[Row], size: int) -> Self:
         """Empties `rows`, so that their memory is free while the statements are sent."""
-        values = cls.of(dml, rows)
+        values = cls.of(dml, rows, size)
         rows.clear()
         return values
 

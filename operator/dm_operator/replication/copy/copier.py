@@ -16,7 +16,7 @@ from dm_operator.ledger.records import Copy, Doubt, Mending, Range
 from dm_operator.ledger.session import DEADLOCK, Session
 from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.names import TableName
-from dm_operator.replication.apply.statements import Values
+from dm_operator.replication.apply.statements import STATEMENT_BYTES, Values
 from dm_operator.replication.apply.writer import Writer
 from dm_operator.replication.connections import Connections
 from dm_operator.replication.copy import bulk
@@ -165,7 +165,8 @@ class Copier:
                 if mending is Mending.UPSERT:
                     hand.writer.restore(dml, rows)
                 elif not table.bulk.load(hand.session, rows, hand.bulk_bytes):
-                    collided |= hand.writer.load(Values.taking(dml, rows), duplicates.choice)
+                    size = hand.session.target.statement_bytes(STATEMENT_BYTES)
+                    collided |= hand.writer.load(Values.taking(dml, rows, size), duplicates.choice)
                 rows.clear()
                 self.share.end_turn()
                 if number == _PROOF_STATEMENTS:

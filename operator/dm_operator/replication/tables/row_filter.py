@@ -69,7 +69,7 @@ class RowFilter:
         found = set(filter(known.get, wanted))
         waiting = list(wanted.difference(known))
         rows, done = [*map(self._row, waiting)], 0
-        for some in bounded(rows, _QUERY_BYTES):
+        for some in bounded(rows, source.statement_bytes(_QUERY_BYTES)):
             sql = b"%bJSON_ARRAY(%b)%b" % (self._head, b",".join(some), self._tail)
             found.update([waiting[done + n - 1] for n in json.loads(source.value(sql) or "[]")])
             done += len(some)
