@@ -47,6 +47,8 @@ class Catalog:
         self._revisited = time.monotonic()
         self.troubles: Mapping[TableName, Health] = health.read(target, key[:2], only_troubled=True)
         """The whole task's suspect and diverged tables: ours at once, others' within a second."""
+        self.troubled = threading.Event()
+        """Is set whenever there are found to be some."""
         self.rebinds = 0
         """Rises when someone else has changed a target table."""
         self.lock = threading.RLock()
@@ -100,7 +102,7 @@ class Catalog:
                     self._lost_commit = error
                 raise
             # First, so that no other thread sees the new checkpoint without its doubts.
-            self.troubles = edited(self.troubles, doubted)
+            self._note_troubles(edited(self.troubles, doubted))
             reshaped = self._reshapes(edit)
             self.subtask = subtask
             self.tables = edited(self.tables, edit.tables)
@@ -131,7 +133,12 @@ class Catalog:
 
     def _read_troubles(self, target: Connection) -> None:
         self._revisited = time.monotonic()
-        self.troubles = health.read(target, self._key[:2], only_troubled=True)
+        self._note_troubles(health.read(target, self._key[:2], only_troubled=True))
+
+    def _note_troubles(self, troubles: Mapping[TableName, Health]) -> None:
+        self.troubles = troubles
+        if troubles:
+            self.troubled.set()
 
     def _write_lanes(self, target: Connection, lanes: Mapping[int, Lane | None]) -> None:
         for number, lane in lanes.items():

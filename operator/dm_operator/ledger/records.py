@@ -7,6 +7,7 @@ from typing import Annotated, Any, NamedTuple, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
 
 from dm_operator.api.config import TaskConfig
+from dm_operator.api.routing import for_source
 from dm_operator.api.rules import AddedColumn, Exclusion, TableRule
 from dm_operator.api.shape import Shape
 from dm_operator.api.task import Reload, StartFrom
@@ -64,8 +65,10 @@ class Selection(LedgerRecord):
     exclude: tuple[Exclusion, ...]
 
     @classmethod
-    def of(cls, config: TaskConfig) -> Self:
-        return cls(tables=config.tables, exclude=config.exclude)
+    def of(cls, rules: "TaskConfig | Selection", source: str) -> Self:
+        """That source's own. Format 1 stored those of all."""
+        tables, exclude = for_source(rules.tables, source), for_source(rules.exclude, source)
+        return cls(tables=tables, exclude=exclude)
 
 
 class SubtaskRecord(LedgerRecord):
@@ -83,6 +86,11 @@ class SubtaskRecord(LedgerRecord):
     """Of the tables that are done, while others are still being copied."""
     rewound: str = ""
     """The UUID of a server whose binlog was replaced after the checkpoint had been read from it."""
+
+    def has_listed(self, config: TaskConfig, source: str) -> bool:
+        """Whether its tables were listed under the rules that this config has for it."""
+        known = self.selection
+        return known is not None and Selection.of(known, source) == Selection.of(config, source)
 
 
 class JournalRecord(LedgerRecord):

@@ -51,6 +51,7 @@ def open_source(endpoint: Endpoint) -> Connection:
 
 class Connections:
     def __init__(self, job: Job, host: Host, idle: IdleConnections | None = None) -> None:
+        self.since = time.monotonic()
         self._job = job
         self._stop = host.stop
         self._halted = threading.Event()

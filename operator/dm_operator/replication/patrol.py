@@ -27,6 +27,7 @@ from dm_operator.replication.definitions import Definitions
 from dm_operator.replication.tables import selection
 from dm_operator.replication.tables.mapping import TableMapping
 from dm_operator.replication.tables.targets import is_as_seen, stamp
+from dm_operator.replication.throttle import breather
 
 FIRST_SECONDS = 2.0
 PAUSE_SECONDS = 10.0
@@ -61,13 +62,18 @@ class Patrol:
             thread.join()
 
     def _run(self, ended: threading.Event) -> None:
-        pause = FIRST_SECONDS
+        pause = breather(
+            time.monotonic() - self._connections.since, least=FIRST_SECONDS, most=PAUSE_SECONDS
+        )
         try:
             # Spread out, since a task's subtasks all start together.
             while not ended.wait(pause * random.uniform(0.7, 1.3)):
+                began = time.monotonic()
                 with self._connections.source() as source, self._connections.target() as target:
-                    self._round(source, self._session.another(target, PATROL_SLOT), ended)
-                pause = PAUSE_SECONDS
+                    session = self._session.another(target, PATROL_SLOT)
+                    took = time.monotonic() - began
+                    self._round(source, session, ended)
+                pause = breather(took, least=PAUSE_SECONDS, most=3 * PAUSE_SECONDS)
         except BaseException as error:
             self._connections.fail(error)
 

@@ -12,7 +12,7 @@ from dm_operator.api.task import Mode
 from dm_operator.ledger import fence, schema
 from dm_operator.ledger.catalog import Catalog, Edit
 from dm_operator.ledger.cutovers import check_not_switched
-from dm_operator.ledger.records import MAIN, Selection, SubtaskKey, TaskRecord
+from dm_operator.ledger.records import MAIN, SubtaskKey, TaskRecord
 from dm_operator.ledger.session import Session
 from dm_operator.mysql.binlog.problems import Rewound
 from dm_operator.mysql.inspect import ServerFacts, server_facts, takes_as_typed
@@ -99,7 +99,7 @@ def _run(job: Job, host: Host, connections: Connections) -> None:
         if upgraded := upgrades(target, key, catalog.tables):
             catalog.commit(session, Edit(tables=upgraded))
         serial = task.reload_serial
-        if _has_finished(task, catalog):
+        if _has_finished(task, catalog, key.source):
             progress = ProgressTracker(
                 host, catalog, connections.throttler, source_time=time.time(), reload_serial=serial
             )
@@ -237,12 +237,12 @@ def _followers(
     return follow
 
 
-def _has_finished(task: TaskRecord, catalog: Catalog) -> bool:
+def _has_finished(task: TaskRecord, catalog: Catalog, source: str) -> bool:
     """By the target alone, since the source of a finished copy is often shut down."""
     subtask = catalog.subtask
     return (
         task.config.mode is Mode.FULL
-        and subtask.selection == Selection.of(task.config)
+        and subtask.has_listed(task.config, source)
         and subtask.reload_serial == task.reload_serial
         and catalog.lanes.keys() == {MAIN}
         and catalog.lanes[MAIN].position is not None

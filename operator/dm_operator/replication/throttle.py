@@ -9,7 +9,14 @@ from dm_operator.mysql.connection import Connection
 
 LOOK_SECONDS = 0.25
 _NAP_SECONDS = 0.05
+_REST_FACTOR = 50
 _SHOWN_SECONDS = 2.0  # status does not flicker between two waits
+
+
+def breather(took: float, *, least: float, most: float) -> float:
+    """The pause after a routine look. A slow one means that the server or the worker is busy, and
+    a hundred subtasks that all kept looking would leave no time for the work."""
+    return min(most, max(least, _REST_FACTOR * took))
 
 
 class Throttler:

@@ -27,7 +27,13 @@ class Launcher:
         os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2 << 20))
         os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(8 << 20))
         self._context = multiprocessing.get_context("forkserver")
-        modules = [child.__name__, plane.replicate.__module__, plane.fence.__module__]
+        # The socket module loads that codec at the first connection.
+        modules = [
+            child.__name__,
+            plane.replicate.__module__,
+            plane.fence.__module__,
+            "encodings.idna",
+        ]
         self._context.set_forkserver_preload(modules)
         # multiprocessing's calls block, and are not safe beside one another.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="launcher")

@@ -39,6 +39,8 @@ class Admission:
     def empty_early(self, lane: int) -> None:
         """Until they go, stale foreign keys could hold back a change to their parents."""
         for record in self.targets.catalog.of_lane(lane, Phase.WAITING).values():
+            if not (record.refill or self.targets.claim(self.session, record.target).must_empty):
+                continue  # without the lock, which all the shards of a merged table would await
             with self.targets.claimed(self.session, record.target) as table:
                 text = table.definition() if table.claim.must_empty or record.refill else None
                 if text and parse_create_table(text).foreign_keys:

@@ -14,7 +14,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from dm_operator.api.config import TaskConfig
-from dm_operator.ledger.records import Phase, Selection
+from dm_operator.ledger.records import Phase
 from dm_operator.ledger.tables import CHECKPOINTS, SUBTASKS, task_tables
 from dm_operator.mysql.connection import SqlError
 from dm_operator.mysql.names import Shard, TableName
@@ -75,8 +75,8 @@ class Merges:
 
     def _read_unregistered(self, table: TargetTable) -> tuple[str, ...]:
         config, target = self.config, table.session.target
-        task, rules = table.session.key[:2], Selection.of(config)
-        listed = {key[0] for key, r in SUBTASKS.under(target, task).items() if r.selection == rules}
+        task = table.session.key[:2]
+        listed = {s for (s,), r in SUBTASKS.under(target, task).items() if r.has_listed(config, s)}
         parked = {key for key, lane in CHECKPOINTS.under(target, task).items() if lane.waits}
         arriving = {
             source

@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import replace
 
 from dm_operator.api.config import TaskConfig
-from dm_operator.api.routing import Router, for_source
+from dm_operator.api.routing import Router
 from dm_operator.api.task import Mode
 from dm_operator.ledger.catalog import Edit
 from dm_operator.ledger.identity import check_resumable, check_start
@@ -44,7 +44,7 @@ def settle_tables(
     known, start_from = catalog.subtask.selection, config.source(me).start_from
     check_start(me, catalog.subtask, start_from)
     subtask = {
-        "selection": Selection.of(config),
+        "selection": Selection.of(config, me),
         "server_uuid": uuid,
         "reload_serial": task.reload_serial,
         "start_from": catalog.subtask.start_from if known else start_from,
@@ -57,7 +57,7 @@ def settle_tables(
         return
 
     tables = selection.rerouted(catalog.tables, targets.router)
-    if known != subtask["selection"] or MAIN not in catalog.lanes:
+    if not catalog.subtask.has_listed(config, me) or MAIN not in catalog.lanes:
         listed = list_tables(source)
         if known and MAIN in catalog.lanes and (old := _former_router(config, me, known)):
             # What the old rules selected too is known, or is on its way in the binlog.
@@ -78,8 +78,7 @@ def settle_tables(
 
 def _former_router(config: TaskConfig, source: str, known: Selection) -> Router | None:
     """None if this release refuses the rules, which the edit at hand has then corrected."""
-    tables, exclude = for_source(known.tables, source), for_source(known.exclude, source)
-    config = config.model_copy(update={"tables": tables, "exclude": exclude})
+    config = config.model_copy(update=dict(Selection.of(known, source)))
     with contextlib.suppress(Problem):
         return Router(config, source)
     return None

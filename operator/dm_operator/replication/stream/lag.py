@@ -1,5 +1,6 @@
 """Proving that the target has caught up. A silent binlog proves nothing, so the source is asked."""
 
+import math
 import time
 from collections.abc import Callable
 
@@ -12,6 +13,7 @@ from dm_operator.mysql.position import Gtid, Position
 from dm_operator.mysql.replicas import channels
 from dm_operator.replication.connections import another_server
 from dm_operator.replication.progress import ProgressTracker
+from dm_operator.replication.throttle import breather
 
 SAMPLE_SECONDS = 0.5
 _LOOK_SECONDS = 0.02
@@ -30,7 +32,7 @@ class LagProbe:
         self._server = source.uuid
         self.written: Gtid | None = None
         """The last transaction that wrote a selected table."""
-        self._asked = self._looked = -SAMPLE_SECONDS
+        self._asked = self._looked = self._next = -math.inf
 
     def due(self) -> bool:
         now = time.monotonic()
@@ -40,12 +42,12 @@ class LagProbe:
 
     def until_sample(self) -> float:
         """Seconds until the next sample would be taken."""
-        return max(self._asked + SAMPLE_SECONDS - time.monotonic(), 0) + _LOOK_SECONDS
+        return max(self._next - time.monotonic(), 0) + _LOOK_SECONDS
 
     def sample(self, read: Position) -> None:
         """Note where the source is now, unless an earlier note is still to be reached."""
         now = time.monotonic()
-        if self._goal is None and self._main() and now - self._asked > SAMPLE_SECONDS:
+        if self._goal is None and self._main() and now > self._next:
             # An application that writes on a stopped replica has made it its primary.
             promoted = self.written is not None and self.written.server == self._server
             self._progress.upstream = _upstream(self._source, promoted=promoted)
@@ -55,6 +57,8 @@ class LagProbe:
             if read.server == goal.server and not goal.reaches(read):
                 raise Rewound(read)
             self._asked, self._goal = now, goal
+            took = time.monotonic() - now
+            self._next = now + breather(took, least=SAMPLE_SECONDS, most=4 * SAMPLE_SECONDS)
 
     def applied(self, position: Position) -> None:
         if self._goal and position.covers(self._goal):

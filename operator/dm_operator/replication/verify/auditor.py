@@ -99,6 +99,9 @@ class Auditor:
         pause = TICK_SECONDS
         while not self._ended.wait(pause):
             pause = TICK_SECONDS
+            self._catalog.troubled.clear()
+            if not (self._catalog.troubles or self._has_work()):
+                self._catalog.troubled.wait(10 * TICK_SECONDS)
             if not self._has_work() or self._ended.wait(turn):
                 continue
             try:
