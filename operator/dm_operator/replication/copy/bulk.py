@@ -52,11 +52,11 @@ class Bulk:
 
     def load(self, session: Session, rows: list[Row], most_bytes: int) -> bool:
         """Write all of the rows into the open transaction, or none. Return which."""
-        if not self._usable or literals.footprint(rows) >= most_bytes:
+        if not (self._usable and most_bytes) or len(lines := self._lines(rows)) >= most_bytes:
             return False
         session.target.execute("SAVEPOINT bulk")
         try:
-            if session.target.send_file(self._sql, self._lines(rows)) == (len(rows), 0):
+            if session.target.send_file(self._sql, lines) == (len(rows), 0):
                 return True
         except SqlError as error:
             if error.transient:

@@ -164,7 +164,10 @@ class Copier:
                 self.connections.throttler.spend(len(rows))
                 if mending is Mending.UPSERT:
                     hand.writer.restore(dml, rows)
-                elif not table.bulk.load(hand.session, rows, hand.bulk_bytes):
+                # A row that has needed its turn is too large for one more copy.
+                elif self.share.has_turn or not table.bulk.load(
+                    hand.session, rows, hand.bulk_bytes
+                ):
                     size = hand.session.target.statement_bytes(STATEMENT_BYTES)
                     collided |= hand.writer.load(Values.taking(dml, rows, size), duplicates.choice)
                 rows.clear()

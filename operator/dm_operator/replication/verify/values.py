@@ -81,7 +81,7 @@ class Field:
         return subject
 
     def token(self, subject: bytes) -> bytes:
-        """Short ASCII with no comma, so that a row's tokens can be joined. NULL has its own."""
+        """Short, and with an end that is sure, so that a row's can be joined. NULL has its own."""
         value = self.value(subject)
         if self.form is Form.JSON:
             if subject == self.sql:
@@ -94,7 +94,8 @@ class Field:
         if self.form is Form.FLOAT:
             value = _binary_digits(value)
         elif self.form not in _PLAIN:
-            value = b"HEX(%b)" % value if self.short else b"SHA2(%b,256)" % value
+            counted = b"LENGTH(%b),':',CAST(%b AS BINARY)" % (value, value)
+            value = counted if self.short else b"SHA2(%b,256)" % value
         return b"IFNULL(CONCAT(%b),'N')" % value
 
     def show(self, value: bytes | None, charset: str | None) -> str:
