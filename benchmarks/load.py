@@ -19,8 +19,8 @@ THREADS = (2, 4, 8)
 _names = (f"task-{n}" for n in itertools.count())
 
 
-def by_task(migration, local_infile):
-    name = next(_names)
+def by_task(migration, local_infile, name=None):
+    name = name or next(_names)
     migration.sql(migration.target, f"SET GLOBAL local_infile = {local_infile}", use=False)
     migration.apply(migration.task(name, mode="Full"))
     # A watch, since polling would take CPU from this side alone.

@@ -13,6 +13,7 @@ still for the longest time that any row, committed during an edit, took to be wr
 
 By size: tasks of 10 and of 100 sources, spread over the same 8 servers, with a table rule for
 each and no load. A run is the p50 of 3 edits. The CPU figures include the pauses between edits.
+A task's start runs from applying it with its sources until it is Ready, Loaded and CaughtUp.
 
 Each figure is the median of three runs. Afterwards the target must equal the sources, and etcd's
 history must show one config for each edit, written after every source had answered Paused.
@@ -147,6 +148,7 @@ class Task:
         arrived = "arrived DATETIME(6) DEFAULT CURRENT_TIMESTAMP(6) INVISIBLE"
         migration.sql(target, f"CREATE DATABASE {name}", use=False)
         migration.sql(target, f"CREATE TABLE merged ({COLUMNS}, {arrived})")
+        began = time.monotonic()
         migration.apply(
             *map(migration.secret, [*upstream, "target"]),
             *(migration.source(host) | {"metadata": {"name": s}} for s, host in hosts.items()),
@@ -155,7 +157,8 @@ class Task:
                 tables=[migration.rule(s, to={"table": "merged"}, sources=[s]) for s in hosts],
             ),
         )
-        eventually(lambda: migration.wait("Ready", "Loaded", "CaughtUp"), timeout=PATIENCE)
+        migration.wait("Ready", "Loaded", "CaughtUp", timeout=PATIENCE)
+        print(f"A task of {size} sources started in {time.monotonic() - began:.1f} s.", flush=True)
         self.edits = 0
 
     def edit(self, count):

@@ -19,10 +19,10 @@ VERSION = "8.0"
 _PROGRAM = "pt-table-checksum", "percona-toolkit"
 
 
-def by_task(migration):
-    done = migration.dm("verify", "task")
+def verify(migration, rows=ROWS):
+    done = migration.dm("verify", "task", timeout=PATIENCE)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert f"{ROWS:,}" in done.stdout, done.stdout
+    assert f"{rows:,}" in done.stdout, done.stdout
 
 
 def by_peer(migration):
@@ -70,5 +70,5 @@ def main():
                 compare(migration)
                 return ROWS / (time.monotonic() - began)
 
-            runs = Comparison.of("Verify", "rows/s", lambda: map(rate, (by_task, by_peer)))
+            runs = Comparison.of("Verify", "rows/s", lambda: map(rate, (verify, by_peer)))
             print_comparisons("pt-table-checksum", [runs])

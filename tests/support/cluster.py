@@ -134,14 +134,14 @@ class Migration:
     def kubectl(self, *arguments):
         return self.cluster.apiserver.kubectl(f"--namespace={self.name}", *arguments)
 
-    def dm(self, *arguments, stdin=None, env=None):
+    def dm(self, *arguments, stdin=None, env=None, timeout=2 * TIMEOUT):
         """Run `kubectl dm`, and return the ended process."""
         return subprocess.run(
             [sys.executable, "-m", "dm_operator.cli.plugin", *map(str, arguments), "-n", self.name],
             input=stdin,
             capture_output=True,
             text=True,
-            timeout=2 * TIMEOUT,
+            timeout=timeout,
             env={**os.environ, **self.cluster.apiserver.client_env, **(env or {})},
         )
 
