@@ -7,9 +7,12 @@ import pytest
 
 from dm_operator.api.cutover_record import Closure
 from dm_operator.cutover import freeze
+from dm_operator.cutover.accounts import callers
 from dm_operator.cutover.servers import AdminSessions, Login
-from dm_operator.mysql.accounts import Account
+from dm_operator.mysql.accounts import Account, accounts_using
 from dm_operator.mysql.connection import SqlError
+from dm_operator.mysql.names import TableName
+from dm_operator.mysql.objects import Kind, Named
 from tests.support.moving import Application, moving_on
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
@@ -186,3 +189,36 @@ def test_a_session_inside_another_definers_routine_is_ended_too(moving):
         closed.result()
         with pytest.raises(SqlError, match="cannot reach"):
             db.execute("DO 1")
+
+
+@pytest.mark.full_after_first
+@pytest.mark.parametrize(
+    ("version", "everyone"),
+    [
+        ("8.4", "SET GLOBAL mandatory_roles = 'writer'"),
+        ("mariadb", "GRANT EXECUTE ON shop.* TO PUBLIC"),
+    ],
+)
+def test_rights_that_come_through_a_role_count(start_mysql, version, everyone):
+    routines = [Named(Kind.PROCEDURE, TableName("shop", "sell"))]
+    with start_mysql(version).connect() as root:
+        for statement in (
+            "CREATE DATABASE shop",
+            "CREATE USER app, anywhere, reader, other",
+            "CREATE ROLE writer, staff, looker",
+            "GRANT EXECUTE ON shop.* TO writer",
+            "GRANT EXECUTE ON *.* TO anywhere",
+            "GRANT SELECT ON shop.* TO looker",
+            "GRANT writer TO staff",
+            "GRANT staff TO app",
+            "GRANT looker TO reader",
+        ):
+            root.execute(statement)
+
+        def users(accounts):
+            return {account.user for account in freeze.unlocked(root, accounts)} - {"dm"}
+
+        assert users(callers(root, routines)) == {"app", "anywhere"}
+        assert users(accounts_using(root, ["shop"])) == {"app", "anywhere", "reader"}
+        root.execute(everyone)
+        assert users(callers(root, routines)) == {"app", "anywhere", "reader", "other"}

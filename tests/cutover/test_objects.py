@@ -8,13 +8,15 @@ import pytest
 from dm_operator.api.cutover import CutoverSpec
 from dm_operator.api.cutover_record import TARGET
 from dm_operator.api.routing import Router
-from dm_operator.cutover import objects
+from dm_operator.cutover import accounts, objects
 from dm_operator.cutover.preparation import prepare, read_ledger, task_legs
 from dm_operator.cutover.servers import AdminSessions, Login
+from dm_operator.mysql.accounts import Account
 from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
 from tests.replication.conftest import _eager_timers, make_task, task  # noqa: F401 - fixtures
+from tests.support.replication import advised
 
 # ruff: noqa: F811 - fixtures
 
@@ -170,3 +172,14 @@ def test_the_reverse_rules_carry_new_tables_and_leave_the_targets_own_alone(make
     task.restart(filters=[{"match": {"schema": "*"}, "ignoreEvents": ["Delete"]}]).synced()
     with pytest.raises(Problem, match=r"a filter keeps .* set spec.reverse to false"):
         prepared(task)
+
+
+def test_an_account_with_a_retained_password_is_refused(source2, target, unique):
+    app = Account(unique, "%")
+    with source2.connect() as up, target.connect() as down:
+        up.execute(f"CREATE USER {app.sql} IDENTIFIED BY 'old'")
+        up.execute(f"ALTER USER {app.sql} IDENTIFIED BY 'new' RETAIN CURRENT PASSWORD")
+        with pytest.raises(Problem, match="DISCARD OLD PASSWORD") as refusal:
+            accounts.check_free(down, accounts.read(up, [app]), ())
+        up.execute(advised(refusal.value.message, "run on the source: "))
+        assert accounts.check_free(down, accounts.read(up, [app]), ()) == [app]

@@ -12,7 +12,14 @@ from dm_operator.cutover.freeze import EXEMPTION
 from dm_operator.cutover.references import Names
 from dm_operator.ledger import locks
 from dm_operator.ledger.locks import lock_name
-from dm_operator.mysql.accounts import Account, accounts_using, locked_accounts, set_locked
+from dm_operator.mysql.accounts import (
+    Account,
+    grantees,
+    holders,
+    locked_accounts,
+    set_locked,
+    show_grants,
+)
 from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.grants import like
 from dm_operator.mysql.inspect import variables
@@ -88,6 +95,8 @@ class Definition:
     locked: bool
     default_roles: str
     grants: tuple[Grant, ...]
+    second_password: bool = False
+    """RETAIN CURRENT PASSWORD has kept one, which no statement shows or sets."""
 
     @property
     def roles(self) -> set[str]:
@@ -119,10 +128,13 @@ def read(server: Connection, accounts: Iterable[Account]) -> dict[Account, Defin
     while waiting:
         if (account := waiting.pop()) in known and account not in found:
             login, roles = logins.login_of(server.value(f"SHOW CREATE USER {account.sql}"))
-            lines = server.rows(f"SHOW GRANTS FOR {account.sql}")
-            grants = tuple(filter(None, (Grant.parse(line) for (line,) in lines)))
+            grants = _grants(server, account)
             found[account] = Definition(
-                login=login, locked=known[account], default_roles=roles, grants=grants
+                login=login,
+                locked=known[account],
+                default_roles=roles,
+                grants=grants,
+                second_password=logins.has_second_password(server, account),
             )
             held = [Account.parse(role) for role in sorted(found[account].roles)]
             if unlike := [role.user for role in held if role not in known]:
@@ -134,14 +146,22 @@ def read(server: Connection, accounts: Iterable[Account]) -> dict[Account, Defin
     return found
 
 
-def callers(server: Connection, routines: Collection[Named]) -> Iterator[Account]:
-    """Those that read_only would stop, and that are granted a call of one of the routines."""
-    for account in accounts_using(server, {named.name.schema for named in routines}):
-        lines = server.rows(f"SHOW GRANTS FOR {account.sql}")
-        grants = tuple(filter(None, (Grant.parse(line) for (line,) in lines)))
-        its = Definition(login="", locked=False, default_roles="", grants=grants)
-        if any(map(its.calls, routines)) and not its.ignores_read_only:
-            yield account
+def callers(server: Connection, routines: Collection[Named]) -> list[Account]:
+    """Those that read_only would stop, and that may call one of the routines."""
+
+    def rights(account: Account) -> Definition:
+        return Definition(login="", locked=False, default_roles="", grants=_grants(server, account))
+
+    granted = [
+        account
+        for account in grantees(server, {named.name.schema for named in routines})
+        if any(map((its := rights(account)).calls, routines)) and not its.ignores_read_only
+    ]
+    return [each for each in holders(server, granted) if not rights(each).ignores_read_only]
+
+
+def _grants(server: Connection, account: Account) -> tuple[Grant, ...]:
+    return tuple(filter(None, map(Grant.parse, show_grants(server, account))))
 
 
 def routed(grant: Grant, names: Names, schemas: Collection[str]) -> Iterator[Grant]:
@@ -247,6 +267,12 @@ def check_free(
     for account, its in wanted.items():
         if why := logins.lacking_plugin(target, its.login):
             raise refused(account, why)
+        if its.second_password and not (account in present and present[account].second_password):
+            raise refused(
+                account,
+                "its retained password would not work on the target. Once every client has the "
+                f"new one, run on the source: ALTER USER {account.sql} DISCARD OLD PASSWORD",
+            )
     return sorted(wanted.keys() - present.keys())
 
 

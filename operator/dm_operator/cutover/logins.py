@@ -2,6 +2,7 @@
 
 import re
 
+from dm_operator.mysql.accounts import Account
 from dm_operator.mysql.connection import Connection
 
 _MARIADB = (
@@ -29,6 +30,14 @@ def credential(login: str) -> tuple[str, str]:
     """The plugin, and the hash."""
     found = _CREDENTIAL.search(login)
     return (found[1], found[2] or "") if found else ("", "")
+
+
+def has_second_password(server: Connection, account: Account) -> bool:
+    query = (
+        "SELECT 1 FROM mysql.user WHERE user = %s AND host = %s "
+        "AND JSON_CONTAINS_PATH(user_attributes, 'one', '$.additional_password')"
+    )
+    return server.dialect.second_passwords and bool(server.rows(query, account))
 
 
 def lacking_plugin(target: Connection, login: str) -> str | None:

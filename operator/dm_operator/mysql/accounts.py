@@ -2,10 +2,12 @@
 
 import contextlib
 from collections.abc import Collection
+from itertools import product
 from typing import NamedTuple, Self
 
 from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.grants import like
+from dm_operator.mysql.inspect import variables
 from dm_operator.mysql.names import quote
 
 _NO_SUCH_THREAD, _NOT_OWNER = 1094, 1095
@@ -34,15 +36,46 @@ def current_account(server: Connection) -> Account:
 
 
 def accounts_using(server: Connection, schemas: Collection[str]) -> list[Account]:
-    """Those with rights on any of the schemas, but for the server's own, root, and ours."""
-    found = server.rows("SELECT user, host FROM mysql.user WHERE 'Y' IN (select_priv, insert_priv)")
+    """The applications' accounts that have rights on any of the schemas."""
+    return holders(server, grantees(server, schemas))
+
+
+def grantees(server: Connection, schemas: Collection[str]) -> set[Account]:
+    """The accounts and roles that were themselves granted rights on any of the schemas."""
+    rights = "select_priv, insert_priv, update_priv, delete_priv, execute_priv"
+    found = server.rows(f"SELECT user, host FROM mysql.user WHERE 'Y' IN ({rights})")
     for table in ("db", "tables_priv", "procs_priv"):
         rows = server.rows(f"SELECT DISTINCT user, host, db FROM mysql.{table}")
         found += [row[:2] for row in rows if any(like(row[2], schema) for schema in schemas)]
-    accounts = {Account(*row) for row in found} - {current_account(server)}
+    return {Account(*row) for row in found}
+
+
+def holders(server: Connection, accounts: Collection[Account]) -> list[Account]:
+    """These and all that have one of them as a role, but for the server's own, root, and ours."""
+    query = server.dialect.role_edges
+    edges = [(Account(*row[:2]), Account(*row[2:])) for row in server.rows(query)] if query else []
+    if mandatory := variables(server, "mandatory_roles").get("mandatory_roles"):
+        edges += product(map(Account.parse, mandatory.split(",")), locked_accounts(server))
+    found = {*accounts}
+    while more := {holder for role, holder in edges if role in found} - found:
+        found |= more
     return sorted(
-        a for a in accounts if a.user != "root" and not a.user.startswith(("mysql.", "mariadb."))
+        a
+        for a in found - {current_account(server)}
+        if not (
+            a.user == "root" or a.user.startswith(("mysql.", "mariadb.")) or _is_bare(server, a)
+        )
     )
+
+
+def show_grants(server: Connection, account: Account) -> list[str]:
+    name = quote(account.user) if _is_bare(server, account) else account.sql
+    return [line for (line,) in server.rows(f"SHOW GRANTS FOR {name}")]
+
+
+def _is_bare(server: Connection, account: Account) -> bool:
+    """Whether it is a role and no account, as MariaDB's are."""
+    return server.dialect.bare_roles and not account.host
 
 
 def locked_accounts(server: Connection) -> dict[Account, bool]:

@@ -102,6 +102,11 @@ class Dialect:
     how_to_set: str = "Run there: SET PERSIST {} = {}"
     time_limit: str = "SELECT /*+ MAX_EXECUTION_TIME({0}) */"
     locked_accounts: str = "SELECT user, host, account_locked = 'Y' FROM mysql.user"
+    role_edges: str | None = "SELECT from_user, from_host, to_user, to_host FROM mysql.role_edges"
+    """Each role, and who has it."""
+    bare_roles: bool = False
+    """A role has no host, and is no account."""
+    second_passwords: bool = False
     prepared_xa: str = "XA RECOVER CONVERT XID"
 
     def __str__(self) -> str:
@@ -182,6 +187,7 @@ def _mysql(version: tuple[int, ...]) -> Dialect:
         version=version,
         source=source if version >= (8, 2) else replace(source, status=_MASTER.status),
         variables=variables,
+        second_passwords=version >= (8, 0, 14),
         privileges={} if version >= (8, 2) else {"SET_ANY_DEFINER": "SET_USER_ID"},
     )
 
@@ -200,6 +206,7 @@ def _old_mysql(version: tuple[int, ...]) -> Dialect:
         unknown_modes=frozenset({"TIME_TRUNCATE_FRACTIONAL"}),
         json_table=False,
         how_to_set=_IN_FILE_TOO,
+        role_edges=None,
     )
 
 
@@ -243,6 +250,9 @@ def _mariadb(version: tuple[int, ...]) -> Dialect:
         time_limit="SET STATEMENT max_statement_time = {1} FOR SELECT",
         locked_accounts="SELECT user, host, JSON_EXTRACT(priv, '$.account_locked') <=> 'true' "
         "FROM mysql.global_priv",
+        role_edges="SELECT role, '', user, host FROM mysql.roles_mapping "
+        "UNION SELECT 'PUBLIC', '', user, host FROM mysql.global_priv",
+        bare_roles=True,
         prepared_xa="XA RECOVER FORMAT = 'SQL'",
     )
 
