@@ -87,7 +87,7 @@ def test_an_edit_during_the_load(migration, source):
         waits = (
             "SELECT COUNT(*) FROM information_schema.processlist WHERE user = 'dm' AND info LIKE %s"
         )
-        eventually(lambda: holder.value(waits, [f"INSERT INTO `{migration.name}`.`orders`%"]))
+        eventually(lambda: holder.value(waits, [f"% INTO %`{migration.name}`.`orders`%"]))
 
         generation = migration.edit(load={"threads": 2})
         eventually(lambda: migration.history("config")[-1].json["generation"], equals=generation)

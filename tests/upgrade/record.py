@@ -186,8 +186,9 @@ def _shrink_chunks(task, table):
 
 
 def _wait_until_both_insert(target, table):
-    inserts = "SELECT COUNT(*) FROM information_schema.processlist WHERE info LIKE %s"
-    eventually(lambda: target.value(inserts, [f"INSERT INTO `loading`.`{table}`%"]), equals=2)
+    inserts = "SELECT COUNT(*) FROM information_schema.processlist WHERE info RLIKE %s"
+    writing = f"^(INSERT|LOAD DATA) .*`loading`.`{table}`"
+    eventually(lambda: target.value(inserts, [writing]), equals=2)
 
 
 def update(script):
