@@ -174,8 +174,10 @@ def test_a_server_without_tls_gets_a_warning_and_stays_verified():
 
 def test_one_sources_exclusion_stays_its_own_in_the_ledger():
     file = two({"block-allow-list": "l"}, {}, block_allow_list={"l": {"ignore-dbs": ["logs"]}})
-    selection = Selection.of(config_of(imported(file)))
-    assert selection.exclude[0].sources == ("a",)
+    config = config_of(imported(file))
+    selection = Selection.of(config, "a")
+    [own] = set(selection.exclude) - set(Selection.of(config, "b").exclude)
+    assert own.schema_ == "logs"
     assert Selection.model_validate_json(selection.model_dump_json()) == selection
 
 
