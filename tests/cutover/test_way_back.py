@@ -90,3 +90,14 @@ def test_a_table_that_the_reverse_stream_drops_is_no_late_write(moving):
     moving.run("one", "DROP TABLE late")
     said = eventually(lambda: condition(moving.cutover_status(), "LateWrites").get("message"))
     assert f"in one: `{moving.name}`.`late`." in said
+
+
+def test_a_stalled_reverse_stream_says_which_server_its_remedy_is_for(moving):
+    moving.run("one", "CREATE TABLE t (id INT PRIMARY KEY)")
+    moving.start(tables=[{"from": {"schema": moving.name, "table": n}} for n in ("writes", "t")])
+    moving.prepare("LockAccounts")
+    moving.move("Switched")
+    moving.run(moving.target, "RENAME TABLE t TO elsewhere")
+    assert "the target is one" in moving.reaches("Stalled", "TargetIncompatible")
+    moving.run("one", "DROP TABLE t")
+    eventually(lambda: condition(moving.cutover_status(), "Ready")["status"], equals="True")

@@ -75,7 +75,15 @@ def _reverse(seen: Seen) -> Readiness | None:
         return Readiness.working("Starting", "the reverse stream is starting.")
     for source, its in seen.reverse.items():
         if (ready := its.readiness).kind is not ConditionType.READY:
-            return replace(ready, message=f"the reverse stream to {source}: {ready.message}")
+            message = f"the reverse stream to {source}: {ready.message}"
+            if ready.kind is ConditionType.STALLED:
+                # Its problems are worded for a DMTask, whose remedies would hit the wrong server.
+                message += (
+                    f" For this stream, the target is {source}, and the source is the server that "
+                    "the application now uses. It has no spec to edit. If no other remedy "
+                    "will do, set the cutover's spec.reverse to false, and give up the way back."
+                )
+            return replace(ready, message=message)
     return None
 
 
