@@ -12,6 +12,7 @@ from dm_operator.replication.contract import Verify
 from dm_operator.replication.verify import search
 from dm_operator.replication.verify.verifier import verify
 from tests.differential.compare import differences
+from tests.servers import tidb
 from tests.support.replication import advised, merge_rules
 from tests.support.waiting import eventually
 
@@ -167,6 +168,7 @@ def test_plain_ddl_costs_no_comparison(task):
     assert not task.noticed("Backfilling")
 
 
+@tidb.converts_to_latin1
 def test_23_convert_to_the_default_character_set(task):
     task.sql(f"ALTER DATABASE {task.db} COLLATE latin1_german1_ci")
     task.sql("CREATE TABLE t (id INT PRIMARY KEY, v VARCHAR(9)) CHARSET utf8mb4")
@@ -369,6 +371,7 @@ def test_33_a_generated_value_that_does_not_fit(task):
 
 
 @pytest.mark.full
+@tidb.stops_at_refused_ddl
 def test_33_the_name_of_a_check_is_taken_on_the_target(task):
     task.downstream(
         "CREATE TABLE theirs (n INT, CONSTRAINT a CHECK (n>0), CONSTRAINT b CHECK (n>0))"

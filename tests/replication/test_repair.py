@@ -173,6 +173,7 @@ def test_an_override_replaces_one_ddl(task):
 
 
 @pytest.mark.full
+@tidb.stops_at_refused_ddl
 def test_a_skipped_ddl_is_still_tracked_and_a_statement_can_be_skipped(task):
     task.create("t", 2)
     task.start().synced()
@@ -186,6 +187,7 @@ def test_a_skipped_ddl_is_still_tracked_and_a_statement_can_be_skipped(task):
 
 
 @pytest.mark.full
+@tidb.stops_at_refused_ddl
 def test_a_replacement_that_fills_a_column_differently_is_mended(task):
     task.create("t", 2)
     task.start().synced()

@@ -7,7 +7,6 @@ import pytest
 
 from dm_operator.api.rules import TableRule
 from dm_operator.api.shape import check_rule
-from dm_operator.api.status import Outcome
 from dm_operator.problem import Problem
 from tests.servers import tidb
 from tests.support.replication import compare
@@ -96,7 +95,7 @@ def test_the_target_has_what_a_select_on_the_source_gives(make_task, unique, see
     ]
     assert wrong == []
     assert task.run.last.missing_rows == 0
-    assert compare(task).outcome is Outcome.MATCH
+    assert compare(task).outcome is tidb.OUTCOME_WITH_JSON
 
 
 def test_rows_move_in_and_out_during_the_load_and_a_verification(make_task, unique, small_chunks):
@@ -247,4 +246,4 @@ def test_a_cascade_from_a_row_that_is_left_out_or_an_orphan_arrives(make_task, u
     task.start().synced()
     task.sql(change)
     task.assert_equal("c", "g")
-    assert compare(task).outcome is Outcome.MATCH
+    assert compare(task).outcome is tidb.OUTCOME_WITH_JSON

@@ -99,3 +99,11 @@ def test_what_it_would_not_keep_is_refused_by_name(make_task, tidb, column, name
         make_task(
             target=tidb, db=task.db, tables=[{"from": {"schema": task.db}, "to": {"table": "u"}}]
         ).precheck()
+
+
+def test_a_conversion_to_latin1_is_refused_by_name(make_task, tidb):
+    task = make_task(target=tidb)
+    task.create("t", 2)
+    task.start().synced().sql("ALTER TABLE t CONVERT TO CHARACTER SET latin1")
+    assert "is in latin1" in task.failure().message
+    assert len(task.rows("TABLE t")) == 2

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 import pytest
 
+from dm_operator.api.status import Outcome
 from dm_operator.mysql import connection
 from dm_operator.mysql.connection import Connection, Endpoint
 from dm_operator.mysql.dialects import dialect_of
@@ -31,7 +32,7 @@ ON_MYSQL = replace(
 
 _REFUSAL = re.compile(r"whose text TiDB would not store|has an? [a-z -]+, which TiDB lacks")
 _LACKING = [
-    (r"^(CREATE TABLE|INSERT INTO|UPDATE) (text_(latin1|gbk|utf16)|shapes)\b.*", ""),
+    (r"^(CREATE TABLE|INSERT INTO|UPDATE|DELETE FROM) (text_(latin1|gbk|utf16)|shapes)\b.*", ""),
     (r" CHARACTER SET latin1| INVISIBLE", ""),
     (r"g POINT", "g BLOB"),
 ]
@@ -39,6 +40,8 @@ EDGES_WITHOUT = _LACKING if CHOICE else []
 stops_at_refused_ddl = pytest.mark.skipif(
     bool(CHOICE), reason="where TiDB refuses an ALTER, the table is copied again"
 )
+converts_to_latin1 = pytest.mark.skipif(bool(CHOICE), reason="latin1 is refused for TiDB")
+OUTCOME_WITH_JSON = Outcome.INCONCLUSIVE if CHOICE else Outcome.MATCH
 
 
 def skip_if_refused(report):
