@@ -2,8 +2,9 @@
 
 import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Self, TypeVar
 
 from dm_operator.api.cutover import CutoverSpec, CutoverStatus
@@ -186,9 +187,27 @@ def _metadata(body: Body) -> dict[str, Any]:
 
 def _parse(model: type[M], data: object) -> M | Problem:
     try:
-        return model.parse(data)
+        parsed = model.parse(data)
     except Problem as problem:
         return problem.with_traceback(None)
+    _share_field_sets([parsed])
+    return parsed
+
+
+def _share_field_sets(values: Iterable[object]) -> None:
+    """The set of given fields is over half of a small model, and a frozen one never changes it."""
+    for value in values:
+        if isinstance(value, Model):
+            shared = _field_set(frozenset(value.model_fields_set))
+            object.__setattr__(value, "__pydantic_fields_set__", shared)
+            _share_field_sets(vars(value).values())
+        elif isinstance(value, tuple):
+            _share_field_sets(value)
+
+
+@lru_cache(maxsize=1024)
+def _field_set(names: frozenset[str]) -> set[str]:
+    return set(names)
 
 
 def _read(model: type[M], body: Body) -> M:
