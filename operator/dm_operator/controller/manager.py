@@ -226,18 +226,23 @@ class Manager:
     async def _resync(self, engine: BuiltinEngine | None, tidb_dm: TidbDmEngine) -> None:
         """Starts a term's work. After that it is only a safety net: events drive everything."""
         while True:
-            for kind in (self._cache.sources, self._cache.tasks, self._cache.queries):
-                for name in kind.objects:
-                    self._wake(kind.plural, *name)
-            for cutover in self._cache.cutovers.objects.values():
-                self._wake(CUTOVERS, cutover.namespace, cutover.task)
+            for key in self._everything(engine):
+                self._wake(*key)
+                await asyncio.sleep(0)  # or an edit would queue behind them all
             if engine:
-                for task in engine.tasks():
-                    self._wake_task(task)
                 with contextlib.suppress(Problem):
                     await engine.sweep(self._cache.names)
             await tidb_dm.sweep(self._cache.names)
             await asyncio.sleep(RESYNC_SECONDS)
+
+    def _everything(self, engine: BuiltinEngine | None) -> list[QueueKey]:
+        """Cutovers come first, since an application may be waiting for one."""
+        cache = self._cache
+        keys = [QueueKey(CUTOVERS, c.namespace, c.task) for c in cache.cutovers.objects.values()]
+        for kind in (cache.sources, cache.tasks, cache.queries):
+            keys += [QueueKey(kind.plural, *name) for name in kind.objects]
+        keys += [QueueKey(TASKS, t.namespace, t.name) for t in (engine.tasks() if engine else ())]
+        return [*dict.fromkeys(keys)]
 
     async def _report_outage(self, problem: Problem, *, everywhere: bool) -> bool:
         """Workers stop without etcd, so Ready must not stand. Return whether all were told.
