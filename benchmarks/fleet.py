@@ -1,4 +1,4 @@
-"""One operator with 100 tasks, and with 1,000. The workers are simulated.
+"""One operator with 10 tasks, and with 5,000. The workers are simulated.
 
 The operator, the API server and etcd are real, and so are the prechecks, against one MySQL source
 and one target. Every task has a DMSource of its own. Four simulated workers obey through etcd at
@@ -6,12 +6,14 @@ once, with the real records and compares, and move no rows.
 
 A run starts a new control plane and warms it with one task. It then creates the DMSources and the
 tasks, 16 requests at a time, and waits until a watch shows them all Ready; then it edits
-`sync.batchSize` of every task, and waits again. Time and the operator's CPU seconds cover both.
-Memory is the operator's peak resident size. Each figure is the median of three runs, and etcd's
-history must show one update of each task, written after it had answered Paused.
+`sync.batchSize` of every task, and waits again. Time and the operator's CPU cover both.
 
-After the last run of 1,000, the API server's own counters give the writes to DMTasks, DMSources and
-Events in 65 s at rest, which includes the operator's periodic pass over every task.
+Then, for 65 s, which includes the operator's periodic pass over every task, the API server's own
+counters give the writes to DMTasks, DMSources and Events at rest. For 65 s more, one task is edited
+about twice a second, and each edit is timed until a watch shows Ready.
+
+Memory is the operator's peak resident size. Each size is run once, and etcd's history must show
+that every update was written after its task had answered Paused.
 """
 
 import asyncio
@@ -20,10 +22,11 @@ import re
 import shutil
 import time
 from pathlib import Path
+from statistics import median
 
-from benchmarks.figures import RUNS, Comparison, print_comparisons
+from benchmarks.figures import Comparison, print_comparisons
 from benchmarks.plane import control_plane, watching
-from benchmarks.rig import cpu_seconds, servers
+from benchmarks.rig import PATIENCE, cpu_seconds, servers
 from dm_operator.controller.manager import RESYNC_SECONDS
 from dm_operator.kube.client import Kube, path
 from dm_operator.store.client import Etcd
@@ -33,10 +36,18 @@ from tests.controller.scripted import ScriptedWorkers
 from tests.support.audit import audit
 from tests.support.cluster import Migration
 
-SIZES = (100, 1000)
+SIZES = (10, 5000)
 WORKERS = 4
 AT_ONCE = 16
 REST_SECONDS = RESYNC_SECONDS + 5
+GAP_SECONDS = 0.5
+LABELS = (
+    ("Create all, then edit all, for each task", "ms"),
+    ("The operator's CPU for that", "ms"),
+    ("One edit → Ready, p50", "ms"),
+    ("The slowest of those edits", "ms"),
+    ("The operator's peak memory", "MB"),
+)
 
 _WRITES = re.compile(
     r'^apiserver_request_total\{.*resource="(?:dmtasks|dmsources|events)"'
@@ -60,7 +71,7 @@ async def simulated_workers(url):
 
         loops = [group.create_task(job()) for job in (mirror.run, *[obey] * AT_ONCE)]
         for n in range(WORKERS):
-            await workers.start(f"worker-{n}")
+            await workers.start(f"worker-{n}", PATIENCE)
         yield
         for loop in loops:
             loop.cancel()
@@ -100,6 +111,23 @@ async def roll_out(migration, names):
         await until_ready(tasks, edited)
 
 
+async def edit_one(migration, name):
+    """The seconds that each edit took."""
+    url, seconds = path("dmtasks", migration.name), []
+    async with (
+        await Kube.connect(migration.cluster.apiserver.kubeconfig) as kube,
+        watching(kube, url) as tasks,
+    ):
+        await tasks.of(await kube.get(f"{url}/{name}"))
+        until = time.time() + REST_SECONDS
+        while (began := time.time()) < until:
+            edit = {"spec": {"sync": {"batchSize": 101 + len(seconds)}}}
+            ended = await tasks.of(await kube.request("PATCH", f"{url}/{name}", edit))
+            seconds.append(ended - began)
+            await asyncio.sleep(GAP_SECONDS)
+    return seconds
+
+
 def peak_megabytes(pid):
     return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
@@ -120,30 +148,32 @@ async def settled_writes(apiserver):
     return count
 
 
-async def measure(migration, size, *, rest):
-    """Seconds, CPU seconds, megabytes, and the writes at rest if asked for."""
-    plane, writes = migration.cluster, None
+async def measure(migration, size):
+    """A figure for each of `LABELS`."""
+    plane = migration.cluster
     operator = plane.operator.pid
     async with simulated_workers(plane.etcd.url):
         await roll_out(migration, ["warm-up"])
         began, cpu = time.monotonic(), cpu_seconds([operator])
         await roll_out(migration, [f"t{n}" for n in range(size)])
         seconds, cpu = time.monotonic() - began, cpu_seconds([operator]) - cpu
-        if rest:
-            before = await settled_writes(plane.apiserver)
-            await asyncio.sleep(REST_SECONDS)
-            writes = api_writes(plane.apiserver) - before
+        before = await settled_writes(plane.apiserver)
+        await asyncio.sleep(REST_SECONDS)
+        writes = api_writes(plane.apiserver) - before
+        print(f"{size:,} tasks made {writes} API writes in {REST_SECONDS:g} s at rest.", flush=True)
+        edits = await edit_one(migration, "warm-up")
     plane.operator.check()
-    assert audit(plane.etcd) == 1 + size
-    return seconds, cpu, peak_megabytes(operator), writes
+    assert audit(plane.etcd) == 1 + size + len(edits)
+    times = (seconds / size, cpu / size, median(edits), max(edits))
+    return *(1000 * each for each in times), peak_megabytes(operator)
 
 
-def run(directory, upstream, target, size, *, rest=False):
+def run(directory, upstream, target, size):
     with control_plane(directory / "cluster") as plane:
         migration = Migration(plane, "fleet", upstream, target)
         migration.create_table("orders")
         migration.apply(migration.secret("one"), migration.secret("target"))
-        figures = asyncio.run(measure(migration, size, rest=rest))
+        figures = asyncio.run(measure(migration, size))
         migration.sql("one", "DROP DATABASE fleet")
     shutil.rmtree(directory / "cluster")
     return figures
@@ -152,15 +182,8 @@ def run(directory, upstream, target, size, *, rest=False):
 def main():
     few, many = SIZES
     with servers("one", options={}) as rig:
-        runs = [(run(*rig, many, rest=n == RUNS - 1), run(*rig, few)) for n in range(RUNS)]
-    labels = [
-        ("Create all, then edit all", "s"),
-        ("The operator's CPU", "s"),
-        ("The operator's peak memory", "MB"),
-    ]
-    print_comparisons(f"{few} tasks", Comparison.several(labels, runs), ours=f"{many:,} tasks")
-    writes = runs[-1][0][-1]
-    print(f"\nThe workers were simulated. API writes in {REST_SECONDS:g} s at rest: {writes}.")
+        runs = [(run(*rig, many), run(*rig, few))]
+    print_comparisons(f"{few} tasks", Comparison.several(LABELS, runs), ours=f"{many:,} tasks")
 
 
 if __name__ == "__main__":

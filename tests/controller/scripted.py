@@ -22,8 +22,8 @@ class ScriptedWorkers:
         self.finishing = set()  # sources that say Finished where they would say Running
         self.progress = {}  # source: fields of its progress
 
-    async def start(self, name):
-        self.leases[name], _ = await self.etcd.grant(600)
+    async def start(self, name, seconds=600):
+        self.leases[name], _ = await self.etcd.grant(seconds)
         record = records.Registration(name=name, incarnation=secrets.token_hex(4))
         put = Put(key=keys.worker(name), value=records.encode(record), lease=self.leases[name])
         await self.mirror.reach((await self.etcd.transact([], [put])).revision)
