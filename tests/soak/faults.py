@@ -114,7 +114,7 @@ def fill(blow):
     """It counts once the server has refused one of the task's writes."""
     rig, source = blow.rig, blow.dice.choice(SOURCES)
     before, (grow, shrink) = rig.tap.refusals, notes.bulk(source)
-    with ballast.filled(rig.target):
+    with ballast.filled(rig.target, reserve=True):
         bank.persist(rig.sources[source], grow)
         _wait_in_ambush(lambda: rig.tap.refusals > before)
         time.sleep(blow.dice.uniform(0, 3))
