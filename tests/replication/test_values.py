@@ -162,3 +162,22 @@ def test_random_tables_and_rows(task, seed):
             task.sql("BEGIN", *table.workload(8), "COMMIT")
         task.restart(sync={"batchSize": rng.choice([1, 7, 5000])})
     task.assert_equal()
+
+
+def refuses_a_damaged_label(task, kind, charset):
+    task.sql(
+        f"CREATE TABLE t (id INT PRIMARY KEY, c {kind}('rot', 'grün')) CHARSET latin1",
+        f"ALTER TABLE t CONVERT TO CHARACTER SET {charset}",
+        "INSERT INTO t VALUES (1, 2), (2, 1), (3, NULL)",
+    )
+    assert "label whose bytes are not valid" in task.start().failure().message
+    assert task.rows("TABLE t") == []
+    task.sql("UPDATE t SET c = 'rot' WHERE id = 1")
+    task.restart().synced()
+    assert task.rows("SELECT c FROM t ORDER BY id") == [("rot",), ("rot",), (None,)]
+
+
+@pytest.mark.parametrize("kind", ["ENUM", "SET"])
+def test_a_label_that_a_conversion_has_damaged_is_not_copied(task, kind):
+    """The source prints 'grün' as 'gr'."""
+    refuses_a_damaged_label(task, kind, "utf8mb4")

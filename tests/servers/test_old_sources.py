@@ -7,6 +7,7 @@ from dm_operator.mysql.binlog.stream import current_position
 from dm_operator.precheck.assess import assess
 from dm_operator.problem import Problem
 from tests.differential.compare import differences
+from tests.replication.test_values import refuses_a_damaged_label
 from tests.support.edges import run_edges
 from tests.support.replication import advised, compare, merge_rules, repaired
 from tests.support.waiting import eventually
@@ -315,3 +316,8 @@ def test_a_target_that_adds_keys_still_gets_the_same_rows(make_task, source, sta
     task.sql("ALTER TABLE n ADD PRIMARY KEY (a)", "INSERT n VALUES (6)")
     task.assert_equal("n")
     assert compare(task).outcome is Outcome.MATCH
+
+
+@pytest.mark.parametrize("charset", ["utf8", "ascii"])
+def test_a_label_that_a_conversion_has_damaged_is_not_copied(make_task, old, charset):
+    refuses_a_damaged_label(make_task({"one": old}), "ENUM", charset)

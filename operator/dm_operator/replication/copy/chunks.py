@@ -14,6 +14,7 @@ from dm_operator.mysql.schema import parse_create_table
 from dm_operator.mysql.values.literals import Row, footprint
 from dm_operator.mysql.values.select import RowReader
 from dm_operator.replication.apply.dml import TableDml
+from dm_operator.replication.copy import labels
 from dm_operator.replication.copy.bulk import Bulk
 from dm_operator.replication.copy.share import Share
 from dm_operator.replication.copy.snapshot import Overlay
@@ -55,6 +56,7 @@ class Chunks:
         self._share = share
         self._reader = RowReader(schema, mapping.excluded, json_table=dialect.json_table)
         self._bounds = RowReader(replace(schema, columns=tuple(self.key)))
+        self._tripwire = labels.tripwire(schema.writable[at] for at in mapping.written)
         self._row_bytes = 0
 
     def deal(self, source: Connection) -> Range | None:
@@ -122,7 +124,7 @@ class Chunks:
         mapping, within = self.dml.mapping, ranges.within(self.key, span)
         if mapping.shape and mapping.shape.where:
             within = b"%b AND %b" % (within, mapping.shape.where.encode())
-        sql = self._select(self._reader, within)
+        sql = self._select(self._reader, within + self._tripwire)
         gate = self._share.large_bytes, self._share.take_turn
         batches = self._reader.batches(source, sql, gate)
         if not self._overlay:

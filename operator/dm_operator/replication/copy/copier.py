@@ -19,7 +19,7 @@ from dm_operator.mysql.names import TableName
 from dm_operator.replication.apply.statements import STATEMENT_BYTES, Values
 from dm_operator.replication.apply.writer import Writer
 from dm_operator.replication.connections import Connections
-from dm_operator.replication.copy import bulk
+from dm_operator.replication.copy import bulk, labels
 from dm_operator.replication.copy.chunks import Chunks, Reshaped, threads_for
 from dm_operator.replication.copy.share import Share
 from dm_operator.replication.give_way import Lookout
@@ -136,6 +136,8 @@ class Copier:
         except Reshaped as reshaped:
             self._reshaped[table.name] = reshaped.shown
         except SqlError as error:
+            if (error.reason, error.code) == ("SourceError", labels.TRIPPED):
+                raise labels.damaged(table.name) from None
             if hand.source not in self.share.lookout.ended_reads:
                 if not (error.reason == "SourceError" and error.code in _RESHAPED):
                     raise
