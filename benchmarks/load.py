@@ -1,8 +1,7 @@
 """The initial load, beside mydumper and myloader, into one durable server with its binlog on.
 
-The task's time runs from applying it until it reports `Finished`. It runs with the target's
-`local_infile` on, and again with it off. The peer's time is that of a dump and then of its load,
-with as many threads as were fastest in a trial before the runs.
+The task's time runs from applying it until it reports `Finished`. The peer's time is that of a
+dump and then of its load, with as many threads as were fastest in a trial before the runs.
 """
 
 import itertools
@@ -11,7 +10,7 @@ import subprocess
 import time
 
 from benchmarks import orders
-from benchmarks.figures import RUNS, Comparison, print_comparisons
+from benchmarks.figures import Comparison, print_comparisons
 from benchmarks.rig import DURABLE, PATIENCE, assert_same, peer, product, settle
 
 TABLES, ROWS = [f"bench.orders_{n}" for n in range(4)], 2_000_000
@@ -19,9 +18,8 @@ THREADS = (2, 4, 8)
 _names = (f"task-{n}" for n in itertools.count())
 
 
-def by_task(migration, local_infile, name=None):
+def by_task(migration, name=None):
     name = name or next(_names)
-    migration.sql(migration.target, f"SET GLOBAL local_infile = {local_infile}", use=False)
     migration.apply(migration.task(name, mode="Full"))
     # A watch, since polling would take CPU from this side alone.
     migration.kubectl(
@@ -45,11 +43,11 @@ def _dump(migration):
     return migration.target.directory.with_name("dump")
 
 
-def rate(copy, migration, setting):
+def rate(copy, migration, *settings):
     source, target = migration.sources["one"], migration.target
     settle(source, target)
     began = time.monotonic()
-    copy(migration, setting)
+    copy(migration, *settings)
     seconds = time.monotonic() - began
     for table in TABLES:
         assert_same(source, target, table)
@@ -71,12 +69,10 @@ def main():
         best = max(THREADS, key=lambda threads: rate(by_dump, migration, threads))
 
         def once():
-            ours = [rate(by_task, migration, setting) for setting in ("ON", "OFF")]
-            return ours, [rate(by_dump, migration, best)] * 2
+            return rate(by_task, migration), rate(by_dump, migration, best)
 
-        labels = [(f"Initial load, local_infile {each}", "rows/s") for each in ("on", "off")]
-        runs = Comparison.several(labels, (once() for _ in range(RUNS)))
-        print_comparisons(f"mydumper and myloader, {best} threads", runs)
+        runs = Comparison.of("Initial load", "rows/s", once)
+        print_comparisons(f"mydumper and myloader, {best} threads", [runs])
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ def run(rows):
         for table in TABLES:
             orders.create(migration.sources["one"], table, rows // len(TABLES))
         migration.apply(*migration.connections())
-        load = measured(migration, lambda: by_task(migration, "ON", "task"))
+        load = measured(migration, lambda: by_task(migration, "task"))
         return *load, *measured(migration, lambda: verify(migration, rows))
 
 

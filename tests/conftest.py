@@ -35,8 +35,6 @@ _ORDER = (
 _FRUGAL = {"innodb-flush-method": "nosync", "innodb-log-writer-threads": "OFF"}
 # A login costs nine times as much with TLS. `source` and a test's own servers still offer it.
 _NO_TLS = {"tls-version": ""}
-# A test's own targets keep the default, and so are loaded by INSERT.
-_LOADS_FILES = {"local-infile": "ON"}
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
@@ -113,7 +111,7 @@ def target(scratch):
         yield tidb.RealTiDB(tidb.CHOICE)
         return
     with (
-        _mysql(scratch, "target", _NO_TLS | _LOADS_FILES, role="target") as server,
+        _mysql(scratch, "target", _NO_TLS, role="target") as server,
         tidb.taken_for_tidb(server) if tidb.CHOICE else contextlib.nullcontext(),
     ):
         yield server

@@ -1,11 +1,18 @@
-"""A load by LOAD DATA stores what INSERT would, and hides nothing that INSERT would refuse."""
+"""Rows that pass unread are stored as their literals would be, and no refusal is hidden."""
+
+import random
 
 import pytest
 
+from dm_operator.mysql.names import TableName
+from dm_operator.mysql.prepared import Prepared
 from dm_operator.replication.apply.writer import Writer
+from dm_operator.replication.copy import bulk, chunks
 from tests.servers import tidb
+from tests.support.edges import run_edges
+from tests.support.random_tables import SESSION, RandomTable
 
-pytestmark = pytest.mark.skipif(bool(tidb.CHOICE), reason="TiDB is loaded by INSERT")
+pytestmark = pytest.mark.skipif(bool(tidb.CHOICE), reason="TiDB is sent text")
 
 TEXTS = ["''", "'NULL'", r"'\\N'", r"'a\\'", "''''", "''',1'", r"'''\n'", r"'\0\r\Z'", "'é '"]
 COLUMNS = {
@@ -22,19 +29,78 @@ COLUMNS = {
     "FLOAT": ["-0e0", "1.2345678", "1.4e-45"],
     "DOUBLE": ["-0e0", "0.1e0", "1.7976931348623157e308", "5e-324"],
     "DATETIME(6)": ["0", "'2022-11-00 01:02:03.000004'"],
-    "TIME(2)": ["'-00:00:00.01'"],
+    "TIMESTAMP(3) NULL": ["0", "'1970-01-02 00:00:01.001'", "'2038-01-18 03:14:07.999'"],
+    "DATE": ["0", "'2023-02-31'", "'0001-01-01'", "'0000-01-02'"],
+    "TIME(2)": ["'-00:00:00.01'", "'-838:59:59'", "'24:00:00'"],
+    "BIGINT": ["-9223372036854775808", "9223372036854775807", "9007199254740993"],
+    "INT(5) ZEROFILL": ["7"],
+    "DECIMAL(65, 30)": [f"'{sign}{'9' * 35}.{'9' * 30}'" for sign in "+-"],
+    # Their lengths, or their bytes, look like the protocol's NULL.
+    "MEDIUMBLOB": ["x'FB'", *(f"REPEAT(x'FB', {n})" for n in (250, 251, 0xFBFB, 0x10000))],
 }
 
 
-def test_awkward_values_need_no_insert(make_task, unique, monkeypatch):
-    monkeypatch.setattr(Writer, "load", lambda *_: pytest.fail("it fell back to INSERT"))
-    task = make_task(mode="Full")
-    task.sql("SET sql_mode = ''")
+@pytest.fixture(autouse=True)
+def passed(monkeypatch):
+    """Small statements, so that small tables fill some. It has an entry for each that succeeds."""
+    monkeypatch.setattr(bulk, "PARAMETERS", 1)
+    done, execute = [], Prepared.execute
+    monkeypatch.setattr(Prepared, "execute", lambda *given: done.append(execute(*given)))
+    return done
+
+
+@pytest.fixture
+def no_text(monkeypatch):
+    monkeypatch.setattr(Writer, "load", lambda *_: pytest.fail("it fell back to text"))
+
+
+@pytest.fixture(params=["8.4", *(pytest.param(v, marks=pytest.mark.full) for v in ("8.0", "9"))])
+def any_task(request, make_task, start_mysql):
+    other = None if request.param == "8.4" else start_mysql(request.param, role="target")
+    return make_task(target=other, mode="Full")
+
+
+def test_awkward_values_need_no_text(any_task, no_text):
+    any_task.sql("SET sql_mode = 'ALLOW_INVALID_DATES'")
     for number, (kind, values) in enumerate(COLUMNS.items()):
         rows = ", ".join(f"({value})" for value in (*values, "NULL"))
-        task.sql(f"CREATE TABLE t{number} (v {kind})", f"INSERT t{number} VALUES {rows}")
+        any_task.sql(f"CREATE TABLE t{number} (v {kind})", f"INSERT t{number} VALUES {rows}")
+    any_task.start().finished()
+    any_task.assert_same()
+
+
+@pytest.mark.full
+def test_edges_and_random_rows_arrive(any_task, passed):
+    task, rng = any_task, random.Random(0)
+    run_edges(task.on(), task.db)
+    task.sql(SESSION)
+    for number in range(60):
+        table = RandomTable(rng, TableName(task.db, f"random{number}"), keyed=number % 3 > 0)
+        task.sql(table.create_sql, *table.workload(10))
     task.start().finished()
     task.assert_same()
+    assert len(passed) > 100
+
+
+def test_each_null_keeps_its_place_among_many_rows(make_task, unique, no_text, monkeypatch):
+    monkeypatch.setattr(bulk, "PARAMETERS", 4 * 5)
+    rule = {"from": {"schema": unique, "table": "t"}, "columns": {"exclude": ["secret"]}}
+    task = make_task(mode="Full", tables=[rule])
+    task.sql("CREATE TABLE t (id INT PRIMARY KEY, a INT, secret INT, b BLOB, c DATE)")
+    some = (
+        "IF(n % 2, n, NULL), -n, IF(n % 3, REPEAT(x'FB', n * 7), NULL), IF(n % 7, 20200101, NULL)"
+    )
+    task.fill("t", 100, values=f"n, {some}")
+    task.start().finished()
+    assert task.rows("TABLE t") == task.on().rows("SELECT id, a, b, c FROM t")
+
+
+def test_rows_that_do_not_fill_a_statement_arrive_too(task, passed, monkeypatch):
+    monkeypatch.setattr(bulk, "PARAMETERS", 2 * 7)
+    monkeypatch.setattr(chunks, "CHUNK_ROWS", 50)
+    task.create("t", 110)
+    task.start().assert_equal()
+    assert len(passed) == 7 + 7 + 1
 
 
 @pytest.mark.parametrize(
@@ -46,16 +112,18 @@ def test_awkward_values_need_no_insert(make_task, unique, monkeypatch):
         (") PARTITION BY RANGE (id) (PARTITION low VALUES LESS THAN (3))", "ApplyFailed"),
     ],
 )
-def test_a_row_that_it_would_skip_or_fill_in_stops_the_load(task, rest, reason):
+def test_a_row_that_the_target_refuses_stops_the_load(task, rest, reason):
     task.create("t", 3)
     task.downstream(f"CREATE TABLE t (id INT PRIMARY KEY, v VARCHAR(40){rest}")
     assert task.start().failure().reason == reason
     assert task.rows("TABLE t") == []
 
 
-def test_a_target_that_asks_for_a_file_gets_none(task, tmp_path):
-    (secret := tmp_path / "token").write_text("secret\n")
-    task.downstream("CREATE TABLE t (v TEXT)")
-    with task.target.connect("dm") as target, pytest.raises(RuntimeError, match="LOAD_LOCAL"):
-        target.execute(f"LOAD DATA LOCAL INFILE '{secret}' INTO TABLE {task.db}.t")
-    assert task.rows("TABLE t") == []
+def test_a_target_with_no_room_for_a_prepared_statement_is_loaded(task, passed):
+    task.create("t", 3)
+    task.downstream("SET GLOBAL max_prepared_stmt_count = 0")
+    try:
+        task.start().assert_equal()
+    finally:
+        task.downstream("SET GLOBAL max_prepared_stmt_count = DEFAULT")
+    assert not passed

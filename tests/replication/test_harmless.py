@@ -13,7 +13,7 @@ from dm_operator.api.status import Outcome
 from dm_operator.api.task import Throttle
 from dm_operator.mysql.connection import SqlError
 from dm_operator.replication.copy import share
-from dm_operator.replication.copy.bulk import Bulk
+from dm_operator.replication.copy.bulk import BulkWriter
 from dm_operator.replication.verify import reader
 from tests.replication.test_divergence import verified
 from tests.support.waiting import eventually
@@ -70,14 +70,14 @@ def test_a_long_query_on_a_selected_table_holds_up_neither_the_task_nor_a_write(
 def test_a_copy_gives_way_to_ddl(task, monkeypatch):
     """A slow target makes it hold the source's table."""
     monkeypatch.setattr(share, "HELD_BYTES", 1 << 10)
-    writing, altered, load = threading.Event(), threading.Event(), Bulk.load
+    writing, altered, load = threading.Event(), threading.Event(), BulkWriter.load
 
     def slowly(*arguments):
         writing.set()
         altered.wait(60)
         return load(*arguments)
 
-    monkeypatch.setattr(Bulk, "load", slowly)
+    monkeypatch.setattr(BulkWriter, "load", slowly)
     task.sql("CREATE TABLE t (id ENUM('a', 'b', 'c') PRIMARY KEY, v TEXT)")
     task.sql("INSERT INTO t VALUES ('a', REPEAT('x', 900)), ('b', REPEAT('y', 900)), ('c', '')")
     task.start()

@@ -30,7 +30,7 @@ class Rig:
         self.etcd = Etcd(directory / "etcd")
         single, pair = MySQLServer(directory / "one", name="one"), Pair(directory, PAIRED)
         self.sources = {"one": single, PAIRED: pair}
-        options = {"tls-version": "", "local-infile": "ON", **ballast.OPTIONS}
+        options = {"tls-version": "", **ballast.OPTIONS}
         self.target = MySQLServer(
             directory / "target", name="target", role="target", options=options
         )

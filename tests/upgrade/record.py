@@ -187,7 +187,7 @@ def _shrink_chunks(task, table):
 
 def _wait_until_both_insert(target, table):
     inserts = "SELECT COUNT(*) FROM information_schema.processlist WHERE info RLIKE %s"
-    writing = f"^(INSERT|LOAD DATA) .*`loading`.`{table}`"
+    writing = f"^INSERT .*`loading`.`{table}`"
     eventually(lambda: target.value(inserts, [writing]), equals=2)
 
 

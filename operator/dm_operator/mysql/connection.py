@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import pymysql
-from pymysql.constants import CLIENT, COMMAND
-from pymysql.protocol import FieldDescriptorPacket, MysqlPacket, OKPacketWrapper
+from pymysql.constants import CLIENT
+from pymysql.protocol import FieldDescriptorPacket, MysqlPacket
 
 from dm_operator.mysql.dialects import Settings, dialect_of
 from dm_operator.mysql.errors import without_values
@@ -131,8 +131,7 @@ class Connection:
             charset="utf8mb4",
             # The driver's own option trusts the handshake, which hides a global autocommit=0.
             autocommit=None,
-            # Not the driver's local_infile, with which a server could ask for any of our files.
-            client_flag=CLIENT.FOUND_ROWS | CLIENT.LOCAL_FILES * (role == "target"),
+            client_flag=CLIENT.FOUND_ROWS,
             program_name="dm-operator",
             max_allowed_packet=1 << 30,
             read_timeout=CONNECT_SECONDS,
@@ -177,17 +176,6 @@ class Connection:
         view = memoryview(sql) if isinstance(sql, bytes) and len(sql) > _ONE_PACKET else sql
         with self.translating(sql), self.raw.cursor() as cursor:
             return int(cursor.execute(view, args))
-
-    def send_file(self, sql: bytes, content: bytes) -> tuple[int, int]:
-        """Run a LOAD DATA LOCAL with this for its file. Return how many rows and warnings."""
-        with self.translating(sql):
-            self.raw._execute_command(COMMAND.COM_QUERY, sql)
-            if not self.raw._read_packet().is_load_local_packet():
-                raise ConnectionError("it did not ask for the rows")
-            for packet in (content, b""):
-                self.raw.write_packet(packet)
-            result = OKPacketWrapper(self.raw._read_packet())
-            return result.affected_rows, result.warning_count
 
     def rows(self, sql: str | bytes, args: Sequence[object] | None = None) -> list[tuple[Any, ...]]:
         with self.translating(sql), self.raw.cursor() as cursor:

@@ -71,8 +71,8 @@ class TargetDialect:
     """For each error that says a limit was passed, the setting to raise."""
     largest_row: int | None = None
     """By default, in bytes."""
-    loads_files: bool = True
-    """LOAD DATA is a statement like any other in a transaction."""
+    binary_parameters: bool = True
+    """It is known to store a string parameter exactly as it would the value's literal."""
     caches_ids: bool = False
     """Each of its nodes hands out AUTO_INCREMENT values from a range of its own."""
 
@@ -151,7 +151,7 @@ _MASTER = SourceDialect(
     status="SHOW MASTER STATUS", replica_words=("Master", "Slave"), upstream_id="Master_UUID"
 )
 _OLD_SOURCE = replace(_MASTER, native=False, utf8mb4_collation="utf8mb4_general_ci")
-_OLD_TARGET = TargetDialect(zone_offsets=False, hides_triggers=False, loads_files=False)
+_OLD_TARGET = TargetDialect(zone_offsets=False, hides_triggers=False, binary_parameters=False)
 _OLD_VARIABLES = dict.fromkeys(_SINCE) | {"log_replica_updates": "log_slave_updates"}
 _IN_FILE_TOO = "Change its option file, and run there: SET GLOBAL {} = {}"
 _DYNAMIC = ("SYSTEM_VARIABLES_ADMIN", "CONNECTION_ADMIN", "SET_ANY_DEFINER")
@@ -186,6 +186,8 @@ def _mysql(version: tuple[int, ...]) -> Dialect:
         product="MySQL",
         version=version,
         source=source if version >= (8, 2) else replace(source, status=_MASTER.status),
+        # Parameters have had types of their own since 8.0.22. The tests begin at 8.0.33.
+        target=TargetDialect(binary_parameters=version >= (8, 0, 33)),
         variables=variables,
         second_passwords=version >= (8, 0, 14),
         privileges={} if version >= (8, 2) else {"SET_ANY_DEFINER": "SET_USER_ID"},
@@ -278,7 +280,7 @@ def _tidb(version: tuple[int, ...]) -> Dialect:
                 8229: "max-txn-ttl",
             },
             largest_row=6 << 20,
-            loads_files=False,
+            binary_parameters=False,
             caches_ids=True,
         ),
         standard=False,

@@ -26,17 +26,13 @@ _WARNING, _NOTE = Severity.WARNING, Severity.NOTE
 
 def on_target(report: Report, target: Connection) -> None:
     _on_tls(report, "target", target)
-    settings = variables(target, "read_only", "super_read_only", "local_infile")
+    settings = variables(target, "read_only", "super_read_only")
     exempt = Grants.of(target).lacks(["SUPER", "CONNECTION_ADMIN"]) != ["SUPER", "CONNECTION_ADMIN"]
     if settings.get("super_read_only") == "ON" or (
         settings.get("read_only") == "ON" and not exempt
     ):
         message = "the target is read-only. Run there: SET GLOBAL read_only = OFF."
         report.add(Severity.BLOCKER, "target", "TargetMisconfigured", message)
-    if target.dialect.target.loads_files and settings.get("local_infile") == "OFF":
-        fix = target.dialect.how_to_set.format("local_infile", "ON")
-        message = f"the load is faster where it may use LOAD DATA, which this one refuses. {fix}."
-        report.add(_NOTE, "target", "NoLoadData", message)
 
 
 def on_source(report: Report, name: str, source: Connection, target: Connection | None) -> None:

@@ -52,21 +52,22 @@ class RowReader:
     def __init__(
         self, schema: TableSchema, unread: Collection[str] = (), *, json_table: bool = True
     ) -> None:
-        plans = [
-            (["NULL"], "f0") if c.name in unread else _plan(c, json_table) for c in schema.writable
-        ]
+        plans = [([], "") if c.name in unread else _plan(c, json_table) for c in schema.writable]
         self.select_list = ", ".join(sql for selected, _ in plans for sql in selected)
         self._fields = sum(len(selected) for selected, _ in plans)
         self._row = _row_function(tuple((len(selected), code) for selected, code in plans))
 
     def read(self, conn: Connection, sql: str | bytes) -> Iterator[Row]:
-        for rows in self.batches(conn, sql):
-            yield from rows
+        for arrived in self.batches(conn, sql):
+            yield from self.taking(arrived)
 
     def batches(
         self, conn: Connection, sql: str | bytes, gate: Gate | None = None
-    ) -> Iterator[list[Row]]:
-        """Stream a SELECT of `select_list`. Stopping before the end cuts the connection."""
+    ) -> Iterator[list[bytes]]:
+        """Stream a SELECT of `select_list`, as the packet of each row.
+
+        Stopping before the end cuts the connection.
+        """
         prepare_session(conn)
         with conn.translating(sql):
             conn.raw.query(sql, unbuffered=True)
@@ -84,7 +85,7 @@ class RowReader:
 
     def _batches(
         self, receive: Callable[[int], bytes], gate: Gate | None
-    ) -> Generator[list[Row], None, bytes]:
+    ) -> Generator[list[bytes], None, bytes]:
         """Return the packet that ended the rows."""
         splitter, pieces = packets.Splitter(), io.BytesIO()
         while chunk := receive(packets.READ_BYTES):
@@ -98,15 +99,15 @@ class RowReader:
             ends = arrived and len(arrived[-1]) < packets.FULL and arrived[-1][0] >= packets.END
             last = arrived.pop() if ends else None
             if arrived:
-                yield self._taking(arrived)
+                yield arrived
             if last:
                 return last
             if gate and splitter.missing > gate[0]:
                 gate[1]()
         raise ConnectionError("the connection closed in the middle of a result")
 
-    def _taking(self, arrived: list[bytes]) -> list[Row]:
-        """Nothing here may still hold a large row while its reader writes it."""
+    def taking(self, arrived: list[bytes]) -> list[Row]:
+        """Empties the list: nothing may still hold a large row's packet while it is written."""
         try:
             return [*map(self._row, arrived)]
         except (ValueError, LookupError) as error:
@@ -156,6 +157,6 @@ def _row_function(plans: tuple[tuple[int, str], ...]) -> Callable[[bytes], Row]:
                 f" elif n == 251: f{field} = None; p += 1",
                 f" else: f{field}, p = packed_bytes(b, p)",
             ]
-        lines.append(f" v{index} = b'NULL' if f0 is None else {code}")
+        lines.append(f" v{index} = b'NULL'" + f" if f0 is None else {code}" * bool(fields))
     lines.append(f" return ({''.join(f'v{index}, ' for index in range(len(plans)))})")
     return literals.compiled("row", lines, _HELPERS)

@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from operator import itemgetter
-from typing import Any, cast
+from itertools import compress
+from typing import Any
 
 from dm_operator.ledger.records import Bound, Copy, Range, TableRecord
 from dm_operator.mysql.connection import Connection
@@ -41,22 +41,24 @@ class Chunks:
         record: TableRecord,
         overlay: Overlay,
         share: Share,
-        dialect: Dialect,
+        source: Dialect,
+        target: Dialect,
     ) -> None:
         assert record.copying
         schema = mapping.source_schema
         self.name, self.record, self.dml = mapping.source, record, TableDml(mapping)
         self.key = [column for key in record.copying.key if (column := schema.column(key))]
-        self.bulk = Bulk(self.dml)
+        self.bulk = Bulk(self.dml, target.target)
         self.spans = list(record.copying.todo)
         """What is not committed, in order, cut where chunks were dealt."""
         self.free = list(self.spans)
         self.lock = threading.Lock()
         self._overlay = overlay
         self._share = share
-        self._reader = RowReader(schema, mapping.excluded, json_table=dialect.json_table)
+        self.reader = RowReader(schema, mapping.excluded, json_table=source.json_table)
         self._bounds = RowReader(replace(schema, columns=tuple(self.key)))
         self._tripwire = labels.tripwire(schema.writable[at] for at in mapping.written)
+        self._empty_bytes = footprint([(b"",) * len(self.dml.columns)])
         self._row_bytes = 0
 
     def deal(self, source: Connection) -> Range | None:
@@ -73,15 +75,28 @@ class Chunks:
             self.free[0] = (cut, high)
             return low, cut
 
-    def read(self, source: Connection, span: Range) -> Iterator[list[Row]]:
-        """The range's rows, a statement's worth at a time. Raises `Reshaped` after the last.
+    def overlaid(self, source: Connection, span: Range) -> Overlay:
+        """The part of the overlay that lies in the range."""
+        elsewhere = ranges.copied(source, self.key, [span], [*self._overlay]) if self.key else ()
+        return {key: row for key, row in self._overlay.items() if key not in elsewhere}
+
+    def rows_of(self, source: Connection, overlay: Overlay) -> list[Row]:
+        """Those that the rule keeps."""
+        pairs: list[Any] = [(None, row) for row in overlay.values() if row]
+        if pairs and (row_filter := self.dml.mapping.row_filter):
+            pairs = row_filter.filtered(source, pairs)
+        return [row for _, row in pairs if row]
+
+    def read(self, source: Connection, span: Range, overlay: Overlay) -> Iterator[list[bytes]]:
+        """The packets of the range's other rows, a statement's worth at a time.
 
         A chunk of the usual size is read whole first, so that a slow target holds no table.
+        Raises `Reshaped` after the last.
         """
-        held: list[list[Row]] = []
+        held: list[list[bytes]] = []
         count = size = 0
         self._hold(source)
-        for rows, rows_size in self._statements(self._rows(source, span)):
+        for rows, rows_size in self._statements(self._packets(source, span, overlay)):
             held.append(rows)
             count, size = count + len(rows), size + rows_size
             while (size > self._share.held_bytes or self._share.has_turn) and held:
@@ -104,43 +119,34 @@ class Chunks:
         source.execute("ROLLBACK TO SAVEPOINT start")
         self._share.lookout.end(source)
 
-    def _statements(self, batches: Iterator[list[Row]]) -> Iterator[tuple[list[Row], int]]:
-        """With the memory that they take."""
-        share, some, size = self._share, list[Row](), 0
-        most = share.chunk_rows(_ROWS_A_STATEMENT)
-        for rows in batches:
-            while rows:
-                room = most - len(some)
-                some += rows[:room]
-                size += footprint(rows[:room])
-                del rows[:room]
+    def _statements(self, batches: Iterator[list[bytes]]) -> Iterator[tuple[list[bytes], int]]:
+        """With the memory that they would take as literals."""
+        share, some, size = self._share, list[bytes](), 0
+        for packets in batches:
+            most = share.chunk_rows(self.bulk.rows if self.bulk.usable else _ROWS_A_STATEMENT)
+            while packets:
+                room = min(max(1, most - len(some)), len(packets))
+                some += packets[:room]
+                size += sum(map(len, packets[:room])) + room * self._empty_bytes
+                del packets[:room]
                 if size > share.statement_bytes or len(some) >= most:
                     yield some, size
-                    some, size, most = [], 0, share.chunk_rows(_ROWS_A_STATEMENT)
+                    some, size = [], 0
         if some:
             yield some, size
 
-    def _rows(self, source: Connection, span: Range) -> Iterator[list[Row]]:
+    def _packets(self, source: Connection, span: Range, overlay: Overlay) -> Iterator[list[bytes]]:
         mapping, within = self.dml.mapping, ranges.within(self.key, span)
         if mapping.shape and mapping.shape.where:
             within = b"%b AND %b" % (within, mapping.shape.where.encode())
-        sql = self._select(self._reader, within + self._tripwire)
+        sql = self._select(self.reader, within + self._tripwire)
         gate = self._share.large_bytes, self._share.take_turn
-        batches = self._reader.batches(source, sql, gate)
-        if not self._overlay:
-            yield from batches
-            return
         places = [self.dml.columns.index(column) for column in self.key]
-        touched = {key if len(key) > 1 else key[0] for key in self._overlay}
-        key_of = itemgetter(*places)
-        for rows in batches:
-            rows[:] = [row for row in rows if key_of(row) not in touched]
-            yield rows
-        final = {key: row for key, row in self._overlay.items() if row}
-        elsewhere = ranges.copied(source, self.key, [span], list(final))
-        here: list[Any] = [(None, row) for key, row in final.items() if key not in elsewhere]
-        here = mapping.row_filter.filtered(source, here) if mapping.row_filter else here
-        yield from ([cast(Row, row)] for _, row in here if row)
+        for packets in self.reader.batches(source, sql, gate):
+            if overlay:
+                keys = [tuple(row[at] for at in places) for row in self.reader.taking([*packets])]
+                packets[:] = compress(packets, [key not in overlay for key in keys])
+            yield packets
 
     def on_target(self, span: Range) -> bytes:
         """SQL for whether a row of the target table lies in the range."""
@@ -153,8 +159,8 @@ class Chunks:
         return f"SELECT {reader.select_list} FROM {self.name.sql} WHERE ".encode() + where
 
     def _cut(self, source: Connection, span: Range) -> Bound | None:
-        empty = footprint([(b"",) * len(self.dml.columns)])
-        self._row_bytes = self._row_bytes or empty + table_size(source, self.name).row_bytes
+        if not self._row_bytes:
+            self._row_bytes = self._empty_bytes + table_size(source, self.name).row_bytes
         fitting = self._share.held_bytes * 3 // 4 // self._row_bytes
         rows = max(1, self._share.chunk_rows(min(CHUNK_ROWS, fitting)))
 

@@ -2,10 +2,11 @@
 
 import contextlib
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from dm_operator.api.status import Unit
 from dm_operator.api.task import OnDuplicate
@@ -16,10 +17,12 @@ from dm_operator.ledger.records import Copy, Doubt, Mending, Range
 from dm_operator.ledger.session import DEADLOCK, Session
 from dm_operator.mysql.connection import Connection, SqlError
 from dm_operator.mysql.names import TableName
+from dm_operator.mysql.values.literals import Row
 from dm_operator.replication.apply.statements import STATEMENT_BYTES, Values
 from dm_operator.replication.apply.writer import Writer
 from dm_operator.replication.connections import Connections
-from dm_operator.replication.copy import bulk, labels
+from dm_operator.replication.copy import labels
+from dm_operator.replication.copy.bulk import BulkWriter
 from dm_operator.replication.copy.chunks import Chunks, Reshaped, threads_for
 from dm_operator.replication.copy.share import Share
 from dm_operator.replication.give_way import Lookout
@@ -41,7 +44,7 @@ class _Hand:
     source: Connection
     session: Session
     writer: Writer
-    bulk_bytes: int
+    bulk: BulkWriter
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ class Copier:
             target = self._open.enter_context(self.connections.target())
             session = self.session.another(target, FIRST_LOAD_SLOT + len(self._hands))
             writer = Writer(session, self.connections.check)
-            self._hands.append(_Hand(source, session, writer, bulk.room(session)))
+            self._hands.append(_Hand(source, session, writer, BulkWriter(session)))
             self._unproved = set(self._hands)
 
     def take_snapshots(self) -> None:
@@ -100,7 +103,7 @@ class Copier:
         That is "" for one that was rebuilt, which needs no more than a newer snapshot.
         """
         self._tables, self._until = tables, time.monotonic() + ROUND_SECONDS
-        self._pieces: set[_Hand] = set()
+        self._working: dict[_Hand, Chunks] = {}
         self._reshaped: dict[TableName, str | None] = {}
         self._failures: list[BaseException] = []
         with ThreadPoolExecutor(len(self._hands), thread_name_prefix="load") as threads:
@@ -111,26 +114,32 @@ class Copier:
 
     def _goes_on(self) -> bool:
         # While one thread scans a table without a key, the round lasts anyway.
-        has_time = time.monotonic() < self._until or bool(self._pieces)
+        scanning = not all(table.key for table in [*self._working.values()])
+        has_time = time.monotonic() < self._until or scanning
         return has_time and not (self._reshaped or self._failures or self.share.lookout.ended_reads)
 
     def _run(self, hand: _Hand) -> None:
         try:
             hand.source.execute("SAVEPOINT start")
-            for table in self._tables:
-                while table.free and self._goes_on():
-                    self._copy_next(hand, table)
+            while self._goes_on() and (table := self._next_table()):
+                self._copy_next(hand, table)
             self._prove(hand)
         except BaseException as error:
             self._failures.append(error)
             # Its row locks could hold up the other threads.
             hand.session.target.cut()
 
+    def _next_table(self) -> Chunks | None:
+        """Threads in one table contend for its indexes, so they spread out. Children wait."""
+        left = [table for table in self._tables if table.free]
+        parentless = [*takewhile(lambda table: not table.record.foreign_keys, left)]
+        hands = Counter([*self._working.values()])
+        return min(parentless or left[:1], key=hands.__getitem__, default=None)
+
     def _copy_next(self, hand: _Hand, table: Chunks) -> None:
+        self._working[hand] = table
         try:
             if span := table.deal(hand.source):
-                if not table.key:
-                    self._pieces.add(hand)
                 hand.session.retrying(lambda: self._copy_chunk(hand, table, span))
                 self._prove(hand)
         except Reshaped as reshaped:
@@ -145,34 +154,25 @@ class Copier:
                 table.release(hand.source)
         finally:
             self.share.end_turn()
-            self._pieces.discard(hand)
+            del self._working[hand]
         hand.session.rollback()
 
     def _copy_chunk(self, hand: _Hand, table: Chunks, span: Range) -> None:
         assert table.record.copying
-        dml, mending, duplicates = table.dml, table.record.copying.mending, self._tables[table]
+        dml, mending = table.dml, table.record.copying.mending
         there = marks.place(hand.session.target.uuid, dml.target)
         marks.write(hand.session, {there: [marks.place(hand.source.uuid, dml.name)]})
         if mending is Mending.REPLACE:
             hand.writer.clear(dml, table.on_target(span))
+        overlay = table.overlaid(hand.source, span)
         count, collided = 0, False
-        statements = table.read(hand.source, span)
+        statements = table.read(hand.source, span, overlay)
         try:
-            for number, rows in enumerate(statements, 1):
-                if self._failures:
-                    raise self._failures[0]
-                self.connections.check()
-                count += len(rows)
-                self.connections.throttler.spend(len(rows))
-                if mending is Mending.UPSERT:
-                    hand.writer.restore(dml, rows)
-                # A row that has needed its turn is too large for one more copy.
-                elif self.share.has_turn or not table.bulk.load(
-                    hand.session, rows, hand.bulk_bytes
-                ):
-                    size = hand.session.target.statement_bytes(STATEMENT_BYTES)
-                    collided |= hand.writer.load(Values.taking(dml, rows, size), duplicates.choice)
-                rows.clear()
+            for number, packets in enumerate(statements, 1):
+                count += self._spend(len(packets))
+                if mending is Mending.UPSERT or not hand.bulk.load(table.bulk, packets):
+                    collided |= self._write(hand, table, table.reader.taking(packets))
+                packets.clear()
                 self.share.end_turn()
                 if number == _PROOF_STATEMENTS:
                     self._prove(hand)
@@ -181,7 +181,29 @@ class Copier:
                 # Leaving a result unread would end the session, and the snapshot with it.
                 deque(statements, maxlen=0)
             raise
-        self._commit(hand.session, table, span, count, duplicates.doubt if collided else None)
+        if rows := table.rows_of(hand.source, overlay):
+            count += self._spend(len(rows))
+            collided |= self._write(hand, table, rows)
+        doubt = self._tables[table].doubt if collided else None
+        self._commit(hand.session, table, span, count, doubt)
+
+    def _spend(self, rows: int) -> int:
+        if self._failures:
+            raise self._failures[0]
+        self.connections.check()
+        self.connections.throttler.spend(rows)
+        return rows
+
+    def _write(self, hand: _Hand, table: Chunks, rows: list[Row]) -> bool:
+        """Return whether the target had any of their keys, and should not have."""
+        assert table.record.copying
+        if table.record.copying.mending is Mending.UPSERT:
+            hand.writer.restore(table.dml, rows)
+            return False
+        values = Values.taking(
+            table.dml, rows, hand.session.target.statement_bytes(STATEMENT_BYTES)
+        )
+        return hand.writer.load(values, self._tables[table].choice)
 
     def _commit(
         self, session: Session, table: Chunks, span: Range, rows: int, doubt: Doubt | None

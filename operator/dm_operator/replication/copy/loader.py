@@ -289,7 +289,8 @@ class Load:
                 self._doubt(record)
             if not (sure or exact):
                 self._doubt(record)
-            chunks = Chunks(mapping, record, rows, self._copier.share, self._source.dialect)
+            dialects = self._source.dialect, self._session.target.dialect
+            chunks = Chunks(mapping, record, rows, self._copier.share, *dialects)
             found[chunks] = self._duplicates(record)
         return found
 
