@@ -4,10 +4,12 @@ import random
 
 import pytest
 
+from dm_operator.api.status import Outcome
 from dm_operator.mysql.names import TableName
 from tests.servers import tidb
 from tests.support.edges import run_edges
 from tests.support.random_tables import SESSION, RandomTable
+from tests.support.replication import compare
 
 ODD_SOURCE = {
     "gtid_mode": "OFF",
@@ -175,6 +177,10 @@ def refuses_a_damaged_label(task, kind, charset):
     task.sql("UPDATE t SET c = 'rot' WHERE id = 1")
     task.restart().synced()
     assert task.rows("SELECT c FROM t ORDER BY id") == [("rot",), ("rot",), (None,)]
+    assert compare(task).outcome is Outcome.MATCH
+    if not tidb.CHOICE:
+        task.sql("UPDATE t SET c = 2 WHERE id = 2")
+        assert compare(task).outcome is Outcome.DIFFERENT
 
 
 @pytest.mark.parametrize("kind", ["ENUM", "SET"])

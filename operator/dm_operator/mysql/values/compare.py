@@ -46,6 +46,17 @@ def _same_bytes(column: Column, name: bytes, literal: bytes) -> bytes:
     return b"(%b = %b AND %b)" % (name, literal, same)
 
 
+def has_labels(column: Column) -> bool:
+    """Whether `label_is_text` works. CONVERT TO CHARACTER SET can leave labels that are not."""
+    return bool(column.members) and column.charset in ("utf8mb4", "utf8mb3", "ascii")
+
+
+def label_is_text(name: bytes) -> bytes:
+    """A predicate on an ENUM or a SET: the row's label is valid in its character set."""
+    converted = b"CONVERT(CONVERT(%b USING utf32) USING utf8mb4)" % name
+    return b"CAST(%b AS BINARY) <=> CAST(%b AS BINARY)" % (name, converted)
+
+
 def orderable(column: Column) -> bool:
     """Whether `ordered` works. An index orders a BLOB or TEXT by its prefix alone."""
     return column.type in _ORDERABLE

@@ -7,21 +7,17 @@ from collections.abc import Iterable
 
 from dm_operator.mysql.names import TableName, quote
 from dm_operator.mysql.schema import Column
+from dm_operator.mysql.values.compare import has_labels, label_is_text
 from dm_operator.problem import Problem
 
 TRIPPED = 1242  # "Subquery returns more than 1 row", which no rule's `where` can cause
-_WITHIN_UTF8 = ("utf8mb4", "utf8mb3", "ascii")
 
 
 def tripwire(columns: Iterable[Column]) -> bytes:
     """More for a WHERE clause. It keeps every row, or fails the query with `TRIPPED`."""
-    names = [quote(c.name) for c in columns if c.members and c.charset in _WITHIN_UTF8]
-    return "".join(
-        f" AND IF(CAST({name} AS BINARY) <=> "
-        f"CAST(CONVERT(CONVERT({name} USING utf32) USING utf8mb4) AS BINARY), "
-        f"TRUE, (SELECT 0 UNION ALL SELECT {name} + 0))"
-        for name in names
-    ).encode()
+    names = [quote(column.name).encode() for column in columns if has_labels(column)]
+    test = b" AND IF(%b, TRUE, (SELECT 0 UNION ALL SELECT %b + 0))"
+    return b"".join(test % (label_is_text(name), name) for name in names)
 
 
 def damaged(name: TableName) -> Problem:

@@ -127,7 +127,7 @@ def _fields(
         elif taken[0].type == "json" and not all(dialect.json_text for dialect in dialects):
             foreign.append(quote(name))
         else:
-            fields.append(Field.of(columns, json_table=all(d.json_table for d in dialects)))
+            fields.append(Field.of(columns, dialects))
     unknown = {quote(c.name) for s in live for c in _stored(s) if c.name.lower() not in names}
     reasons = [
         (sorted(unknown), "which the task has not copied"),

@@ -5,14 +5,16 @@ Each expression works on a column, and on a literal from the binlog.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Self
 
+from dm_operator.mysql.dialects import Dialect
 from dm_operator.mysql.names import quote
 from dm_operator.mysql.schema import BINARY_TYPES, INTEGER_BITS, TEXT_TYPES, Column
 from dm_operator.mysql.values import literals, selected_json
+from dm_operator.mysql.values.compare import has_labels, label_is_text
 
 _WHOLE = {*INTEGER_BITS, "bit", "year"}
 
@@ -38,9 +40,12 @@ class Field:
     cast: str = ""  # the common type or charset, if the sides differ
     short: bool = True
     seekable: bool = False  # every side's index has it in one order, and finds a `literal`
+    labelled: bool = False  # a damaged label has the same number as the one that it is printed as
 
     @classmethod
-    def of(cls, columns: Sequence[Column], *, json_table: bool = True) -> Self:
+    def of(cls, columns: Sequence[Column], dialects: Collection[Dialect] = ()) -> Self:
+        json_table = all(dialect.json_table for dialect in dialects)
+        any_charset = not any(dialect.target.charsets for dialect in dialects)
         types = {column.type for column in columns}
         form, cast = _form(columns, types)
         form = Form.JSON_TEXT if form is Form.JSON and not json_table else form
@@ -53,6 +58,7 @@ class Field:
             cast=cast,
             short=short,
             seekable=short and not unordered,
+            labelled=form is Form.WHOLE and any_charset and all(map(has_labels, columns)),
         )
 
     @property
@@ -91,7 +97,9 @@ class Field:
                 _json_token("dm_doc"),
                 value,
             )
-        if self.form is Form.FLOAT:
+        if self.labelled and subject == self.sql:
+            value = b"%b,IF(%b,'','?')" % (value, label_is_text(subject))
+        elif self.form is Form.FLOAT:
             value = _binary_digits(value)
         elif self.form not in _PLAIN:
             counted = b"LENGTH(%b),':',CAST(%b AS BINARY)" % (value, value)
