@@ -7,7 +7,7 @@ import hashlib
 import json
 from typing import Any
 
-from pydantic import model_validator
+from pydantic import ValidationInfo, ValidatorFunctionWrapHandler, field_validator, model_validator
 
 from dm_operator.api.model import Model, added
 from dm_operator.api.rules import Exclusion, Filter, TableRule
@@ -17,6 +17,7 @@ from dm_operator.mysql.names import CHECKPOINT_SCHEMA
 from dm_operator.problem import Problem
 
 CONFIG_VERSION = 2  # it has only gained fields, which version 1 would refuse as corrupt
+_last_read: dict[str | None, tuple[Any, Any]] = {}
 
 
 class SourceConfig(Model):
@@ -57,6 +58,19 @@ class TaskConfig(Model):
                 f"{CONFIG_VERSION}. Upgrade the operator and the workers.",
             )
         return data
+
+    @field_validator("sources", "tables", "exclude", "filters", mode="wrap")
+    @classmethod
+    def _as_last_read(
+        cls, data: Any, read: ValidatorFunctionWrapHandler, info: ValidationInfo
+    ) -> Any:
+        """Each of a task's subtasks reads every config twice, and an edit changes little of it."""
+        if info.mode != "json":  # the caller may still change other data
+            return read(data)
+        last = _last_read.get(info.field_name)
+        if last is None or last[0] != data:
+            last = _last_read[info.field_name] = data, read(data)
+        return last[1]
 
     @property
     def source_names(self) -> tuple[str, ...]:

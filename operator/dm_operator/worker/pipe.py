@@ -8,6 +8,7 @@ import pickle
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.source import Server
@@ -96,6 +97,7 @@ Down = Request | Stop | Deadline | Throttle | Answer
 Up = Progress | Verified | Sealed | Notice | Query | Log | Done
 
 
+@lru_cache(maxsize=1)
 def _as_json(config: TaskConfig) -> tuple[Callable[[str], TaskConfig], tuple[str]]:
     return TaskConfig.model_validate_json, (config.model_dump_json(by_alias=True),)
 

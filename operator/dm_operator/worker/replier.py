@@ -62,14 +62,16 @@ class Replier:
         self._ending = (AnswerState.PENDING, "")
 
     def observe(self, state: TaskState) -> None:
-        now, known = time.monotonic(), self._first_seen
+        self._state, known = state, self._first_seen
+        if not (state.questions or known):  # each report of every other source comes by here
+            return
+        now = time.monotonic()
         asked = [(nonce, question.revision) for nonce, question in state.questions.items()]
-        self._state, self._first_seen = state, {key: known.get(key, now) for key in asked}
+        self._first_seen = {key: known.get(key, now) for key in asked}
         self._child.limit(state.throttle)
         if any(key not in known for key in self._unanswered_retries()):
             self._retry()
-        if asked or known:
-            self._changed.set()
+        self._changed.set()
 
     def caught_up(self, at: float, *, config_revision: int) -> None:
         """The target has all that the source had committed at this monotonic time."""

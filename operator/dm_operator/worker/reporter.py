@@ -61,7 +61,7 @@ class Reporter:
 
     def observe(self, stored: records.Report | None) -> None:
         """Take what etcd holds, which after a lost reply may not be what was last written."""
-        if stored != self._stored:
+        if stored is not self._stored and stored != self._stored:
             self._stored = stored
             self.wake()
 
