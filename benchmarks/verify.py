@@ -29,6 +29,7 @@ def by_peer(migration):
     source = migration.sources["one"].endpoint()
     login = f"h={source.host},P={source.port},u=checksum,p=checksum"
     options = ("--no-version-check", "--no-check-binlog-format", "--recursion-method=dsn=t=pt.dsns")
+    options += ("--chunk-size-limit=0",)  # or a poor estimate makes it skip a table
     done = subprocess.run(
         [peer(*_PROGRAM), login, "--databases=bench", *options], capture_output=True, text=True
     )

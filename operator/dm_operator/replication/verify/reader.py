@@ -54,7 +54,8 @@ class Reader:
         self._servers = servers
         self.comparison = comparison
         self._digest = digest(comparison.fields)
-        self._sums = b"COUNT(*), SUM(CAST(CONV(LEFT(%b,16),16,10) AS UNSIGNED))" % self._digest
+        summed = digest(comparison.fields, digits=16)
+        self._sums = b"COUNT(*), SUM(CAST(CONV(%b,16,10) AS UNSIGNED))" % summed
         self._identifying = comparison.key or comparison.fields
         self._mark = digest(self._identifying)
         self._bucket = b"LEFT(%b,3)" % self._mark

@@ -65,7 +65,7 @@ def _rows(reader: Reader, ids: Sequence[str]) -> Iterator[RowValues]:
 def _read(reader: Reader, side: Side, identity: Identity) -> list[tuple[str | None, object]] | None:
     """Each column's text, and what tells whether it is the very same value."""
     fields = reader.comparison.fields
-    what = b",".join(b"%b,%b" % (_shown(field), field.token(field.sql)) for field in fields)
+    what = b",".join(b"%b,CONCAT(%b)" % (_shown(f), f.token(f.sql)) for f in fields)
     row = reader.select(side, what, identity)
     if row is None:
         return None

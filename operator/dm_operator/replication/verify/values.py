@@ -40,6 +40,8 @@ class Field:
     cast: str = ""  # the common type or charset, if the sides differ
     short: bool = True
     seekable: bool = False  # every side's index has it in one order, and finds a `literal`
+    nullable: bool = True  # its `value` is, as a cast that fails would make it
+    as_printed: bool = False  # on every side the bare column prints as its `value` does
     labelled: bool = False  # a damaged label has the same number as the one that it is printed as
 
     @classmethod
@@ -52,12 +54,15 @@ class Field:
         short = types <= literals.SHORT_STRING_TYPES or form in _PLAIN
         unordered = form is Form.FLOAT or not types.isdisjoint({"enum", "set", "bit"})
         unordered = unordered or len({column.collation for column in columns}) > 1
+        as_printed = _print_alike(columns)
         return cls(
             name=columns[0].name,
             form=form,
             cast=cast,
             short=short,
             seekable=short and not unordered,
+            nullable=any(c.nullable for c in columns) or bool(cast and not as_printed),
+            as_printed=as_printed,
             labelled=form is Form.WHOLE and any_charset and all(map(has_labels, columns)),
         )
 
@@ -88,23 +93,26 @@ class Field:
 
     def token(self, subject: bytes) -> bytes:
         """Short, and with an end that is sure, so that a row's can be joined. NULL has its own."""
-        value = self.value(subject)
+        stored = subject == self.sql  # each function that a column can do without saves time
+        value = subject if stored and self.as_printed else self.value(subject)
         if self.form is Form.JSON:
-            if subject == self.sql:
+            if stored:
                 return _json_token(self.name)
             # JSON_TABLE refuses some expressions that it takes from a column.
             return b"(SELECT %b FROM (SELECT %b AS dm_doc) dm_docs)" % (
                 _json_token("dm_doc"),
                 value,
             )
-        if self.labelled and subject == self.sql:
-            value = b"%b,IF(%b,'','?')" % (value, label_is_text(subject))
+        if stored and self.labelled:
+            value = b"CONCAT(%b,IF(%b,'','?'))" % (value, label_is_text(subject))
         elif self.form is Form.FLOAT:
             value = _binary_digits(value)
         elif self.form not in _PLAIN:
-            counted = b"LENGTH(%b),':',CAST(%b AS BINARY)" % (value, value)
+            counted = b"CONCAT(LENGTH(%b),':',CAST(%b AS BINARY))" % (value, value)
             value = counted if self.short else b"SHA2(%b,256)" % value
-        return b"IFNULL(CONCAT(%b),'N')" % value
+        elif self.nullable or not stored:
+            value = b"CONCAT(%b)" % value  # or IFNULL would choose a type
+        return b"IFNULL(%b,'N')" % value if self.nullable or not stored else value
 
     def show(self, value: bytes | None, charset: str | None) -> str:
         """For people. `value` is what `value` gave; `charset` is the target column's."""
@@ -135,11 +143,13 @@ class Field:
 _PLAIN = (Form.WHOLE, Form.DECIMAL, Form.FLOAT, Form.TEMPORAL)
 
 
-def digest(fields: Sequence[Field], subjects: Sequence[bytes] | None = None) -> bytes:
-    """128 bits in hex, of the fields' columns or else of these literals."""
+def digest(
+    fields: Sequence[Field], subjects: Sequence[bytes] | None = None, *, digits: int = 32
+) -> bytes:
+    """In hex, of the fields' columns or else of these literals."""
     subjects = subjects or [field.sql for field in fields]
     tokens = b",".join(f.token(subject) for f, subject in zip(fields, subjects, strict=True))
-    return b"LEFT(SHA2(CONCAT_WS(',',%b),256),32)" % tokens
+    return b"LEFT(SHA2(CONCAT_WS(',',%b),256),%d)" % (tokens, digits)
 
 
 def _form(columns: Sequence[Column], types: set[str]) -> tuple[Form, str]:
@@ -156,6 +166,12 @@ def _form(columns: Sequence[Column], types: set[str]) -> tuple[Form, str]:
     if types in ({"enum"}, {"set"}) and _numbered_alike(columns):
         return Form.WHOLE, "UNSIGNED"
     return _string_form(columns, types)
+
+
+def _print_alike(columns: Sequence[Column]) -> bool:
+    whole = all(column.type in INTEGER_BITS for column in columns)
+    decimal = all(c.type == "decimal" and c.args[1:] == columns[0].args[1:] for c in columns)
+    return (whole or decimal) and not any(column.zerofill for column in columns)
 
 
 def _string_form(columns: Sequence[Column], types: set[str]) -> tuple[Form, str]:
