@@ -36,7 +36,7 @@ class Hold(StrEnum):
 
 
 class Hurry(Throttle):
-    """The same limits, while a cutover watches the checkpoint, which must then move at once."""
+    """The same limits, while a cutover or a verification waits for the checkpoint to move."""
 
 
 class Memo(Model):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Generic, TypeVar
 
 from dm_operator.api.config import TaskConfig
@@ -61,10 +62,18 @@ class TaskState:
     def problem(self) -> Problem | None:
         return self.problems[min(self.problems)] if self.problems else None
 
-    @property
+    @cached_property
     def throttle(self) -> Throttle:
         memo = self.expect.value.memo if self.expect else Memo()
-        return Hurry(**dict(memo.throttle)) if memo.hold is Hold.HURRY else memo.throttle
+        watched = memo.hold is Hold.HURRY or self._verification_begins()
+        return Hurry(**dict(memo.throttle)) if watched else memo.throttle
+
+    def _verification_begins(self) -> bool:
+        """It first waits for the checkpoints to pass what the sources have written."""
+        if (nonce := self.next_verification()) is None:
+            return False
+        reply = self.reply(nonce, self.verifier or "")
+        return reply is None or not (reply.rows or reply.after)
 
     @property
     def empty(self) -> bool:

@@ -120,7 +120,7 @@ class Child:
         self._send(pipe.Stop())
 
     def limit(self, throttle: Throttle) -> None:
-        if throttle != self._throttle:
+        if throttle is not self._throttle and throttle != self._throttle:
             self._throttle = throttle
             self._send(throttle)
 

@@ -130,12 +130,12 @@ class Subtask:
         stored = state.reports.get(self.source)
         self._reporter.observe(stored.value if stored else None)
         self._replier.observe(state)
+        self._child.limit(state.throttle)
         # Each report of every other source comes by here too.
         if self._orders == (state.expect, state.config) and not self._order.fault:
             return
         self._orders, order = (state.expect, state.config), order_for(state, self.source)
         self.config = state.config.value if state.config else self.config
-        self._child.limit(state.throttle)
         old, self._order = self._order, order
         if (order.answers, order.config_revision) != (old.answers, old.config_revision) or (
             order.fault or old.fault
