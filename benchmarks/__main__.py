@@ -5,7 +5,7 @@ import importlib
 import time
 
 NAMES = ("sync", "load", "verify", "cores", "updates", "fleet", "shards", "memory", "limits")
-NAMES += ("shaping", "cutover", "scale")
+NAMES += ("shaping", "cutover", "scale", "ceilings")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))

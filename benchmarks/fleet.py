@@ -9,8 +9,8 @@ tasks, 16 requests at a time, and waits until a watch shows them all Ready; then
 `sync.batchSize` of every task, and waits again. Time and the operator's CPU cover both.
 
 Then, for 65 s, which includes the operator's periodic pass over every task, the API server's own
-counters give the writes to DMTasks, DMSources and Events at rest. For 65 s more, one task is edited
-about twice a second, and each edit is timed until a watch shows Ready.
+counters give the writes to DMTasks, DMSources and Events at rest. One task is then edited 130
+times, half a second apart, and each edit is timed until a watch shows Ready.
 
 Memory is the operator's peak resident size. Each size is run once, and etcd's history must show
 that every update was written after its task had answered Paused.
@@ -25,7 +25,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.figures import Comparison, print_comparisons
-from benchmarks.plane import control_plane, watching
+from benchmarks.plane import control_plane, timed_edits, watching
 from benchmarks.rig import PATIENCE, cpu_seconds, servers
 from dm_operator.controller.manager import RESYNC_SECONDS
 from dm_operator.kube.client import Kube, path
@@ -111,23 +111,6 @@ async def roll_out(migration, names):
         await until_ready(tasks, edited)
 
 
-async def edit_one(migration, name):
-    """The seconds that each edit took."""
-    url, seconds = path("dmtasks", migration.name), []
-    async with (
-        await Kube.connect(migration.cluster.apiserver.kubeconfig) as kube,
-        watching(kube, url) as tasks,
-    ):
-        await tasks.of(await kube.get(f"{url}/{name}"))
-        until = time.time() + REST_SECONDS
-        while (began := time.time()) < until:
-            edit = {"spec": {"sync": {"batchSize": 101 + len(seconds)}}}
-            ended = await tasks.of(await kube.request("PATCH", f"{url}/{name}", edit))
-            seconds.append(ended - began)
-            await asyncio.sleep(GAP_SECONDS)
-    return seconds
-
-
 def peak_megabytes(pid):
     return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
@@ -161,9 +144,11 @@ async def measure(migration, size):
         await asyncio.sleep(REST_SECONDS)
         writes = api_writes(plane.apiserver) - before
         print(f"{size:,} tasks made {writes} API writes in {REST_SECONDS:g} s at rest.", flush=True)
-        edits = await edit_one(migration, "warm-up")
+        count = int(REST_SECONDS / GAP_SECONDS)
+        spans = await timed_edits(plane, path("dmtasks", "fleet"), "warm-up", count, GAP_SECONDS)
+    edits = [ended - began for began, ended in spans]
     plane.operator.check()
-    assert audit(plane.etcd) == 1 + size + len(edits)
+    assert audit(plane.etcd) == 2 + size + count
     times = (seconds / size, cpu / size, median(edits), max(edits))
     return *(1000 * each for each in times), peak_megabytes(operator)
 

@@ -51,12 +51,18 @@ def rate(copy, migration, *settings):
     seconds = time.monotonic() - began
     for table in TABLES:
         assert_same(source, target, table)
-    migration.close()
-    for schema in ("bench", "dm_operator"):
-        migration.sql(target, f"DROP DATABASE IF EXISTS {schema}", use=False)
-    migration.sql(target, "RESET BINARY LOGS AND GTIDS", use=False)
+    if copy is by_task:
+        migration.close()
+    with target.connect() as connection:
+        for schema in ("bench", "dm_operator"):
+            connection.execute(f"DROP DATABASE IF EXISTS {schema}")
+        connection.execute("RESET BINARY LOGS AND GTIDS")
     shutil.rmtree(_dump(migration), ignore_errors=True)
     return ROWS / seconds
+
+
+def best_threads(migration):
+    return max(THREADS, key=lambda threads: rate(by_dump, migration, threads))
 
 
 def main():
@@ -66,7 +72,7 @@ def main():
         for table in TABLES:
             orders.create(migration.sources["one"], table, ROWS // len(TABLES))
         migration.apply(*migration.connections())
-        best = max(THREADS, key=lambda threads: rate(by_dump, migration, threads))
+        best = best_threads(migration)
 
         def once():
             return rate(by_task, migration), rate(by_dump, migration, best)

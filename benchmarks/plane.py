@@ -5,10 +5,12 @@ Unlike the end-to-end tests', it has no proxy before the API server and no debug
 
 import asyncio
 import contextlib
+import itertools
 import time
 from typing import NamedTuple
 
 from dm_operator.api.crds import manifests
+from dm_operator.kube.client import Kube
 from dm_operator.sandbox.apiserver import ApiServer
 from dm_operator.sandbox.etcd import Etcd
 from dm_operator.sandbox.process import Process
@@ -16,6 +18,7 @@ from tests.support.cluster import condition
 from tests.support.processes import Processes
 
 PATIENCE = 300
+_batch_sizes = itertools.count(1000)
 
 
 class Plane(NamedTuple):
@@ -83,3 +86,15 @@ async def watching(kube, url):
         following = group.create_task(readiness.follow(kube, url))
         yield readiness
         following.cancel()
+
+
+async def timed_edits(plane, url, name, count, gap):
+    """When each edit of `sync.batchSize` began, and when it was seen Ready. One more goes first."""
+    spans = []
+    async with await Kube.connect(plane.apiserver.kubeconfig) as kube, watching(kube, url) as ready:
+        for _ in range(1 + count):
+            patch, began = {"spec": {"sync": {"batchSize": next(_batch_sizes)}}}, time.time()
+            written = await kube.request("PATCH", f"{url}/{name}", patch)
+            spans.append((began, await ready.of(written)))
+            await asyncio.sleep(gap)
+    return spans[1:]

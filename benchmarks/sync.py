@@ -85,6 +85,13 @@ class Replica:
             connection.execute(statement)
 
 
+@contextlib.contextmanager
+def durable_beside(source, name):
+    directory = source.directory.with_name(name)
+    with MySQLServer(directory, options=ROOMY | DURABLE) as server:
+        yield server
+
+
 def highest(connection):
     return connection.value(f"SELECT MAX(id) FROM {TABLE}")
 
@@ -119,15 +126,20 @@ def backlog(followers, writer, size):
         for _ in range(rows // 1000):
             writer.commit(size, 1000 // size)
         settle(writer.server)
-        drains = [drain(follower, writer) for follower in followers]
-        return [(rows / took, *(1e6 * cpu / rows for cpu in cpus)) for took, *cpus in drains]
+        return [figures(rows, drain(follower, writer)) for follower in followers]
 
+    return Comparison.several(labels(size), (once() for _ in range(RUNS)))
+
+
+def figures(rows, drained):
+    took, *cpus = drained
+    return rows / took, *(1e6 * cpu / rows for cpu in cpus)
+
+
+def labels(size):
     parts = ("the target's busiest thread", "the target", "the target and the workers")
-    labels = [
-        (f"Backlog of {size:,}-row transactions", "rows/s"),
-        *((f"CPU of {part}", "µs/row") for part in parts),
-    ]
-    return Comparison.several(labels, (once() for _ in range(RUNS)))
+    backlog = (f"Backlog of {size:,}-row transactions", "rows/s")
+    return [backlog, *((f"CPU of {part}", "µs/row") for part in parts)]
 
 
 def position(server):
@@ -187,12 +199,11 @@ def main():
     with product("one", target=DURABLE) as migration_named, contextlib.ExitStack() as stack:
         migration = migration_named("bench")
         source = migration.sources["one"]
-        directory = source.data.parent.with_name("replica")
-        replica = stack.enter_context(MySQLServer(directory, options=ROOMY | DURABLE))
+        replica = stack.enter_context(durable_beside(source, "replica"))
         orders.create(source, TABLE, ROWS)
         followers = Task(migration), Replica(source, replica)
         until(lambda: condition(migration.get()["status"], "Loaded").get("status") == "True")
-        until(lambda: _copied(replica))
+        until(lambda: is_copied(replica))
         for follower in followers:
             follower.pause()
             settle(follower.target)
@@ -203,7 +214,7 @@ def main():
             assert_same(source, follower.target, TABLE)
 
 
-def _copied(server):
+def is_copied(server):
     with server.connect() as connection, contextlib.suppress(SqlError):
         return highest(connection) == ROWS - 1
 

@@ -27,11 +27,13 @@ import time
 from statistics import median
 
 from benchmarks.figures import RUNS, Comparison, print_comparisons
-from benchmarks.plane import PATIENCE, changes, control_plane, watching
+from benchmarks.plane import PATIENCE, changes, control_plane, timed_edits
 from benchmarks.rig import cpu_seconds, family, servers
 from dm_operator.kube.client import Kube, path
 from dm_operator.mysql.connection import Connection
 from dm_operator.store import keys
+from dm_operator.store.client import Etcd
+from dm_operator.store.options import EtcdOptions
 from tests.support.audit import audit
 from tests.support.cluster import Migration
 from tests.support.waiting import eventually
@@ -72,7 +74,6 @@ PROBE_CRD = {
         ],
     },
 }
-_serials = itertools.count(1000)
 
 
 def bare_controller(kubeconfig):
@@ -113,23 +114,23 @@ def aside(function, *arguments):
         process.join()
 
 
-def timed_patches(plane, url, name, count, gap):
-    """When each patch began, and when it was seen Ready."""
+@contextlib.asynccontextmanager
+async def config_writes(plane):
+    """Gives a list, and adds to it each time that a watch shows a config written to etcd."""
+    times, after = [], plane.etcd.revision()
 
-    async def run():
-        spans = []
-        async with (
-            await Kube.connect(plane.apiserver.kubeconfig) as kube,
-            watching(kube, url) as ready,
-        ):
-            for _ in range(1 + count):
-                patch, began = {"spec": {"sync": {"batchSize": next(_serials)}}}, time.time()
-                written = await kube.request("PATCH", f"{url}/{name}", patch)
-                spans.append((began, await ready.of(written)))
-                await asyncio.sleep(gap)
-        return spans[1:]
+    async def watch(etcd):
+        async for batch in etcd.watch(keys.ROOT, after=after):
+            times.extend(time.time() for entry in batch if entry.key.endswith("/config"))
 
-    return asyncio.run(run())
+    async with Etcd(EtcdOptions(urls=[plane.etcd.url])) as etcd, asyncio.TaskGroup() as group:
+        watching = group.create_task(watch(etcd))
+        yield times
+        watching.cancel()
+
+
+def round_trips(plane):
+    return asyncio.run(timed_edits(plane, PROBES, "probe", ROUND_TRIPS, 0))
 
 
 def p50(spans):
@@ -161,10 +162,10 @@ class Task:
         print(f"A task of {size} sources started in {time.monotonic() - began:.1f} s.", flush=True)
         self.edits = 0
 
-    def edit(self, count):
+    async def edit(self, count):
         self.edits += 1 + count
         url = path("dmtasks", self.migration.name)
-        return timed_patches(self.plane, url, "task", count, GAP_SECONDS)
+        return await timed_edits(self.plane, url, "task", count, GAP_SECONDS)
 
     def stood_still(self, began, ended):
         [(microseconds,)] = self.migration.sql(
@@ -186,17 +187,23 @@ class Task:
 
 
 def under_load(task):
-    """Seconds: an edit, the peer's round trip, and rows standing still."""
+    """Seconds: an edit, its part up to the config, the peer's round trip, and rows at a stand."""
     migration = task.migration
+
+    async def watched_edits():
+        async with config_writes(task.plane) as times:
+            return await task.edit(EDITS), times[1:]
+
     with aside(write_steadily, [(server.endpoint(), table) for server, table in task.tables]):
         eventually(lambda: len(migration.rows(migration.target, "merged")) > RATE * SERVERS)
-        trips = timed_patches(task.plane, PROBES, "probe", ROUND_TRIPS, 0)
-        edits = task.edit(EDITS)
-        trips += timed_patches(task.plane, PROBES, "probe", ROUND_TRIPS, 0)
+        trips = round_trips(task.plane)
+        edits, written = asyncio.run(watched_edits())
+        trips += round_trips(task.plane)
     task.check()
     still = median(itertools.starmap(task.stood_still, edits))
     migration.close()
-    return p50(edits), p50(trips), still
+    first_parts = [(began, at) for (began, _), at in zip(edits, written, strict=True)]
+    return p50(edits), p50(first_parts), p50(trips), still
 
 
 def at_rest(task):
@@ -212,7 +219,7 @@ def at_rest(task):
     runs = []
     for _ in range(RUNS):
         before, edits = [*map(cpu_seconds, parts)], task.edits
-        seconds = p50(task.edit(EDITS_BY_SIZE))
+        seconds = p50(asyncio.run(task.edit(EDITS_BY_SIZE)))
         spent = (cpu_seconds(pids) - was for pids, was in zip(parts, before, strict=True))
         runs.append((seconds, *(cpu / (task.edits - edits) for cpu in spent)))
     task.check()
@@ -242,9 +249,10 @@ def main():
     with tasks() as start:
         runs = [under_load(start(f"load{run}", SERVERS)) for run in range(RUNS)]
         work = f"Edit → Ready, {SERVERS} sources under load, p50"
-        edits = Comparison(work, "ms", [(1000 * edit, 1000 * trip) for edit, trip, _ in runs])
-        print_comparisons("Watch and patch", [edits])
-        print(f"\nRows stood still for {1000 * median(run[2] for run in runs):.0f} ms.\n")
+        labels = (work, "ms"), ("Of that, until the config is written", "ms")
+        pairs = (([1000 * a, 1000 * b], [1000 * trip] * 2) for a, b, trip, _ in runs)
+        print_comparisons("Watch and patch", Comparison.several(labels, pairs))
+        print(f"\nRows stood still for {1000 * median(run[3] for run in runs):.0f} ms.\n")
 
         small, large = (at_rest(start(f"size{size}", size)) for size in SIZES)
         labels = [("Edit → Ready, p50", "s"), *((f"CPU of {part}", "s") for part in PARTS)]

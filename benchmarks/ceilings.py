@@ -1,0 +1,138 @@
+"""The most that the target can take, with no dm-operator at all, beside the same peers as ours.
+
+No worker can beat these figures, since each leaves out all the reading and all the decoding.
+
+The load: the rows of the load's benchmark lie ready in files of 10,000, and four sessions run
+LOAD DATA on them, a table each. The secondary index is there all along, or is added afterwards.
+
+The backlog: that of 1,000-row transactions from the sync's benchmark. Its row events lie ready in
+memory, and one session hands them to the server with the BINLOG statement, so that no SQL is
+parsed. It commits after every 5,000 rows, as a task does.
+"""
+
+import base64
+import struct
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+from benchmarks import load, orders, sync
+from benchmarks.figures import RUNS, Comparison, print_comparisons
+from benchmarks.rig import DURABLE, ROOMY, assert_same, servers, settle, until
+
+FILE_ROWS = 10_000
+_DESCRIPTION, _XID, _ROW_EVENTS = 15, 16, (19, 30, 31, 32)
+
+
+def from_files(rig, index_afterwards):
+    def fill(table):
+        with rig.target.connect() as target:
+            target.execute(f"CREATE TABLE {table} {orders.COLUMNS}")
+            if index_afterwards:
+                target.execute(f"ALTER TABLE {table} DROP KEY customer")
+            for file in sorted(rig.files.glob(f"{table}-*")):
+                target.execute(
+                    f"LOAD DATA INFILE %s INTO TABLE {table} CHARSET binary", [str(file)]
+                )
+            if index_afterwards:
+                target.execute(f"ALTER TABLE {table} ADD KEY (customer)")
+
+    with rig.target.connect() as target:
+        target.execute("CREATE DATABASE bench")
+    with ThreadPoolExecutor(len(load.TABLES)) as sessions:
+        list(sessions.map(fill, load.TABLES))
+
+
+def loads():
+    with servers("one", options=ROOMY | {"secure_file_priv": ""}, target=DURABLE) as started:
+        directory, sources, target = started
+        rig = SimpleNamespace(sources=sources, target=target, files=directory)
+        with sources["one"].connect() as source:
+            source.execute("CREATE DATABASE bench")
+            for table in load.TABLES:
+                orders.create(sources["one"], table, rows := load.ROWS // len(load.TABLES))
+                for first in range(0, rows, FILE_ROWS):
+                    source.execute(
+                        f"SELECT * FROM {table} WHERE id >= %s LIMIT %s INTO OUTFILE %s",
+                        [first, FILE_ROWS, str(directory / f"{table}-{first:09}")],
+                    )
+        threads = load.best_threads(rig)
+
+        def once():
+            ours = [load.rate(from_files, rig, afterwards) for afterwards in (False, True)]
+            return ours, [load.rate(load.by_dump, rig, threads)] * 2
+
+        labels = [(f"Load, index {when}", "rows/s") for when in ("all along", "afterwards")]
+        runs = Comparison.several(labels, (once() for _ in range(RUNS)))
+        print_comparisons(
+            f"mydumper and myloader, {threads} threads", runs, ours="The target alone"
+        )
+
+
+class Replay:
+    """A follower for `sync.drain`, with the events of one binlog file at hand."""
+
+    def __init__(self, target, binlog):
+        self.target, self._transactions = target, []
+        at, rows = 4, b""
+        while at < len(binlog):
+            kind, size = struct.unpack_from("<4xB4xI", binlog, at)
+            event = binlog[at : (at := at + size)]
+            if kind == _DESCRIPTION:
+                self._description = _statement(event)
+            elif kind in _ROW_EVENTS:
+                rows += event
+            elif kind == _XID:
+                self._transactions.append(_statement(rows))
+                rows = b""
+
+    def resume(self):
+        with self.target.connect() as session:
+            session.execute(self._description)
+            session.execute("SET gtid_next = 'AUTOMATIC'")
+            for first in range(0, len(self._transactions), 5):
+                for statement in ("BEGIN", *self._transactions[first : first + 5], "COMMIT"):
+                    session.execute(statement)
+
+    def pause(self):
+        pass
+
+    def pids(self):
+        return ()
+
+
+def _statement(events):
+    return b"BINLOG '%b'" % base64.b64encode(events)
+
+
+def backlogs():
+    with (
+        servers("one", target=DURABLE) as (_, sources, target),
+        sync.durable_beside(source := sources["one"], "replica") as other,
+    ):
+        for server in (source, target):
+            with server.connect() as connection:
+                connection.execute("CREATE DATABASE bench")
+            orders.create(server, sync.TABLE, sync.ROWS)
+        replica = sync.Replica(source, other)
+        until(lambda: sync.is_copied(other))
+        replica.pause()
+        writer, rows = orders.Writer(source, sync.TABLE, sync.ROWS), sync.BACKLOGS[1000]
+
+        def once():
+            with source.connect() as connection:
+                connection.execute("FLUSH BINARY LOGS")
+            for _ in range(rows // 1000):
+                writer.commit(1000)
+            replay = Replay(target, (source.data / sync.position(source).file).read_bytes())
+            settle(source, target, other)
+            return [sync.figures(rows, sync.drain(each, writer)) for each in (replay, replica)]
+
+        runs = Comparison.several(sync.labels(1000), (once() for _ in range(RUNS)))
+        assert_same(source, target, sync.TABLE)
+        print_comparisons("MySQL's replica", runs[:3], ours="The target alone")
+
+
+def main():
+    loads()
+    print()
+    backlogs()
