@@ -4,12 +4,35 @@ import itertools
 
 import pytest
 
+from dm_operator.mysql.binlog.parser import Parser
 from dm_operator.mysql.binlog.stream import current_position
 from dm_operator.problem import Problem
 from dm_operator.replication.apply import applier
 from tests.replication.test_load import held_up
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
+
+
+@pytest.mark.full
+def test_a_commit_that_the_source_has_slept_through_arrives(task, monkeypatch):
+    """MySQL 5.7 does that about once in 2,000 commits, if heartbeats are a millisecond apart."""
+    asleep, feed = {}, Parser.feed
+
+    def dozing(parser, data, more=False):
+        is_heartbeat = data[4] == 27
+        if is_heartbeat and not asleep:
+            asleep[parser] = data
+        if parser in asleep:
+            return feed(parser, asleep[parser]) if is_heartbeat else ()
+        return feed(parser, data, more)
+
+    task.create("t", 1)
+    task.start().synced().stop()
+    monkeypatch.setattr(Parser, "feed", dozing)
+    task.start()
+    eventually(lambda: asleep)
+    task.fill("t", 1, first=2)
+    task.assert_equal()
 
 
 def test_a_binlog_connection_cut_inside_a_large_transaction(task, source):

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from dm_operator.mysql.binlog.events import Query
-from dm_operator.mysql.binlog.stream import BinlogStream, current_position
+from dm_operator.mysql.binlog.stream import current_position
 from dm_operator.mysql.connection import SqlError
 from dm_operator.mysql.ddl import interpret
 from dm_operator.mysql.ddl.statements import AlterTable, CreateTable
@@ -21,6 +21,7 @@ from dm_operator.problem import Problem
 from dm_operator.replication.connections import open_source
 from dm_operator.replication.ddl.translator import Translator
 from dm_operator.replication.stream.source_session import SourceSession
+from dm_operator.replication.stream.transactions import TransactionStream
 from tests.conftest import OLD
 from tests.differential.statements import Statements, define_zone
 
@@ -77,14 +78,12 @@ def checking(server, database):
     with (
         server.connect() as session,
         open_source(server.endpoint()) as asking,
-        server.connect() as dumping,
+        contextlib.closing(TransactionStream(server.connect, asking, bool)) as stream,
     ):
         session.execute(f"CREATE DATABASE {database}")
         session.execute(f"USE {database}")
         source = SourceSession(asking, server_facts(asking))
-        stream = BinlogStream(
-            dumping, current_position(asking), heartbeat_seconds=0.01, patience=9999
-        )
+        stream.seek(current_position(asking))
         translator = Translator(source, TargetDialect())
 
         def agrees(statement, before):

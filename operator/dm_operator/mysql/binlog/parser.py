@@ -67,6 +67,8 @@ class Parser:
         # Where the latest event ends, and its size.
         self._end, self._size = start.offset, 0
         self._last_heartbeat = 0
+        self.idle_beats = 0
+        """For how many heartbeats the source has been waiting at this place."""
         self._checksums = False
         # Whether a format description, with which every dump opens, has been read.
         self._described = False
@@ -204,6 +206,7 @@ class Parser:
         if self._expected:
             raise problems.Rewound(self._start)
         self._exact |= idle
+        self.idle_beats = self.idle_beats + 1 if idle else 0
         return self._skip(data) if idle and self._gtids is not None else ()
 
     def _incident(self, data: bytes) -> Events:
@@ -215,7 +218,7 @@ class Parser:
         if self._open:
             raise ValueError("a transaction begins inside another")
         begin, size = read(data)
-        self._open, self._explicit, self._exact = begin, False, True
+        self._open, self._explicit, self._exact, self.idle_beats = begin, False, True, 0
         # The source may have passed over transactions that we have.
         self._offset = self._began = self._end - self._size
         self._expected_end = self._began + size

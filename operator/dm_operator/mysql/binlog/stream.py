@@ -103,6 +103,10 @@ class BinlogStream:
         """Whether `read` has seen the source begin to dump."""
         return self._parser.accepted
 
+    @property
+    def idle_beats(self) -> int:
+        return self._parser.idle_beats
+
     def read(self, timeout: float) -> Event | None:
         """The next event, or None if none arrives in `timeout` seconds."""
         if self._failure:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dm_operator.mysql.binlog import events
 from dm_operator.mysql.binlog.listing import crossing
 from dm_operator.mysql.binlog.problems import Withheld
-from dm_operator.mysql.binlog.stream import BinlogStream
+from dm_operator.mysql.binlog.stream import BinlogStream, current_position
 from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.position import Position
@@ -18,6 +18,7 @@ from dm_operator.replication.stream.xa import PreparedTransactions
 Event = events.Begin | events.Rows | events.Query | events.Unread | events.Commit
 
 _XA = (events.XaStart, events.XaPrepare, events.XaOutcome)
+_BEATS_A_LOOK = 3
 
 
 class TransactionStream:
@@ -40,6 +41,7 @@ class TransactionStream:
         self._before_xa: Position | None = None
         self._crossing: Iterator[tuple[Event, Position]] | None = None
         self._crossed: Position | None = None
+        self._looked: tuple[int, Position | None] = 0, None
 
     def close(self) -> None:
         self._connection.close()
@@ -68,9 +70,26 @@ class TransactionStream:
         except Withheld:
             self._crossing = crossing(self._source, self.position, time.time())
             return None
-        if event is None or not (self._preparing or isinstance(event, _XA)):
-            return event
-        return self._xa(event)
+        if event is None:
+            self._rouse()
+            return None
+        return self._xa(event) if self._preparing or isinstance(event, _XA) else event
+
+    def _rouse(self) -> None:
+        """An older server misses a commit that comes just as a heartbeat is due.
+
+        It then says that it has nothing to send until the next commit, which may never come.
+        """
+        beats = self._binlog.idle_beats
+        if beats < self._looked[0]:
+            self._looked = 0, None
+        then, owed = self._looked
+        if beats < then + _BEATS_A_LOOK:
+            return
+        if owed and not self.position.reaches(owed):
+            self.seek(self.position)
+        else:
+            self._looked = beats, current_position(self._source)
 
     def _cross(self, rest: Iterator[tuple[Event, Position]]) -> Event | None:
         if found := next(rest, None):
