@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from dm_operator.api.task import Throttle
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.prepared import Prepared
 from dm_operator.replication.apply.writer import Writer
@@ -101,6 +102,13 @@ def test_rows_that_do_not_fill_a_statement_arrive_too(task, passed, monkeypatch)
     task.create("t", 110)
     task.start().assert_equal()
     assert len(passed) == 7 + 7 + 1
+
+
+def test_a_throttled_load_has_smaller_statements(task, no_text, monkeypatch):
+    monkeypatch.setattr(bulk, "PARAMETERS", 3000)
+    task.throttle = Throttle(rows_per_second=800)  # a hundred rows at once for each thread
+    task.create("t", 200)
+    task.start().assert_equal()
 
 
 @pytest.mark.parametrize(

@@ -21,14 +21,14 @@ _NUMBER = b"CAST(CAST(? AS DECIMAL(20)) AS UNSIGNED)"
 
 
 class Bulk:
-    """The statement for one table."""
+    """The statement for one table. `most_rows` is what a throttle allows at once."""
 
-    def __init__(self, dml: TableDml, dialect: TargetDialect) -> None:
+    def __init__(self, dml: TableDml, dialect: TargetDialect, most_rows: int) -> None:
         mapping = dml.mapping
         read = {at: c for at, c in enumerate(dml.columns) if c.name not in mapping.excluded}
         alike = all(_takes_text(c, mapping.written.get(at)) for at, c in read.items())
         self.usable = alike and dialect.binary_parameters
-        self.rows = max(1, PARAMETERS // len(read))
+        self.rows = max(1, min(most_rows, PARAMETERS // len(read)))
         """It takes exactly so many."""
         self.binary = [column.type in _STRINGS for column in read.values()] * self.rows
         markers = tuple(_NUMBER if c.type in literals.NUMBERED_TYPES else b"?" for c in dml.columns)

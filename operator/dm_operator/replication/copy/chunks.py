@@ -48,7 +48,7 @@ class Chunks:
         schema = mapping.source_schema
         self.name, self.record, self.dml = mapping.source, record, TableDml(mapping)
         self.key = [column for key in record.copying.key if (column := schema.column(key))]
-        self.bulk = Bulk(self.dml, target.target)
+        self.bulk = Bulk(self.dml, target.target, share.chunk_rows(CHUNK_ROWS))
         self.spans = list(record.copying.todo)
         """What is not committed, in order, cut where chunks were dealt."""
         self.free = list(self.spans)
