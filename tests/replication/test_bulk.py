@@ -1,5 +1,7 @@
 """Rows that pass unread are stored as their literals would be, and no refusal is hidden."""
 
+import contextlib
+import itertools
 import random
 
 import pytest
@@ -125,6 +127,38 @@ def test_a_row_that_the_target_refuses_stops_the_load(task, rest, reason):
     task.downstream(f"CREATE TABLE t (id INT PRIMARY KEY, v VARCHAR(40){rest}")
     assert task.start().failure().reason == reason
     assert task.rows("TABLE t") == []
+
+
+@pytest.mark.full
+def test_a_refusal_that_undoes_the_earlier_rows_too_is_not_passed_over(
+    make_task, start_mysql, monkeypatch
+):
+    """InnoDB rolls the whole transaction back when locks have taken most of its buffer pool."""
+    target = start_mysql(options={"innodb-buffer-pool-size": "16M"}, role="target")
+    task = make_task(target=target, mode="Full")
+    task.create("t", 6000)
+    task.sql("CREATE DATABASE other", "USE other", on="target")
+    task.sql("CREATE TABLE wide (id INT PRIMARY KEY, v VARBINARY(7000))", on="target")
+    task.fill("wide", 3000, values="n, REPEAT('x', 7000)", on="target")
+    stats = "information_schema.innodb_buffer_pool_stats"
+    room = f"SELECT SUM(free_buffers + database_pages) / SUM(pool_size) FROM {stats}"
+    calls, execute = itertools.count(1), Prepared.execute
+
+    def crowded_out_once(*given):
+        crowd = next(calls) == 3
+        with contextlib.ExitStack() as others:
+            while crowd and task.on("target").value(room) > 0.23:
+                other = others.enter_context(target.connect())
+                others.callback(other.execute, "ROLLBACK")
+                other.execute("BEGIN")
+                other.rows("SELECT SUM(id) FROM other.wide FOR SHARE")
+            execute(*given)
+
+    monkeypatch.setattr(bulk, "PARAMETERS", 3000)
+    monkeypatch.setattr(Prepared, "execute", crowded_out_once)
+    assert "(1206)" in task.start().failure().message
+    task.restart().finished()
+    task.assert_same()
 
 
 def test_a_target_with_no_room_for_a_prepared_statement_is_loaded(task, passed):

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import pymysql
-from pymysql.constants import CLIENT
+from pymysql.constants import CLIENT, SERVER_STATUS
 from pymysql.protocol import FieldDescriptorPacket, MysqlPacket
 
 from dm_operator.mysql.dialects import Settings, dialect_of
@@ -204,6 +204,11 @@ class Connection:
     def warning_count(self) -> int:
         """Of the last statement."""
         return int(self.raw._result.warning_count)
+
+    def in_transaction(self) -> bool:
+        """Some errors end the whole transaction, and only the next answer says so."""
+        self.execute("DO 0")
+        return bool(self.raw.server_status & SERVER_STATUS.SERVER_STATUS_IN_TRANS)
 
     def cut(self) -> None:
         """From any thread: make the call in progress, and every later one, fail."""

@@ -54,7 +54,7 @@ class BulkWriter:
         try:
             self._prepared(bulk).execute(b"".join(packets))
         except SqlError as error:
-            if error.transient:
+            if error.transient or not self._session.target.in_transaction():
                 raise
             bulk.usable = False
             return False
