@@ -10,6 +10,7 @@ run is a new task, 100 round trips of the peer, 20 edits and 100 more round trip
 load, and gives the p50 of each. The peer is a process that watches a resource with no schema and
 patches its status to Ready; the same editor times it in the same way, back to back. Rows stood
 still for the longest time that any row, committed during an edit, took to be written to the target.
+The editor also watches etcd, to see when the config is written.
 
 By size: tasks of 10 and of 100 sources, spread over the same 8 servers, with a table rule for
 each and no load. A run is the p50 of 3 edits. The CPU figures include the pauses between edits.
@@ -149,7 +150,7 @@ class Task:
         arrived = "arrived DATETIME(6) DEFAULT CURRENT_TIMESTAMP(6) INVISIBLE"
         migration.sql(target, f"CREATE DATABASE {name}", use=False)
         migration.sql(target, f"CREATE TABLE merged ({COLUMNS}, {arrived})")
-        began = time.monotonic()
+        began, before = time.monotonic(), self.cpu()
         migration.apply(
             *map(migration.secret, [*upstream, "target"]),
             *(migration.source(host) | {"metadata": {"name": s}} for s, host in hosts.items()),
@@ -159,8 +160,22 @@ class Task:
             ),
         )
         migration.wait("Ready", "Loaded", "CaughtUp", timeout=PATIENCE)
-        print(f"A task of {size} sources started in {time.monotonic() - began:.1f} s.", flush=True)
+        spent = zip(PARTS, self.cpu(), before, strict=True)
+        cpu = ", ".join(f"{part} {now - was:.1f}" for part, now, was in spent)
+        print(f"{size} sources started in {time.monotonic() - began:.1f} s. CPU seconds: {cpu}.")
         self.edits = 0
+
+    def cpu(self):
+        """The seconds that each of `PARTS` has used."""
+        plane, migration = self.plane, self.migration
+        workers = [p for p in plane.processes.started if p is not plane.operator]
+        parts = (
+            set().union(*map(family, workers)),
+            [plane.operator.pid],
+            [server.pid for server in (*migration.sources.values(), migration.target)],
+            [plane.apiserver.pid, plane.etcd.pid],
+        )
+        return [*map(cpu_seconds, parts)]
 
     async def edit(self, count):
         self.edits += 1 + count
@@ -208,22 +223,14 @@ def under_load(task):
 
 def at_rest(task):
     """For each run: an edit's seconds, and the CPU seconds of each of `PARTS` for one."""
-    plane, migration = task.plane, task.migration
-    workers = [p for p in plane.processes.started if p is not plane.operator]
-    parts = (
-        set().union(*map(family, workers)),
-        [plane.operator.pid],
-        [server.pid for server in (*migration.sources.values(), migration.target)],
-        [plane.apiserver.pid, plane.etcd.pid],
-    )
     runs = []
     for _ in range(RUNS):
-        before, edits = [*map(cpu_seconds, parts)], task.edits
+        before, edits = task.cpu(), task.edits
         seconds = p50(asyncio.run(task.edit(EDITS_BY_SIZE)))
-        spent = (cpu_seconds(pids) - was for pids, was in zip(parts, before, strict=True))
+        spent = (now - was for now, was in zip(task.cpu(), before, strict=True))
         runs.append((seconds, *(cpu / (task.edits - edits) for cpu in spent)))
     task.check()
-    migration.close()
+    task.migration.close()
     return runs
 
 

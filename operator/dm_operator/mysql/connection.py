@@ -40,7 +40,7 @@ _TRANSIENT = frozenset(
 )
 # A full disk, tablespace or temporary directory. The statement itself is sound, so nothing may take
 # this for a refusal of it.
-_FULL = frozenset({1021, 1114, 3675})
+_FULL = frozenset({1021, 1114, 1878, 3664, 3675})
 _FILE_ERRORS = frozenset({3, 1004, 1005, 1006, 1026, 1030})
 _NO_SPACE = re.compile(r"(?:errno:?|Errcode:|Got error) (?:28|122)\b")
 _UNVERIFIED = Tls(mode=TlsMode.REQUIRED)
