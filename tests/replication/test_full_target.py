@@ -1,5 +1,7 @@
 """A full target is waited for. It is never taken for a refusal of the row or the statement."""
 
+import random
+
 import pytest
 
 from tests.support import ballast
@@ -29,3 +31,21 @@ def test_the_task_carries_on_once_there_is_room(make_task, small, statement):
     assert (problem.reason, problem.transient) == ("TargetFull", True)
     assert "skip" not in problem.message
     task.restart().synced().assert_equal("t")
+
+
+@pytest.mark.full
+def test_it_carries_on_after_an_instant_alter_had_no_room(make_task, start_mysql):
+    """A tablespace keeps a compressed copy of each definition, and these outgrow their page."""
+    task = make_task(target=start_mysql(role="target", options=ballast.OPTIONS))
+    tables = [f"t{n}" for n in range(20)]
+    comments = (random.Random(n).randbytes(500).hex() for n in range(6))
+    columns = ", ".join(f"ADD c{n} INT COMMENT '{text}'" for n, text in enumerate(comments))
+    for table in tables:
+        task.create(table, 1)
+    task.start().synced()
+    with ballast.filled(task.target, reserve=True):
+        task.sql(*(f"ALTER TABLE {table} {columns}" for table in tables))
+        problem = task.failure()
+    assert (problem.reason, problem.transient) == ("TargetFull", True)
+    assert "(3664)" in problem.message
+    task.restart().assert_equal()
