@@ -169,7 +169,8 @@ class Copier:
         statements = table.read(hand.source, span, overlay)
         try:
             for number, packets in enumerate(statements, 1):
-                count += self._spend(len(packets))
+                self._spend(len(packets))
+                count += len(packets)
                 if mending is Mending.UPSERT or not hand.bulk.load(table.bulk, packets):
                     collided |= self._write(hand, table, table.reader.taking(packets))
                 packets.clear()
@@ -182,17 +183,17 @@ class Copier:
                 deque(statements, maxlen=0)
             raise
         if rows := table.rows_of(hand.source, overlay):
-            count += self._spend(len(rows))
+            self._spend(len(rows))
+            count += len(rows)
             collided |= self._write(hand, table, rows)
         doubt = self._tables[table].doubt if collided else None
         self._commit(hand.session, table, span, count, doubt)
 
-    def _spend(self, rows: int) -> int:
+    def _spend(self, rows: int) -> None:
         if self._failures:
             raise self._failures[0]
         self.connections.check()
         self.connections.throttler.spend(rows)
-        return rows
 
     def _write(self, hand: _Hand, table: Chunks, rows: list[Row]) -> bool:
         """Return whether the target had any of their keys, and should not have."""

@@ -94,6 +94,7 @@ class Field:
     def token(self, subject: bytes) -> bytes:
         """Short, and with an end that is sure, so that a row's can be joined. NULL has its own."""
         stored = subject == self.sql  # each function that a column can do without saves time
+        nullable = self.nullable or not stored
         value = subject if stored and self.as_printed else self.value(subject)
         if self.form is Form.JSON:
             if stored:
@@ -110,9 +111,9 @@ class Field:
         elif self.form not in _PLAIN:
             counted = b"CONCAT(LENGTH(%b),':',CAST(%b AS BINARY))" % (value, value)
             value = counted if self.short else b"SHA2(%b,256)" % value
-        elif self.nullable or not stored:
+        elif nullable:
             value = b"CONCAT(%b)" % value  # or IFNULL would choose a type
-        return b"IFNULL(%b,'N')" % value if self.nullable or not stored else value
+        return b"IFNULL(%b,'N')" % value if nullable else value
 
     def show(self, value: bytes | None, charset: str | None) -> str:
         """For people. `value` is what `value` gave; `charset` is the target column's."""
