@@ -1,6 +1,6 @@
 """The most that the target can take, with no dm-operator at all, beside the same peers as ours.
 
-No worker can beat these figures, since each leaves out all the reading and all the decoding.
+Each figure leaves out all the reading and all the decoding that a worker must do.
 
 The load: the rows of the load's benchmark lie ready in files of 10,000, and four sessions run
 LOAD DATA on them, a table each. The secondary index is there all along, or is added afterwards.
