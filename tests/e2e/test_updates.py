@@ -1,5 +1,7 @@
 """Edits to a running task."""
 
+import itertools
+
 import pytest
 
 from dm_operator.sandbox.ports import reserve_port
@@ -32,6 +34,77 @@ def test_an_edit_under_writes_stops_all_then_lands_once_and_is_really_run(migrat
     for source in BOTH:
         running = migration.history(f"report/{source}")[-1].json
         assert (running["stage"], running["configRevision"]) == ("Running", config.revision)
+
+
+def epochs(migration):
+    """Each attempt raises its subtask's epoch."""
+    query = "SELECT source, epoch FROM dm_operator.epochs WHERE namespace = %s"
+    return dict(migration.sql(migration.target, query, [migration.name]))
+
+
+def restarted_by(migration, **spec):
+    before = epochs(migration)
+    migration.edit(**spec)
+    migration.wait("Ready", "CaughtUp")
+    return {source for source, epoch in epochs(migration).items() if epoch != before[source]}
+
+
+def test_a_minor_edit_passes_the_barrier_and_restarts_only_whom_it_must(migration):
+    migration.create_table("orders", on=BOTH)
+    migration.start(sources=BOTH)
+    sizes, edits = itertools.count(10), []
+
+    def restarted(**spec):
+        edits.append(spec)
+        return restarted_by(migration, sync={"batchSize": next(sizes)}, **spec)
+
+    def overridden():
+        skip = {"at": f"binlog.000001:{next(sizes)}@0", "skip": True}
+        return restarted(sources=[{"name": "one", "overrides": [skip]}, {"name": "two"}])
+
+    # A subtask that is slow to stand still is restarted, so one try may not show it.
+    with migration.writing("orders", BOTH):
+        eventually(restarted, equals=set())
+        eventually(overridden, equals={"one"})
+        assert restarted(exclude=[{"schema": "other", "table": "*"}]) == set(BOTH)
+    migration.converges("orders", BOTH)
+    assert audit(migration.cluster.etcd, after=migration.began) == len(edits)
+
+
+@pytest.mark.full
+def test_a_pause_that_comes_with_a_minor_edit_is_a_whole_stop(migration):
+    migration.create_table("orders")
+    migration.start()
+    migration.edit(sync={"batchSize": 7}, paused=True)
+    migration.wait("Ready")
+    assert restarted_by(migration, paused=False) == {"one"}
+
+
+@pytest.mark.full
+def test_a_minor_edit_takes_up_a_changed_secret(migration):
+    migration.create_table("orders")
+    migration.start()
+    migration.apply(migration.secret("one", "not the password"))
+    migration.edit(sync={"batchSize": 7})
+    migration.wait("Reconciling", reason="SourceAccessDenied")
+    migration.apply(migration.secret("one"))
+    migration.wait("Ready")
+    migration.flows("orders")
+
+
+@pytest.mark.full
+def test_a_minor_edit_lands_while_the_source_hangs_and_is_not_ready_until_it_answers(migration):
+    migration.create_table("orders")
+    migration.start()
+    migration.sources["one"].freeze()
+    try:
+        generation = migration.edit(sync={"batchSize": 7})
+        eventually(lambda: migration.history("config")[-1].json["generation"], equals=generation)
+        migration.wait("Reconciling")
+    finally:
+        migration.sources["one"].thaw()
+    migration.wait("Ready")
+    migration.flows("orders")
 
 
 @pytest.mark.full

@@ -1,6 +1,7 @@
 """Transactions, positions and failures, as a real source produces them."""
 
 import dataclasses
+import socket
 import subprocess
 import threading
 import time
@@ -254,6 +255,16 @@ def test_a_transaction_without_a_gtid_stops_a_stream_that_follows_gtids(server, 
         assert remedy in caught.value.message
     # No later stream by GTID could get past it in this file.
     conn.execute("FLUSH BINARY LOGS")
+
+
+def test_a_bell_ends_one_wait_and_loses_no_event(server, conn):
+    bell, clapper = socket.socketpair()
+    with bell, clapper, server.connect("dm") as reading:
+        stream = BinlogStream(reading, here(conn), bell=bell)
+        clapper.send(b"!")
+        assert stream.read(3600) is None
+        conn.execute("CREATE TABLE rung (id INT)")
+        assert shape([stream.read(3600)]) == "Begin"
 
 
 def test_a_silent_source_is_noticed(server, conn):

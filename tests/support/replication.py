@@ -16,6 +16,7 @@ from dm_operator.precheck.run import precheck
 from dm_operator.problem import Problem
 from dm_operator.replication.contract import Job, Verified, Verify
 from dm_operator.replication.replicator import replicate
+from dm_operator.replication.suspension import Suspension, minor_edit
 from dm_operator.replication.verify import verifier
 from dm_operator.store import keys
 from dm_operator.store.client import Etcd, Put, at_revision
@@ -48,7 +49,9 @@ class Run:
     """One subtask's attempts, and their `Host`. With `retry`, transient problems are retried."""
 
     def __init__(self, task, job, retry):
+        self.job = job
         self.stop = threading.Event()
+        self.suspension = Suspension(self.stop, lambda: None)
         self.task = task
         self.leased = True
         self.last = None
@@ -113,9 +116,10 @@ class Run:
             raise RuntimeError(f"the subtask failed: {self.result!r}") from self.result
 
     def end(self):
-        self.stop.set()
+        self.suspension.stop()
         self._thread.join(90)
         assert not self._thread.is_alive(), "the attempt did not stop"
+        self.suspension.close()
 
 
 class Task:
@@ -242,6 +246,22 @@ class Task:
     def stop(self, *names):
         for name in names or list(self.runs):
             self.runs.pop(name).end()
+
+    def suspend(self):
+        """Return whether every run stands still, rather than has stopped."""
+        for run in self.runs.values():
+            run.suspension.ask()
+        for run in self.runs.values():
+            eventually(lambda run=run: run.suspension.stands_still or run.result is not None)
+            run.check()
+        return all(run.result is None for run in self.runs.values())
+
+    def go_on(self, **spec):
+        self.spec.update(spec)
+        for name, run in self.runs.items():
+            assert minor_edit(run.job, self.job(name)) is not None
+            assert run.suspension.offer(self.job(name))
+        return self
 
     def restart(self, *, retry=False, **spec):
         self.stop()

@@ -100,6 +100,17 @@ class TaskConfig(Model):
             data[key] = _unordered(data[key])
         return data
 
+    def groundwork(self) -> dict[str, Any]:
+        """What the target's tables and ledger rest on. An edit that leaves it alone is minor.
+
+        An attempt outlasts a minor edit, so it must read all the rest afresh from its job.
+        """
+        parts = dict(self)
+        del parts["version"], parts["generation"], parts["sync"], parts["verify"]
+        parts["load"] = dict(self.load) | {"threads": None}
+        parts["sources"] = [(s.name, s.server, s.start_from) for s in self.sources]
+        return parts
+
     def digest(self) -> str:
         """Equal for two configs exactly when a worker would do the same under both."""
         return hashlib.sha256(json.dumps(self.essence(), sort_keys=True).encode()).hexdigest()[:32]

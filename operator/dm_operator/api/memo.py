@@ -20,6 +20,7 @@ class UpdateAttempt(Model):
     timeouts: int = 0
     retry_at: float = 0
     late: tuple[str, ...] = ()  # the sources that missed the last timeout
+    minor: bool = added(False)  # workers read it: see `TaskConfig.groundwork`
 
 
 class Hold(StrEnum):

@@ -52,7 +52,8 @@ def open_source(endpoint: Endpoint) -> Connection:
 class Connections:
     def __init__(self, job: Job, host: Host, idle: IdleConnections | None = None) -> None:
         self.since = time.monotonic()
-        self._job = job
+        self.job = job
+        """As of the last minor edit."""
         self._stop = host.stop
         self._halted = threading.Event()
         self._ended = threading.Event()
@@ -95,7 +96,7 @@ class Connections:
 
     def target(self) -> contextlib.AbstractContextManager[Connection]:
         self.check()
-        return self._tracked(self._identified(Connection(self._job.target, "target")))
+        return self._tracked(self._identified(Connection(self.job.target, "target")))
 
     @contextlib.contextmanager
     def guarded(self) -> Iterator[None]:
@@ -110,11 +111,11 @@ class Connections:
 
     def _open_source(self) -> Connection:
         self.check()
-        if isinstance(self._job.source, Problem):
-            raise self._job.source
+        if isinstance(self.job.source, Problem):
+            raise self.job.source
         with contextlib.suppress(IndexError):
             return self._used_once.pop()
-        return self._identified(open_source(self._job.source))
+        return self._identified(open_source(self.job.source))
 
     def _identified(self, connection: Connection) -> Connection:
         """All of an attempt's connections must reach the server that its first one did."""
@@ -129,9 +130,9 @@ class Connections:
 
     def _reused(self, uuid: str) -> Connection | None:
         self.check()
-        if self._idle is None or isinstance(self._job.source, Problem):
+        if self._idle is None or isinstance(self.job.source, Problem):
             return None
-        if kept := self._idle.take(self._job.source):
+        if kept := self._idle.take(self.job.source):
             with contextlib.suppress(SqlError), self._tracked(kept, then=lambda _: None):
                 if str(kept.value(kept.dialect.identity)) == uuid:
                     return kept
@@ -192,7 +193,7 @@ class Connections:
 
     def _working_sessions(self) -> set[int]:
         try:
-            with Connection(self._job.target, "target", timeout=ANSWER_SECONDS) as probe:
+            with Connection(self.job.target, "target", timeout=ANSWER_SECONDS) as probe:
                 sessions = probe.dialect.target.sessions
                 rows = probe.rows(f"SELECT id FROM {sessions} WHERE command <> 'Sleep'")
         except SqlError as error:

@@ -4,6 +4,7 @@ The supervisor owns etcd, Secrets and retries; the replicator owns MySQL. Everyt
 because the two run in different processes.
 """
 
+import socket
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -74,12 +75,26 @@ class Verify:
     so_far: Verified = field(default_factory=Verified)
 
 
+class Suspends(Protocol):
+    """The attempt's side of a `Suspension`."""
+
+    asked: bool
+    bell: socket.socket
+
+    def wait(self) -> Job | None: ...
+
+    def stop(self) -> None: ...
+
+
 class Host(Protocol):
     """The supervisor, as the replicator sees it. Any thread may call it."""
 
     @property
     def stop(self) -> threading.Event:
         """Set to end the attempt."""
+
+    @property
+    def suspension(self) -> Suspends: ...
 
     def throttle(self) -> Throttle:
         """As it is now. Asked very often."""

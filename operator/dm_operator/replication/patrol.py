@@ -49,6 +49,7 @@ class Patrol:
         self._canaries = Canaries(copied=self._mode is Mode.ALL)
         self._next: deque[TableName] = deque()
         self._ghosts: set[TableName] = set()
+        self._plan(time.monotonic() - self._connections.since, FIRST_SECONDS, PAUSE_SECONDS)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -61,19 +62,21 @@ class Patrol:
             ended.set()
             thread.join()
 
+    def _plan(self, took: float, least: float, most: float) -> None:
+        """A suspension does not put a round off, or frequent edits would prevent them all."""
+        # Spread out, since a task's subtasks all start together.
+        pause = breather(took, least=least, most=most) * random.uniform(0.7, 1.3)
+        self._due = time.monotonic() + pause
+
     def _run(self, ended: threading.Event) -> None:
-        pause = breather(
-            time.monotonic() - self._connections.since, least=FIRST_SECONDS, most=PAUSE_SECONDS
-        )
         try:
-            # Spread out, since a task's subtasks all start together.
-            while not ended.wait(pause * random.uniform(0.7, 1.3)):
+            while not ended.wait(self._due - time.monotonic()):
                 began = time.monotonic()
                 with self._connections.source() as source, self._connections.target() as target:
                     session = self._session.another(target, PATROL_SLOT)
                     took = time.monotonic() - began
                     self._round(source, session, ended)
-                pause = breather(took, least=PAUSE_SECONDS, most=3 * PAUSE_SECONDS)
+                self._plan(took, PAUSE_SECONDS, 3 * PAUSE_SECONDS)
         except BaseException as error:
             self._connections.fail(error)
 

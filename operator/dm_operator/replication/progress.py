@@ -39,6 +39,7 @@ class ProgressTracker:
         self._catalog = catalog
         self._skew = source_time - time.monotonic()
         self.started = source_time
+        self.resumed_at = -math.inf
         self._fresh: float | None = None
         self._unproved = set(Unit)
         self._applied = 0
@@ -54,6 +55,11 @@ class ProgressTracker:
 
     def now(self) -> float:
         return time.monotonic() + self._skew
+
+    def start_over(self) -> None:
+        """After a suspension, the attempt must show once more that it works."""
+        self.resumed_at, self.started = time.monotonic(), self.now()
+        self._unproved, self._applied = {Unit.SYNC}, 0
 
     def prove(self, *units: Unit) -> None:
         if not self._unproved.isdisjoint(units):

@@ -5,7 +5,6 @@ import time
 from collections import deque
 from collections.abc import Iterator
 
-from dm_operator.api.config import TaskConfig
 from dm_operator.api.routing import Router
 from dm_operator.api.status import Unit
 from dm_operator.api.task import Mode
@@ -150,21 +149,38 @@ def _work(
     merges = Merges(config, host)
     shards = Shards(merges)
     loader = Loader(
-        config=config,
         catalog=catalog,
         connections=connections,
         progress=progress,
         targets=targets,
         shards=shards,
-        follow=_followers(config, facts, connections, progress, targets, shards),
+        follow=_followers(host, facts, connections, progress, targets, shards),
     )
+    _keep_going(host, session, loader, Parking(session, catalog, targets, merges))
+
+
+def _keep_going(host: Host, session: Session, loader: Loader, parking: Parking) -> None:
+    catalog, connections, progress = loader.catalog, loader.connections, loader.progress
     definitions = Definitions(session, loader)
-    with (
-        progress.publishing(),
-        Auditor(job, host, catalog, connections).running(),
-        Patrol(session, loader, definitions).running(),
-    ):
-        Schedule(session, loader, Parking(session, catalog, targets, merges), definitions).run()
+    patrol, threads = Patrol(session, loader, definitions), contextlib.ExitStack()
+
+    def start_threads() -> None:
+        threads.enter_context(progress.publishing())
+        threads.enter_context(Auditor(connections.job, host, catalog, connections).running())
+        threads.enter_context(patrol.running())
+
+    def suspend() -> None:
+        threads.close()
+        connections.check()
+        connections.job = host.suspension.wait() or connections.job
+        connections.check()
+        catalog.expire()
+        progress.start_over()
+        start_threads()
+
+    with threads:
+        start_threads()
+        Schedule(session, loader, parking, definitions, host.suspension).run(suspend)
 
 
 def _remember(error: BaseException, session: Session, catalog: Catalog) -> None:
@@ -181,7 +197,7 @@ def _remember(error: BaseException, session: Session, catalog: Catalog) -> None:
 
 
 def _followers(
-    config: TaskConfig,
+    host: Host,
     facts: ServerFacts,
     connections: Connections,
     progress: ProgressTracker,
@@ -189,7 +205,7 @@ def _followers(
     shards: Shards,
 ) -> Follow:
     answers: Answers = deque(maxlen=16)
-    catalog, check = targets.catalog, connections.check
+    catalog, check, config = targets.catalog, connections.check, connections.job.config
 
     def expects_missing(target: TableName) -> bool:
         names = (name for name, record in catalog.tables.items() if record.target == target)
@@ -209,7 +225,9 @@ def _followers(
                 else Translator(logged, session.target.dialect.target)
             )
             observer = Observer(session.target, logged, scratch, len(config.sources) == 1)
-            stream = TransactionStream(connections.source, source, targets.router.route)
+            stream = TransactionStream(
+                connections.source, source, targets.router.route, host.suspension.bell
+            )
             with contextlib.closing(stream):
                 yield Follower(
                     stream,
@@ -218,7 +236,7 @@ def _followers(
                         committer,
                         targets,
                         source,
-                        config.sync.batch_size,
+                        lambda: connections.job.config.sync.batch_size,
                         connections.throttler,
                     ),
                     Executor(

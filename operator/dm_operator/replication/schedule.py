@@ -16,6 +16,8 @@ from dm_operator.ledger.session import Session
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
 from dm_operator.replication import lanes
+from dm_operator.replication.connections import AttemptEnded
+from dm_operator.replication.contract import Suspends
 from dm_operator.replication.copy.loader import Load, Loader
 from dm_operator.replication.definitions import Definitions
 from dm_operator.replication.doubts import Compromised
@@ -32,8 +34,14 @@ _LOOK_SECONDS = 0.02
 
 class Schedule:
     def __init__(
-        self, session: Session, loader: Loader, parking: Parking, definitions: Definitions
+        self,
+        session: Session,
+        loader: Loader,
+        parking: Parking,
+        definitions: Definitions,
+        suspension: Suspends,
     ) -> None:
+        self._suspension = suspension
         self._session = session
         self._loader = loader
         self._catalog = loader.catalog
@@ -51,18 +59,30 @@ class Schedule:
         self._load: Load | None = None
         self._looked = 0.0
 
-    def run(self) -> None:
+    def run(self, suspend: Callable[[], None]) -> None:
         """Return when a Full task has finished. Anything else ends only by raising."""
         try:
             self._parking.start()
             with self._following, self._first_load:
                 while not self._step():
                     self._connections.check()
+                    if self._suspension.asked:
+                        self._stand_still(suspend)
         except BaseException as error:
             self._connections.fail(error)
             raise
         finally:
             self._side.shutdown()
+
+    def _stand_still(self, suspend: Callable[[], None]) -> None:
+        """Only if it has nothing to do but sync. In any trouble, an edit means a fresh try."""
+        catalog = self._catalog
+        waiting = any(record.phase is Phase.WAITING for record in catalog.tables.values())
+        busy = self._backfill or self._load or self._loading() or catalog.lanes.keys() != {MAIN}
+        if busy or waiting or catalog.troubles or not (self._syncs and self._follower):
+            self._suspension.stop()
+            raise AttemptEnded
+        suspend()
 
     def _step(self) -> bool:
         self._parking.wake()
@@ -247,6 +267,7 @@ class Schedule:
         self._follow(MAIN).follow(
             lambda: (
                 catalog.shape != shape
+                or self._suspension.asked
                 or (backfill is not None and backfill[1].done())
                 or parking.due()
                 or self._has_chores()

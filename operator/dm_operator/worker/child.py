@@ -19,7 +19,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, cast
 
 from dm_operator.api.source import Server
@@ -29,6 +29,7 @@ from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
 from dm_operator.replication.contract import Host, Job, Progress, Verify
 from dm_operator.replication.notices import Notice
+from dm_operator.replication.suspension import Suspension
 from dm_operator.replication.verify.verifier import verify
 from dm_operator.worker import pipe
 from dm_operator.worker.inquiry import Inquiry, answer
@@ -71,9 +72,7 @@ def main(connection: socket.socket, plane: DataPlane, log_level: int) -> None:
     threading.Thread(target=link.listen, name="supervisor", daemon=True).start()
     while True:
         request, host = link.requests.get()
-        result = _perform(plane, request, host, link.send)
-        host.end()
-        link.send(pipe.Done(result=result))
+        host.end(_perform(plane, request, host, link.send))
 
 
 def internal_error(error: BaseException) -> Problem:
@@ -134,6 +133,8 @@ class _Link:
         self.requests: queue.SimpleQueue[tuple[pipe.Request, _Host]] = queue.SimpleQueue()
         self.deadline = 0.0
         self.throttle = Throttle()
+        self._host = _Host(self)
+        self._last: pipe.Request | None = None
 
     def send(self, message: pipe.Up) -> None:
         data = pipe.frame(message)
@@ -149,7 +150,6 @@ class _Link:
         return answer
 
     def listen(self) -> None:
-        host = _Host(self)
         try:
             incoming = self._connection.makefile("rb")
             while header := incoming.read(pipe.LENGTH.size):
@@ -159,33 +159,57 @@ class _Link:
                     case Throttle():
                         self.throttle = message
                     case pipe.Stop():
-                        host.stop.set()
+                        self._host.suspension.stop()
+                    case pipe.Suspend():
+                        self._host.suspension.ask()
                     case pipe.Answer():
                         self._answers.put(message.value)
+                    case pipe.MinorEdit():
+                        self._go_on(message)
                     case _:
-                        host = _Host(self)
-                        self.requests.put((message, host))
+                        self._begin(message)
         finally:
             os._exit(1)
 
+    def _go_on(self, edit: pipe.MinorEdit) -> None:
+        assert isinstance(self._last, Job)
+        job = self._last = replace(
+            self._last, config=self._last.config.model_copy(update=edit.changes)
+        )
+        if not self._host.suspension.offer(job):
+            self._begin(job)
+
+    def _begin(self, request: pipe.Request) -> None:
+        self._host.suspension.stop()
+        self._host, self._last = _Host(self), request
+        self.requests.put((request, self._host))
+
 
 class _Host:
-    """One attempt's. A thread that outlives the attempt owns nothing and is not heard."""
+    """One attempt's. Once it has given its answer, it owns nothing and is not heard."""
 
     def __init__(self, link: _Link) -> None:
         self._link = link
         self._ended = False
         self.stop = threading.Event()
+        self.suspension = Suspension(self.stop, lambda: link.send(pipe.Done(result=False)))
 
-    def end(self) -> None:
-        self._ended = True
+    @property
+    def _answered(self) -> bool:
+        return self._ended or self.suspension.stands_still
+
+    def end(self, result: bool | Problem) -> None:
+        answered, self._ended = self._answered, True
         self.stop.set()
+        self.suspension.close()
+        if not answered:
+            self._link.send(pipe.Done(result=result))
 
     def throttle(self) -> Throttle:
         return self._link.throttle
 
     def owns(self) -> bool:
-        return not self._ended and time.monotonic() < self._link.deadline
+        return not self._answered and time.monotonic() < self._link.deadline
 
     def task_exists(self, namespace: str, name: str) -> bool:
         return bool(self._link.ask(pipe.TaskExists(namespace=namespace, name=name)))
@@ -202,10 +226,10 @@ class _Host:
 
     def swap_merge(self, table: TableName, revision: int, record: bytes) -> int | None:
         swap = pipe.SwapMerge(table=table, revision=revision, record=record)
-        return None if self._ended else cast(int | None, self._link.ask(swap))
+        return None if self._answered else cast(int | None, self._link.ask(swap))
 
     def progress(self, progress: Progress) -> None:
-        if not self._ended:
+        if not self._answered:
             self._link.send(progress)
 
     def notice(self, notice: Notice) -> None:

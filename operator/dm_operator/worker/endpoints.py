@@ -3,11 +3,14 @@
 import asyncio
 from typing import Any
 
+from dm_operator.api.config import TaskConfig
 from dm_operator.api.source import Server
+from dm_operator.api.task import Mode
 from dm_operator.kube.client import Kube, KubeError
-from dm_operator.kube.secrets import resolve
+from dm_operator.kube.secrets import resolve, with_ledger
 from dm_operator.mysql.connection import Endpoint
 from dm_operator.problem import Problem
+from dm_operator.replication.contract import Job
 
 # With something to fall back on, a silent API server is not worth a longer wait.
 _PATIENCE_SECONDS = 3.0
@@ -35,6 +38,23 @@ class Endpoints:
     def __init__(self, kube: SharedReads) -> None:
         self._kube = kube
         self._last: dict[str, tuple[Server, Endpoint]] = {}
+
+    async def job(self, config: TaskConfig, source_name: str) -> Job:
+        async def attempt(role: str, server: Server) -> Endpoint | Problem:
+            try:
+                return await self.read(role, config.namespace, server)
+            except Problem as problem:
+                return problem.plain()
+
+        target, source = await asyncio.gather(
+            attempt("target", config.target), attempt("source", config.source(source_name).server)
+        )
+        if isinstance(target, Problem):
+            raise target
+        if isinstance(source, Problem) and config.mode is not Mode.FULL:
+            raise source
+        target = with_ledger(target, config)
+        return Job(config=config, source_name=source_name, source=source, target=target)
 
     async def read(
         self, role: str, namespace: str, server: Server, *, last_resort: bool = False

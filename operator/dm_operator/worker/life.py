@@ -25,10 +25,12 @@ class Order:
     config_revision: int
     config: TaskConfig | None
     fault: Problem | None = None
+    brief: bool = False  # it stops only for a minor edit
 
 
 def order_for(state: TaskState, source: str) -> Order:
     stage = state.expect.value.stages.get(source) if state.expect else None
+    barrier = state.expect.value.memo.barrier if state.expect else None
     config = state.config.value if state.config else None
     fault = None
     if config is None or source not in config.source_names:
@@ -41,6 +43,7 @@ def order_for(state: TaskState, source: str) -> Order:
         config_revision=revision_of(state.config),
         config=config,
         fault=fault,
+        brief=barrier is not None and barrier.minor,
     )
 
 

@@ -36,6 +36,18 @@ class Stop:
     pass
 
 
+@dataclass(frozen=True)
+class Suspend:
+    """Stop for a minor edit. It is answered as `Stop` is, but the attempt may take the next job."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MinorEdit:
+    """A request for the last job again, with these fields of its config changed."""
+
+    changes: dict[str, object]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Deadline:
     """Until when the lease surely holds, on the monotonic clock that all processes share."""
@@ -93,7 +105,7 @@ class Done:
 
 Request = Job | Fence | Verify | Inquiry
 Query = TaskExists | SourceEndpoint | RecordedSerial | ReadMerge | SwapMerge
-Down = Request | Stop | Deadline | Throttle | Answer
+Down = Request | MinorEdit | Stop | Suspend | Deadline | Throttle | Answer
 Up = Progress | Verified | Sealed | Notice | Query | Log | Done
 
 

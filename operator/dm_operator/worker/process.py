@@ -11,8 +11,9 @@ from multiprocessing.process import BaseProcess
 
 from dm_operator.api.task import Throttle
 from dm_operator.problem import Problem
-from dm_operator.replication.contract import Progress, Verified
+from dm_operator.replication.contract import Job, Progress, Verified
 from dm_operator.replication.notices import Notice
+from dm_operator.replication.suspension import minor_edit
 from dm_operator.worker import child, pipe
 
 Listener = Callable[[Progress | Verified | Notice | pipe.Log], None]
@@ -92,6 +93,7 @@ class Child:
         self._process: BaseProcess | None = None
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
         self._throttle = Throttle()
+        self._last: pipe.Request | None = None  # that this process was given
         self.busy = False  # the process has a request, and has not answered
 
     async def call(self, request: pipe.Request) -> bool:
@@ -100,7 +102,7 @@ class Child:
             reader = await self._connect()
             self.send_deadline()
             self._send(self._throttle)
-            self._send(request)
+            self._send(self._shortened(request))
             self.busy = True
             result = await self._await_result(reader)
         except (EOFError, OSError) as error:
@@ -119,9 +121,12 @@ class Child:
     def stop(self) -> None:
         self._send(pipe.Stop())
 
+    def suspend(self) -> None:
+        self._send(pipe.Suspend())
+
     def limit(self, throttle: Throttle) -> None:
-        if throttle is not self._throttle and throttle != self._throttle:
-            self._throttle = throttle
+        old, self._throttle = self._throttle, throttle
+        if throttle is not old and throttle != old:
             self._send(throttle)
 
     def send_deadline(self) -> None:
@@ -139,10 +144,18 @@ class Child:
         if self._streams and (self._streams[0].at_eof() or self._streams[1].is_closing()):
             await self.close()  # it died while idle
         if self._streams is None:
+            self._last = None
             ours, theirs = socket.socketpair()
             self._streams = await asyncio.open_connection(sock=ours)
             self._process = await self._launcher.start(theirs)
         return self._streams[0]
+
+    def _shortened(self, request: pipe.Request) -> pipe.Request | pipe.MinorEdit:
+        last, self._last = self._last, request
+        if not (isinstance(last, Job) and isinstance(request, Job)):
+            return request
+        changes = minor_edit(last, request)
+        return request if changes is None else pipe.MinorEdit(changes=changes)
 
     async def _await_result(self, reader: asyncio.StreamReader) -> bool | Problem:
         while True:

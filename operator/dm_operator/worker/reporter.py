@@ -11,7 +11,8 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from dm_operator.api.status import Stage
 from dm_operator.store import keys, records
-from dm_operator.store.client import Compare, Etcd, EtcdError, Put, at_revision
+from dm_operator.store.client import Compare, EtcdError, Put, at_revision
+from dm_operator.store.group_commit import GroupCommit
 from dm_operator.store.mirror import Mirror
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ Truth = tuple[records.Report | None, records.Progress | None]
 class Reporter:
     def __init__(
         self,
-        etcd: Etcd,
+        etcd: GroupCommit,
         mirror: Mirror,
         *,
         uid: str,

@@ -10,6 +10,7 @@ from dm_operator.kube.client import Kube
 from dm_operator.kube.events import Events
 from dm_operator.problem import Problem
 from dm_operator.store.client import Etcd
+from dm_operator.store.group_commit import GroupCommit
 from dm_operator.store.mirror import Mirror
 from dm_operator.store.options import EtcdOptions
 from dm_operator.worker.child import DataPlane
@@ -36,6 +37,7 @@ async def work(
         launcher = Launcher(plane)
         services = Services(
             etcd=etcd,
+            reports=GroupCommit(etcd),
             mirror=mirror,
             kube=kube,
             secrets=SharedReads(kube),

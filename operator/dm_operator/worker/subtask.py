@@ -10,16 +10,15 @@ from dataclasses import dataclass, replace
 from dm_operator.api.concerns import Concerns
 from dm_operator.api.config import TaskConfig
 from dm_operator.api.status import Unit
-from dm_operator.api.task import Mode
 from dm_operator.kube.client import Kube
 from dm_operator.kube.events import Events
 from dm_operator.kube.secrets import with_ledger
-from dm_operator.mysql.connection import Endpoint
 from dm_operator.problem import Problem
-from dm_operator.replication.contract import Job, Progress, Verified
+from dm_operator.replication.contract import Progress, Verified
 from dm_operator.replication.notices import Notice
 from dm_operator.store import keys, records
 from dm_operator.store.client import Etcd, at_revision
+from dm_operator.store.group_commit import GroupCommit
 from dm_operator.store.mirror import Mirror
 from dm_operator.store.state import TaskState
 from dm_operator.worker import pipe
@@ -41,6 +40,7 @@ from dm_operator.worker.queries import Queries
 from dm_operator.worker.replier import Replier
 from dm_operator.worker.reporter import Reporter, Truth
 
+SUSPEND_SECONDS = 0.5  # one that takes longer is in a large transaction, or waits for a server
 STOP_SECONDS = 5.0
 FENCE_SECONDS = 10.0
 STALE_LAG_SECONDS = 10.0
@@ -63,6 +63,7 @@ class Services:
     """What all of a worker's subtasks share."""
 
     etcd: Etcd
+    reports: GroupCommit
     mirror: Mirror
     kube: Kube
     secrets: SharedReads
@@ -100,7 +101,7 @@ class Subtask:
             answer=self._queries.answer,
         )
         self._reporter = Reporter(
-            services.etcd,
+            services.reports,
             services.mirror,
             uid=state.uid,
             source=source,
@@ -190,6 +191,8 @@ class Subtask:
             elif step is Step.FENCE and config:
                 await self._fence(config)
             else:
+                if not (self._order.run or self._order.brief):
+                    self._child.stop()  # a suspended attempt must not outlast a pause
                 await self._wait(next_alarm(self._life, now))
                 self._reporter.wake()
 
@@ -226,7 +229,12 @@ class Subtask:
 
     async def _stop(self, attempt: asyncio.Task[bool | Problem]) -> None:
         self._become(replace(self._life, stopping=True))
-        if self._child.busy:  # else it is still reading Secrets, and can simply be dropped
+        progress = self.progress
+        syncs = self._life.working_since is not None and progress and progress.loaded
+        if self._order.brief and syncs and not (self._ending or self._life.restart):
+            self._child.suspend()
+            await asyncio.wait([attempt], timeout=SUSPEND_SECONDS)
+        if self._child.busy:  # else it has answered, or still reads Secrets and can be dropped
             self._child.stop()
             await asyncio.wait([attempt], timeout=STOP_SECONDS)
             if not attempt.done():
@@ -234,17 +242,8 @@ class Subtask:
                 self._life = self._life.broke()
 
     async def _replicate(self, config: TaskConfig) -> bool | Problem:
-        read, server = self._endpoints.read, config.source(self.source).server
         try:
-            target = with_ledger(await read("target", config.namespace, config.target), config)
-            source: Endpoint | Problem
-            try:
-                source = await read("source", config.namespace, server)
-            except Problem as problem:
-                if config.mode is not Mode.FULL:
-                    raise
-                source = problem.plain()
-            job = Job(config=config, source_name=self.source, source=source, target=target)
+            job = await self._endpoints.job(config, self.source)
             try:
                 return await self._child.call(job)
             except Exception:

@@ -184,7 +184,7 @@ def _update(
         return WriteConfig(config=config)
     asked = all(s.expected is ExpectedStage.STOPPED for s in state.subtasks.values())
     if attempt is None or since is None or not asked:
-        return _raise_barrier(goal, state, now)
+        return _raise_barrier(goal, config, state, now)
     if not (late := not_paused(state)):
         return WriteConfig(config=config)
     if now < since + goal.pause_seconds:
@@ -196,7 +196,9 @@ def _update(
     return _restore(goal, state, attempt.model_copy(update=timed_out))
 
 
-def _raise_barrier(goal: DesiredState, state: Snapshot, now: float) -> SetStages:
+def _raise_barrier(
+    goal: DesiredState, config: TaskConfig, state: Snapshot, now: float
+) -> SetStages:
     """Always a new write, even if all are stopped already: an older Paused does not count."""
     assert goal.digest is not None
     earlier, barrier = attempt_at(goal, state), state.memo.barrier
@@ -207,6 +209,7 @@ def _raise_barrier(goal: DesiredState, state: Snapshot, now: float) -> SetStages
         stopping_since=now,
         timeouts=earlier.timeouts if earlier else 0,
         late=earlier.late if earlier else (),
+        minor=state.config is not None and state.config.groundwork() == config.groundwork(),
     )
     held = _held(goal, state, {*state.subtasks, *goal.source_paused})
     return _stop(state, _memo(goal, state, held, attempt))

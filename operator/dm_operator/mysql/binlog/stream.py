@@ -1,7 +1,9 @@
 """A source's binlog over a connection, read as a replica would but without registering as one."""
 
+import contextlib
 import secrets
 import select
+import socket
 import ssl
 import struct
 import time
@@ -59,7 +61,8 @@ def exact_position(conn: Connection) -> Position:
 class BinlogStream:
     """Takes over `conn`, which is then good only for `cut` and `close`.
 
-    After raising, a stream keeps raising the same; open another at `position`.
+    After raising, a stream keeps raising the same; open another at `position`. A byte on `bell`
+    ends a wait early.
     """
 
     def __init__(
@@ -69,6 +72,7 @@ class BinlogStream:
         *,
         heartbeat_seconds: float = 1.0,
         patience: int = MISSED_HEARTBEATS,
+        bell: socket.socket | None = None,
     ) -> None:
         self._conn, self._start = conn, start
         self._patience = heartbeat_seconds * patience
@@ -90,7 +94,9 @@ class BinlogStream:
             self._socket = conn.raw._sock
             self._socket.setblocking(False)
         self._readable = select.poll()
-        self._readable.register(self._socket, select.POLLIN)
+        self._bell = bell
+        for each in filter(None, [self._socket, bell]):
+            self._readable.register(each, select.POLLIN)
         self._events = self._receive()
 
     @property
@@ -122,6 +128,10 @@ class BinlogStream:
         while (left := deadline - time.monotonic()) > 0:
             pause = min(left, self._patience / MISSED_HEARTBEATS)
             ready = self._readable.poll(pause * 1000)
+            if self._bell and self._bell.fileno() in dict(ready):
+                with contextlib.suppress(BlockingIOError):  # another lane's stream was first
+                    self._bell.recv(64, socket.MSG_DONTWAIT)
+                return None
             # Not by the clock: time for which this process stood still is not the source's fault.
             self._silence += 0 if ready else pause
             if event := next(self._events):

@@ -46,7 +46,7 @@ class Applier:
         committer: Committer,
         targets: Targets,
         source: Connection,
-        batch_size: int,
+        batch_size: Callable[[], int],
         throttler: Throttler,
     ) -> None:
         self._throttler = throttler
@@ -107,7 +107,7 @@ class Applier:
 
     @property
     def full(self) -> bool:
-        return self._batch.changes >= self._batch_size or self._batch.size > BATCH_BYTES // 2
+        return self._batch.changes >= self._batch_size() or self._batch.size > BATCH_BYTES // 2
 
     @property
     def overdue(self) -> bool:

@@ -55,13 +55,16 @@ Refused = Callable[[TableName, Problem], None]
 
 @dataclass(frozen=True, kw_only=True)
 class Loader:
-    config: TaskConfig
     catalog: Catalog
     connections: Connections
     progress: ProgressTracker
     targets: Targets
     shards: Shards
     follow: Follow
+
+    @property
+    def config(self) -> TaskConfig:
+        return self.connections.job.config
 
     def begin(self, session: Session, lane: int) -> None:
         """Give a lane that has no rows on the target a position to start from."""

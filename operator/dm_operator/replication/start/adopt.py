@@ -58,7 +58,10 @@ def adopt(session: Session, job: Job, host: Host) -> TaskRecord:
 
 
 def _same(stored: TaskConfig, config: TaskConfig) -> bool:
-    return stored == config or (stored.uid, stored.digest()) == (config.uid, config.digest())
+    """As far as the target is concerned, which a minor edit does not touch."""
+    if stored.groundwork() == config.groundwork():
+        return True
+    return (stored.uid, stored.digest()) == (config.uid, config.digest())
 
 
 def _next_record(stored: TaskRecord | None, config: TaskConfig, last: int | None) -> TaskRecord:

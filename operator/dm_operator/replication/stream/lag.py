@@ -35,7 +35,10 @@ class LagProbe:
         self._asked = self._looked = self._next = -math.inf
 
     def due(self) -> bool:
+        """For a follower with nothing to commit, whose only proof that it works is a sample."""
         now = time.monotonic()
+        if self._asked < self._progress.resumed_at:
+            self._goal, self._next = None, -math.inf
         due = now - self._looked > _LOOK_SECONDS
         self._looked = now if due else self._looked
         return due

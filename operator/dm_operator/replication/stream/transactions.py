@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import socket
 import time
 from collections.abc import Callable, Iterator
 
@@ -25,8 +26,13 @@ class TransactionStream:
     """`source` is for brief queries. Prepared rows are kept only for the `wanted` tables."""
 
     def __init__(
-        self, connect: Connect, source: Connection, wanted: Callable[[TableName], object]
+        self,
+        connect: Connect,
+        source: Connection,
+        wanted: Callable[[TableName], object],
+        bell: socket.socket | None = None,
     ) -> None:
+        self._bell = bell
         self._connect = connect
         self._source = source
         self._wanted = wanted
@@ -34,7 +40,8 @@ class TransactionStream:
 
     def seek(self, position: Position) -> None:
         self.close()
-        self._binlog = BinlogStream(self._connection.enter_context(self._connect()), position)
+        connection = self._connection.enter_context(self._connect())
+        self._binlog = BinlogStream(connection, position, bell=self._bell)
         self._prepared = PreparedTransactions(self._connect, self._source)
         self._preparing: str | None = None
         self._replay: Iterator[Event] | None = None
