@@ -145,9 +145,17 @@ async def _login(**_: Any) -> kopf.ConnectionInfo:
     )
 
 
+class _NoDiffs(kopf.AnnotationsDiffBaseStorage):
+    """Kopf would copy each object at each event, for handlers of changes. We have none."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+
 def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.posting.enabled = False
+    settings.persistence.diffbase_storage = _NoDiffs()
     settings.scanning.disabled = True  # needs rights on namespaces and CRDs
     settings.process.ultimate_exiting_timeout = None
     settings.queueing.idle_timeout = 0.1

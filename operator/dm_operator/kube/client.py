@@ -7,6 +7,7 @@ loaded: they cost a second of CPU and 27 MB, and custom resources are plain JSON
 import contextlib
 import json
 import os
+import urllib.request
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -63,6 +64,8 @@ class Kube:
         if not chosen and os.path.exists(default):  # noqa: ASYNC240
             chosen = default
         configuration = Configuration()
+        # Or aiohttp would look for a proxy at every request, on another thread.
+        configuration.client_session_kwargs = {"trust_env": bool(urllib.request.getproxies())}
         await _load(configuration, chosen or None, context)
         return cls(ApiClient(configuration), chosen or None, context)
 
