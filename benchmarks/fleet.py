@@ -17,7 +17,6 @@ that every update was written after its task had answered Paused.
 """
 
 import asyncio
-import contextlib
 import re
 import shutil
 import time
@@ -25,14 +24,10 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.figures import Comparison, print_comparisons
-from benchmarks.plane import control_plane, timed_edits, watching
-from benchmarks.rig import PATIENCE, cpu_seconds, servers
+from benchmarks.plane import control_plane, simulated_workers, timed_edits, watching
+from benchmarks.rig import cpu_seconds, servers
 from dm_operator.controller.manager import RESYNC_SECONDS
 from dm_operator.kube.client import Kube, path
-from dm_operator.store.client import Etcd
-from dm_operator.store.mirror import Mirror
-from dm_operator.store.options import EtcdOptions
-from tests.controller.scripted import ScriptedWorkers
 from tests.support.audit import audit
 from tests.support.cluster import Migration
 
@@ -54,27 +49,6 @@ _WRITES = re.compile(
     r'.*verb="(?:POST|PUT|PATCH|APPLY|DELETE)".*\} (\S+)$',
     re.MULTILINE,
 )
-
-
-@contextlib.asynccontextmanager
-async def simulated_workers(url):
-    async with Etcd(EtcdOptions(urls=[url])) as etcd, asyncio.TaskGroup() as group:
-        mirror, changed = Mirror(etcd), asyncio.Queue()
-        workers = ScriptedWorkers(etcd, mirror)
-        mirror.on_task(changed.put_nowait)
-
-        async def obey():
-            while True:
-                state = mirror.task(await changed.get())
-                for source in state.owners:
-                    await workers.obey(state, source)
-
-        loops = [group.create_task(job()) for job in (mirror.run, *[obey] * AT_ONCE)]
-        for n in range(WORKERS):
-            await workers.start(f"worker-{n}", PATIENCE)
-        yield
-        for loop in loops:
-            loop.cancel()
 
 
 async def roll_out(migration, names):
@@ -135,7 +109,7 @@ async def measure(migration, size):
     """A figure for each of `LABELS`."""
     plane = migration.cluster
     operator = plane.operator.pid
-    async with simulated_workers(plane.etcd.url):
+    async with simulated_workers(plane.etcd.url, WORKERS):
         await roll_out(migration, ["warm-up"])
         began, cpu = time.monotonic(), cpu_seconds([operator])
         await roll_out(migration, [f"t{n}" for n in range(size)])

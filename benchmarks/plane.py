@@ -10,14 +10,20 @@ import time
 from typing import NamedTuple
 
 from dm_operator.api.crds import manifests
+from dm_operator.controller.queue import WorkQueue
 from dm_operator.kube.client import Kube
 from dm_operator.sandbox.apiserver import ApiServer
 from dm_operator.sandbox.etcd import Etcd
 from dm_operator.sandbox.process import Process
+from dm_operator.store.client import Etcd as EtcdClient
+from dm_operator.store.mirror import Mirror
+from dm_operator.store.options import EtcdOptions
+from tests.controller.scripted import ScriptedWorkers
 from tests.support.cluster import condition
 from tests.support.processes import Processes
 
 PATIENCE = 300
+_LEASE_SECONDS = 3600
 _batch_sizes = itertools.count(1000)
 
 
@@ -38,6 +44,26 @@ def control_plane(directory):
     ):
         apiserver.install_crds(manifests())
         yield Plane(apiserver, etcd, processes, processes.operator(etcd))
+
+
+@contextlib.asynccontextmanager
+async def simulated_workers(url, count):
+    """They obey through etcd at once, with the real records and compares, and move no rows."""
+    async with EtcdClient(EtcdOptions(urls=[url])) as etcd, asyncio.TaskGroup() as group:
+        mirror, changed = Mirror(etcd), WorkQueue()
+        workers = ScriptedWorkers(etcd, mirror)
+        mirror.on_task(changed.add)
+
+        async def obey(uid):
+            state = mirror.task(uid)
+            await asyncio.gather(*(workers.obey(state, source) for source in state.owners))
+
+        loops = [group.create_task(job) for job in (mirror.run(), changed.run(obey))]
+        for n in range(count):
+            await workers.start(f"worker-{n}", _LEASE_SECONDS)
+        yield
+        for loop in loops:
+            loop.cancel()
 
 
 async def changes(kube, url):

@@ -13,8 +13,11 @@ still for the longest time that any row, committed during an edit, took to be wr
 The editor also watches etcd, to see when the config is written.
 
 By size: tasks of 10 and of 100 sources, spread over the same 8 servers, with a table rule for
-each and no load. A run is the p50 of 3 edits. The CPU figures include the pauses between edits.
-A task's start runs from applying it with its sources until it is Ready, Loaded and CaughtUp.
+each and no load. A run is a new task, and the p50 of 5 edits. The CPU figures include the pauses
+between edits. A task's start runs from applying it with its sources until it has caught up.
+
+Bare workers are simulated. They answer through etcd at once, and reach no MySQL and no Secret, so
+they show what is left if the workers cost nothing. They have a control plane of their own.
 
 Each figure is the median of three runs. Afterwards the target must equal the sources, and etcd's
 history must show one config for each edit, written after every source had answered Paused.
@@ -24,11 +27,13 @@ import asyncio
 import contextlib
 import itertools
 import multiprocessing
+import operator
 import time
+from functools import partial
 from statistics import median
 
 from benchmarks.figures import RUNS, Comparison, print_comparisons
-from benchmarks.plane import PATIENCE, changes, control_plane, timed_edits
+from benchmarks.plane import PATIENCE, changes, control_plane, simulated_workers, timed_edits
 from benchmarks.rig import cpu_seconds, family, servers
 from dm_operator.kube.client import Kube, path
 from dm_operator.mysql.connection import Connection
@@ -40,11 +45,12 @@ from tests.support.cluster import Migration
 from tests.support.waiting import eventually
 
 SERVERS = 8
+WORKERS = ("worker-0", "worker-1")
 RATE = 25
 EDITS = 20
 ROUND_TRIPS = 100
 SIZES = (10, 100)
-EDITS_BY_SIZE = 3
+EDITS_BY_SIZE = 5
 GAP_SECONDS = 0.3
 PARTS = ("the workers", "the operator", "MySQL", "the API server and etcd")
 
@@ -85,6 +91,14 @@ def bare_controller(kubeconfig):
                 status = {"conditions": [{"type": "Ready", "status": "True", **seen}]}
                 if probe.get("status") != status:
                     await kube.request("PATCH", f"{PROBES}/probe/status", {"status": status})
+
+    asyncio.run(run())
+
+
+def bare_workers(url):
+    async def run():
+        async with simulated_workers(url, len(WORKERS)):
+            await asyncio.Future()
 
     asyncio.run(run())
 
@@ -159,10 +173,11 @@ class Task:
                 tables=[migration.rule(s, to={"table": "merged"}, sources=[s]) for s in hosts],
             ),
         )
-        migration.wait("Ready", "Loaded", "CaughtUp", timeout=PATIENCE)
-        spent = zip(PARTS, self.cpu(), before, strict=True)
-        cpu = ", ".join(f"{part} {now - was:.1f}" for part, now, was in spent)
-        print(f"{size} sources started in {time.monotonic() - began:.1f} s. CPU seconds: {cpu}.")
+        migration.kubectl(
+            "wait", "dmtask/task", "--for=condition=CaughtUp", f"--timeout={PATIENCE}s"
+        )
+        migration.wait("Ready", "Loaded", "CaughtUp")
+        self.start = time.monotonic() - began, *map(operator.sub, self.cpu(), before)
         self.edits = 0
 
     def cpu(self):
@@ -201,8 +216,8 @@ class Task:
         assert audit(self.plane.etcd, migration.get()["metadata"]["uid"]) == self.edits
 
 
-def under_load(task):
-    """Seconds: an edit, its part up to the config, the peer's round trip, and rows at a stand."""
+def under_load(task, bare):
+    """Seconds: an edit, its part up to the config, a bare one, a round trip, rows at a stand."""
     migration = task.migration
 
     async def watched_edits():
@@ -213,58 +228,77 @@ def under_load(task):
         eventually(lambda: len(migration.rows(migration.target, "merged")) > RATE * SERVERS)
         trips = round_trips(task.plane)
         edits, written = asyncio.run(watched_edits())
+        bare_edits = asyncio.run(bare.edit(EDITS))
         trips += round_trips(task.plane)
     task.check()
     still = median(itertools.starmap(task.stood_still, edits))
     migration.close()
+    bare.migration.close()
     first_parts = [(began, at) for (began, _), at in zip(edits, written, strict=True)]
-    return p50(edits), p50(first_parts), p50(trips), still
+    return p50(edits), p50(first_parts), p50(bare_edits), p50(trips), still
 
 
 def at_rest(task):
-    """For each run: an edit's seconds, and the CPU seconds of each of `PARTS` for one."""
-    runs = []
-    for _ in range(RUNS):
-        before, edits = task.cpu(), task.edits
-        seconds = p50(asyncio.run(task.edit(EDITS_BY_SIZE)))
-        spent = (now - was for now, was in zip(task.cpu(), before, strict=True))
-        runs.append((seconds, *(cpu / (task.edits - edits) for cpu in spent)))
+    """An edit's seconds, and the CPU seconds of each of `PARTS` for one."""
+    before = task.cpu()
+    seconds = p50(asyncio.run(task.edit(EDITS_BY_SIZE)))
+    spent = [cpu / task.edits for cpu in map(operator.sub, task.cpu(), before)]
     task.check()
     task.migration.close()
-    return runs
+    return seconds, *spent, *task.start
 
 
 @contextlib.contextmanager
 def tasks():
-    """Yields a function that starts a `Task` of a name and a size."""
+    """Yields two functions that start a `Task` of a size. The second one's workers are bare."""
     names = [f"mysql-{n}" for n in range(SERVERS)]
     with (
         servers(*names, options={}) as (directory, upstream, target),
         control_plane(directory / "cluster") as plane,
+        control_plane(directory / "bare") as bare,
+        aside(bare_workers, bare.etcd.url),
     ):
-        for name in ("worker-0", "worker-1"):
+        for name in WORKERS:
             plane.processes.worker(name, plane.etcd)
         plane.apiserver.install_crds([PROBE_CRD])
         probe = {"apiVersion": "bench.dm-operator.dev/v1", "kind": "Probe"}
         plane.apiserver.request("POST", PROBES, probe | {"metadata": {"name": "probe"}})
-        eventually(lambda: len(plane.etcd.read(keys.WORKERS)), equals=2)
+        for each in (plane, bare):
+            eventually(lambda each=each: len(each.etcd.read(keys.WORKERS)), equals=len(WORKERS))
+        numbers = itertools.count()
+
+        def start(where, size):
+            return Task(where, f"task{next(numbers)}", upstream, target, size)
+
         with aside(bare_controller, plane.apiserver.kubeconfig):
-            yield lambda name, size: Task(plane, name, upstream, target, size)
+            yield partial(start, plane), partial(start, bare)
+
+
+def bare_start(task):
+    task.migration.close()
+    return task.start[0]
 
 
 def main():
-    with tasks() as start:
-        runs = [under_load(start(f"load{run}", SERVERS)) for run in range(RUNS)]
-        work = f"Edit → Ready, {SERVERS} sources under load, p50"
-        labels = (work, "ms"), ("Of that, until the config is written", "ms")
-        pairs = (([1000 * a, 1000 * b], [1000 * trip] * 2) for a, b, trip, _ in runs)
-        print_comparisons("Watch and patch", Comparison.several(labels, pairs))
-        print(f"\nRows stood still for {1000 * median(run[3] for run in runs):.0f} ms.\n")
+    with tasks() as (start, start_bare):
+        runs = [under_load(start(SERVERS), start_bare(SERVERS)) for _ in range(RUNS)]
+        works = (
+            f"Edit → Ready, {SERVERS} sources under load, p50",
+            "Of that, until the config is written",
+            "The same edit with bare workers",
+        )
+        pairs = (([1000 * s for s in run[:3]], [1000 * run[3]] * 3) for run in runs)
+        print_comparisons("Watch and patch", Comparison.several([(w, "ms") for w in works], pairs))
+        print(f"\nRows stood still for {1000 * median(run[4] for run in runs):.0f} ms.\n")
 
-        small, large = (at_rest(start(f"size{size}", size)) for size in SIZES)
-        labels = [("Edit → Ready, p50", "s"), *((f"CPU of {part}", "s") for part in PARTS)]
-        by_size = Comparison.several(labels, zip(large, small, strict=True))
-        print_comparisons(f"{SIZES[0]} sources", by_size, ours=f"{SIZES[1]} sources")
+        small, large = SIZES
+        runs = [(at_rest(start(large)), at_rest(start(small))) for _ in range(RUNS)]
+        figures = ("time", *(f"CPU of {part}" for part in PARTS))
+        labels = [(f"{work}: {figure}", "s") for work in ("Edit", "Start") for figure in figures]
+        by_size = Comparison.several(labels, runs)
+        print_comparisons(f"{small} sources", by_size, ours=f"{large} sources")
+        bare = median(bare_start(start_bare(large)) for _ in range(RUNS))
+        print(f"\nWith bare workers, {large} sources started in {bare:.1f} s.")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import secrets
 
 from dm_operator.store import keys, records
 from dm_operator.store.client import EtcdError, Put, at_revision, held_by
+from dm_operator.store.group_commit import GroupCommit
 from dm_operator.store.state import revision_of
 
 REACTION_SECONDS = 0.02  # the simulated latency with which a worker follows etcd and its script
@@ -16,6 +17,7 @@ class ScriptedWorkers:
 
     def __init__(self, etcd, mirror):
         self.etcd, self.mirror = etcd, mirror
+        self.reports = GroupCommit(etcd)
         self.leases = {}
         self.silent = set()
         self.script = {}  # source: fields of its report
@@ -70,4 +72,4 @@ class ScriptedWorkers:
                 at_revision(keys.owner(state.uid, source), owner.revision),
                 at_revision(keys.expect(state.uid), state.expect.revision),
             ]
-            await self.mirror.reach((await self.etcd.transact(when, writes)).revision)
+            await self.mirror.reach((await self.reports.transact(when, writes)).revision)

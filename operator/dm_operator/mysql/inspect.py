@@ -62,9 +62,16 @@ def server_facts(connection: Connection) -> ServerFacts:
     return ServerFacts(uuid=connection.uuid, lower_case_names=int(lower_case))
 
 
+def of_users(column: str) -> str:
+    """A condition that leaves out the hundreds of objects in the server's own schemas."""
+    # As bytes, since some servers compare these names without regard to accents.
+    return f"CAST({column} AS BINARY) NOT IN ('mysql', 'performance_schema', 'sys')"
+
+
 def list_tables(connection: Connection, kinds: tuple[str, ...] = _TABLES) -> list[TableName]:
     rows = connection.rows(
-        "SELECT table_schema, table_name FROM information_schema.tables WHERE table_type IN %s",
+        "SELECT table_schema, table_name FROM information_schema.tables "
+        f"WHERE {of_users('table_schema')} AND table_type IN %s",
         [kinds],
     )
     return sorted(TableName(*row) for row in rows)

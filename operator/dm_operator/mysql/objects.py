@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.grants import Grants
+from dm_operator.mysql.inspect import of_users
 from dm_operator.mysql.names import TableName
 
 
@@ -27,11 +28,15 @@ class Named(NamedTuple):
         return f"{self.kind.lower()} {self.name}"
 
 
-_LISTING = (
-    "SELECT routine_type, routine_schema, routine_name FROM information_schema.routines",
-    "SELECT 'VIEW', table_schema, table_name FROM information_schema.views",
-    "SELECT 'TRIGGER', trigger_schema, trigger_name FROM information_schema.triggers",
-    "SELECT 'EVENT', event_schema, event_name FROM information_schema.events",
+_LISTING = tuple(
+    f"SELECT {kind}, {prefix}_schema, {prefix}_name FROM information_schema.{view} "
+    f"WHERE {of_users(f'{prefix}_schema')}"
+    for kind, prefix, view in (
+        ("routine_type", "routine", "routines"),
+        ("'VIEW'", "table", "views"),
+        ("'TRIGGER'", "trigger", "triggers"),
+        ("'EVENT'", "event", "events"),
+    )
 )
 
 

@@ -29,7 +29,7 @@ class Shards:
     def join(self, table: TargetTable, name: TableName, record: TableRecord) -> None:
         if table.policy.alters is Alters.PROPOSE:
             merge, shard = self._open(table, name)
-            merge.settle(members.arrive(merge.record, shard, shaped_schema(name, record)))
+            merge.settle_arrival(members.arrive(merge.record, shard, shaped_schema(name, record)))
             if not merge.record.admitted(shard):
                 raise Parked(name, table)
 

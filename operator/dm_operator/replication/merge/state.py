@@ -124,6 +124,14 @@ class Merge:
         else:
             self._merges.unsettled |= {self._table.name}
 
+    def settle_arrival(self, record: MergeRecord) -> None:
+        """A shard that changes nothing can be let in without asking who else is to come."""
+        config = self._merges.config
+        decision = decide(record, config.shard_mode, config.source_names)
+        if isinstance(decision, Accept) and at_rest(decision.record):
+            record = decision.record
+        self.settle(record)
+
     def _alter(self, decision: Alter) -> MergeRecord:
         try:
             with self._table.changing():
