@@ -6,8 +6,9 @@ The load: the rows of the load's benchmark lie ready in files of 10,000, and fou
 LOAD DATA on them, a table each. The secondary index is there all along, or is added afterwards.
 
 The backlog: that of 1,000-row transactions from the sync's benchmark. Its row events lie ready in
-memory, and one session hands them to the server with the BINLOG statement, so that no SQL is
-parsed. It commits after every 5,000 rows, as a task does.
+memory, and sessions hand them to the server with the BINLOG statement, so that no SQL is parsed.
+Each commits after every 5,000 rows, as a task does. No two transactions touch the same row, so
+several sessions need keep no order.
 """
 
 import base64
@@ -20,6 +21,7 @@ from benchmarks.figures import RUNS, Comparison, print_comparisons
 from benchmarks.rig import DURABLE, ROOMY, assert_same, servers, settle, until
 
 FILE_ROWS = 10_000
+SESSIONS = (1, 4)
 _DESCRIPTION, _XID, _ROW_EVENTS = 15, 16, (19, 30, 31, 32)
 
 
@@ -71,8 +73,8 @@ def loads():
 class Replay:
     """A follower for `sync.drain`, with the events of one binlog file at hand."""
 
-    def __init__(self, target, binlog):
-        self.target, self._transactions = target, []
+    def __init__(self, target, binlog, sessions):
+        self.target, self._sessions, self._transactions = target, sessions, []
         at, rows = 4, b""
         while at < len(binlog):
             kind, size = struct.unpack_from("<4xB4xI", binlog, at)
@@ -86,10 +88,14 @@ class Replay:
                 rows = b""
 
     def resume(self):
+        with ThreadPoolExecutor(self._sessions) as threads:
+            list(threads.map(self._replay, range(self._sessions)))
+
+    def _replay(self, turn):
         with self.target.connect() as session:
             session.execute(self._description)
             session.execute("SET gtid_next = 'AUTOMATIC'")
-            for first in range(0, len(self._transactions), 5):
+            for first in range(5 * turn, len(self._transactions), 5 * self._sessions):
                 for statement in ("BEGIN", *self._transactions[first : first + 5], "COMMIT"):
                     session.execute(statement)
 
@@ -116,20 +122,22 @@ def backlogs():
         replica = sync.Replica(source, other)
         until(lambda: sync.is_copied(other))
         replica.pause()
-        writer, rows = orders.Writer(source, sync.TABLE, sync.ROWS), sync.BACKLOGS[1000]
+        writer, rows = orders.DisjointWriter(source, sync.TABLE, sync.ROWS), sync.BACKLOGS[1000]
 
-        def once():
+        def once(sessions):
             with source.connect() as connection:
                 connection.execute("FLUSH BINARY LOGS")
             for _ in range(rows // 1000):
                 writer.commit(1000)
-            replay = Replay(target, (source.data / sync.position(source).file).read_bytes())
+            binlog = (source.data / sync.position(source).file).read_bytes()
+            replay = Replay(target, binlog, sessions)
             settle(source, target, other)
             return [sync.figures(rows, sync.drain(each, writer)) for each in (replay, replica)]
 
-        runs = Comparison.several(sync.labels(1000), (once() for _ in range(RUNS)))
-        assert_same(source, target, sync.TABLE)
-        print_comparisons("MySQL's replica", runs[:3], ours="The target alone")
+        for sessions in SESSIONS:
+            runs = Comparison.several(sync.labels(1000), (once(sessions) for _ in range(RUNS)))
+            assert_same(source, target, sync.TABLE)
+            print_comparisons("MySQL's replica", runs[:3], ours=f"The target alone, {sessions=}")
 
 
 def main():

@@ -24,7 +24,7 @@ from tests.support.processes import Processes
 
 PATIENCE = 300
 _LEASE_SECONDS = 3600
-_batch_sizes = itertools.count(1000)
+_numbers = itertools.count(1000)
 
 
 class Plane(NamedTuple):
@@ -114,12 +114,21 @@ async def watching(kube, url):
         following.cancel()
 
 
-async def timed_edits(plane, url, name, count, gap):
-    """When each edit of `sync.batchSize` began, and when it was seen Ready. One more goes first."""
+def minor_edit(number):
+    return {"sync": {"batchSize": number}}
+
+
+def major_edit(number):
+    """It changes no row's fate, but every subtask must start afresh."""
+    return {"filters": [{"match": {"schema": "none"}, "ignoreSQL": [f"^{number}"]}]}
+
+
+async def timed_edits(plane, url, name, count, gap, edit=minor_edit):
+    """When each edit began, and when it was seen Ready. One more goes first."""
     spans = []
     async with await Kube.connect(plane.apiserver.kubeconfig) as kube, watching(kube, url) as ready:
         for _ in range(1 + count):
-            patch, began = {"spec": {"sync": {"batchSize": next(_batch_sizes)}}}, time.time()
+            patch, began = {"spec": edit(next(_numbers))}, time.time()
             written = await kube.request("PATCH", f"{url}/{name}", patch)
             spans.append((began, await ready.of(written)))
             await asyncio.sleep(gap)

@@ -1,23 +1,23 @@
 """From an edit to Ready, with a real operator, two real workers and real MySQL servers.
 
-Every task merges one table of each source into one target table. An edit changes
-`sync.batchSize`, so it stops every source, writes the config and resumes them. It is timed from
-before the PATCH is sent until the editor's watch shows Ready for that generation. Edits are 0.3 s
-apart, and a task's first one is not timed.
+Every task merges one table of each source into one target table. An edit stops every source, writes
+the config and resumes them. A minor one changes `sync.batchSize`, and a major one `filters`. It is
+timed from before the PATCH is sent until the editor's watch shows Ready for that generation. Edits
+are 0.3 s apart, and the first of a series is not timed.
 
 Under load: 8 sources, each a server of its own that commits 25 one-row transactions a second. A
-run is a new task, 100 round trips of the peer, 20 edits and 100 more round trips, all under that
-load, and gives the p50 of each. The peer is a process that watches a resource with no schema and
-patches its status to Ready; the same editor times it in the same way, back to back. Rows stood
-still for the longest time that any row, committed during an edit, took to be written to the target.
-The editor also watches etcd, to see when the config is written.
+run is a new task, 100 round trips of the peer, 20 edits of each kind and 100 more round trips, all
+under that load, and gives the p50 of each. The peer is a process that watches a resource with no
+schema and patches its status to Ready; the same editor times it in the same way, back to back. Rows
+stood still for the longest time that any row, committed during an edit, took to reach the target.
 
 By size: tasks of 10 and of 100 sources, spread over the same 8 servers, with a table rule for
-each and no load. A run is a new task, and the p50 of 5 edits. The CPU figures include the pauses
-between edits. A task's start runs from applying it with its sources until it has caught up.
+each and no load. A run is a new task, and the p50 of 3 edits of each kind. A task's start runs
+from applying it with its sources until it has caught up.
 
 Bare workers are simulated. They answer through etcd at once, and reach no MySQL and no Secret, so
-they show what is left if the workers cost nothing. They have a control plane of their own.
+they show what is left if the workers cost nothing. They have a control plane of their own. No real
+worker could start a source with fewer than three logins, so those are timed too, four at a time.
 
 Each figure is the median of three runs. Afterwards the target must equal the sources, and etcd's
 history must show one config for each edit, written after every source had answered Paused.
@@ -29,17 +29,24 @@ import itertools
 import multiprocessing
 import operator
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from statistics import median
 
 from benchmarks.figures import RUNS, Comparison, print_comparisons
-from benchmarks.plane import PATIENCE, changes, control_plane, simulated_workers, timed_edits
+from benchmarks.plane import (
+    PATIENCE,
+    changes,
+    control_plane,
+    major_edit,
+    minor_edit,
+    simulated_workers,
+    timed_edits,
+)
 from benchmarks.rig import cpu_seconds, family, servers
 from dm_operator.kube.client import Kube, path
 from dm_operator.mysql.connection import Connection
 from dm_operator.store import keys
-from dm_operator.store.client import Etcd
-from dm_operator.store.options import EtcdOptions
 from tests.support.audit import audit
 from tests.support.cluster import Migration
 from tests.support.waiting import eventually
@@ -50,9 +57,18 @@ RATE = 25
 EDITS = 20
 ROUND_TRIPS = 100
 SIZES = (10, 100)
-EDITS_BY_SIZE = 5
+EDITS_BY_SIZE = 3
 GAP_SECONDS = 0.3
 PARTS = ("the workers", "the operator", "MySQL", "the API server and etcd")
+KINDS = (minor_edit, major_edit)
+UNDER_LOAD = (
+    "Minor edit → Ready, p50",
+    "Major edit → Ready, p50",
+    "Minor edit with bare workers",
+    "Rows stood still in a minor edit",
+    "Rows stood still in a major edit",
+)
+AT_REST = (*UNDER_LOAD[:2], "Start", *(f"CPU of {part} for the start" for part in PARTS))
 
 COLUMNS = (
     "id BIGINT PRIMARY KEY, customer INT, note VARCHAR(40), amount DECIMAL(12, 2), "
@@ -129,21 +145,6 @@ def aside(function, *arguments):
         process.join()
 
 
-@contextlib.asynccontextmanager
-async def config_writes(plane):
-    """Gives a list, and adds to it each time that a watch shows a config written to etcd."""
-    times, after = [], plane.etcd.revision()
-
-    async def watch(etcd):
-        async for batch in etcd.watch(keys.ROOT, after=after):
-            times.extend(time.time() for entry in batch if entry.key.endswith("/config"))
-
-    async with Etcd(EtcdOptions(urls=[plane.etcd.url])) as etcd, asyncio.TaskGroup() as group:
-        watching = group.create_task(watch(etcd))
-        yield times
-        watching.cancel()
-
-
 def round_trips(plane):
     return asyncio.run(timed_edits(plane, PROBES, "probe", ROUND_TRIPS, 0))
 
@@ -192,10 +193,10 @@ class Task:
         )
         return [*map(cpu_seconds, parts)]
 
-    async def edit(self, count):
+    async def edit(self, count, kind=minor_edit):
         self.edits += 1 + count
         url = path("dmtasks", self.migration.name)
-        return await timed_edits(self.plane, url, "task", count, GAP_SECONDS)
+        return await timed_edits(self.plane, url, "task", count, GAP_SECONDS, kind)
 
     def stood_still(self, began, ended):
         [(microseconds,)] = self.migration.sql(
@@ -217,35 +218,39 @@ class Task:
 
 
 def under_load(task, bare):
-    """Seconds: an edit, its part up to the config, a bare one, a round trip, rows at a stand."""
+    """Milliseconds for each of `UNDER_LOAD`, and for the peer's round trip beside each."""
     migration = task.migration
-
-    async def watched_edits():
-        async with config_writes(task.plane) as times:
-            return await task.edit(EDITS), times[1:]
-
     with aside(write_steadily, [(server.endpoint(), table) for server, table in task.tables]):
         eventually(lambda: len(migration.rows(migration.target, "merged")) > RATE * SERVERS)
         trips = round_trips(task.plane)
-        edits, written = asyncio.run(watched_edits())
         bare_edits = asyncio.run(bare.edit(EDITS))
+        series = [asyncio.run(task.edit(EDITS, kind)) for kind in KINDS]
         trips += round_trips(task.plane)
     task.check()
-    still = median(itertools.starmap(task.stood_still, edits))
+    still = [median(itertools.starmap(task.stood_still, edits)) for edits in series]
     migration.close()
     bare.migration.close()
-    first_parts = [(began, at) for (began, _), at in zip(edits, written, strict=True)]
-    return p50(edits), p50(first_parts), p50(bare_edits), p50(trips), still
+    seconds = [*map(p50, [*series, bare_edits]), *still]
+    return [1000 * each for each in seconds], [1000 * p50(trips)] * len(seconds)
 
 
 def at_rest(task):
-    """An edit's seconds, and the CPU seconds of each of `PARTS` for one."""
-    before = task.cpu()
-    seconds = p50(asyncio.run(task.edit(EDITS_BY_SIZE)))
-    spent = [cpu / task.edits for cpu in map(operator.sub, task.cpu(), before)]
+    """Seconds for each of `AT_REST`."""
+    seconds = [p50(asyncio.run(task.edit(EDITS_BY_SIZE, kind))) for kind in KINDS]
     task.check()
     task.migration.close()
-    return seconds, *spent, *task.start
+    return *seconds, *task.start
+
+
+def bare_start(task):
+    """Seconds for the start, and for two logins to each source and one more to the target."""
+    task.migration.close()
+    sources = [server for server, _ in task.tables]
+    logins = [*sources, *sources, *[task.migration.target] * len(sources)]
+    began = time.monotonic()
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda server: server.connect("dm").close(), logins))
+    return task.start[0], time.monotonic() - began
 
 
 @contextlib.contextmanager
@@ -274,31 +279,21 @@ def tasks():
             yield partial(start, plane), partial(start, bare)
 
 
-def bare_start(task):
-    task.migration.close()
-    return task.start[0]
-
-
 def main():
     with tasks() as (start, start_bare):
-        runs = [under_load(start(SERVERS), start_bare(SERVERS)) for _ in range(RUNS)]
-        works = (
-            f"Edit → Ready, {SERVERS} sources under load, p50",
-            "Of that, until the config is written",
-            "The same edit with bare workers",
-        )
-        pairs = (([1000 * s for s in run[:3]], [1000 * run[3]] * 3) for run in runs)
-        print_comparisons("Watch and patch", Comparison.several([(w, "ms") for w in works], pairs))
-        print(f"\nRows stood still for {1000 * median(run[4] for run in runs):.0f} ms.\n")
+        runs = (under_load(start(SERVERS), start_bare(SERVERS)) for _ in range(RUNS))
+        labels = [(work, "ms") for work in UNDER_LOAD]
+        print_comparisons("Watch and patch", Comparison.several(labels, runs))
+        print()
 
         small, large = SIZES
-        runs = [(at_rest(start(large)), at_rest(start(small))) for _ in range(RUNS)]
-        figures = ("time", *(f"CPU of {part}" for part in PARTS))
-        labels = [(f"{work}: {figure}", "s") for work in ("Edit", "Start") for figure in figures]
-        by_size = Comparison.several(labels, runs)
+        runs = ((at_rest(start(large)), at_rest(start(small))) for _ in range(RUNS))
+        by_size = Comparison.several([(work, "s") for work in AT_REST], runs)
         print_comparisons(f"{small} sources", by_size, ours=f"{large} sources")
-        bare = median(bare_start(start_bare(large)) for _ in range(RUNS))
-        print(f"\nWith bare workers, {large} sources started in {bare:.1f} s.")
+
+        runs = [bare_start(start_bare(large)) for _ in range(RUNS)]
+        bare, logins = map(median, zip(*runs, strict=True))
+        print(f"\nWith bare workers the start took {bare:.1f} s, and the logins {logins:.1f} s.")
 
 
 if __name__ == "__main__":

@@ -147,6 +147,30 @@ def test_one_that_was_fenced_meanwhile_neither_writes_nor_works(syncing, rows):
     assert len(syncing.rows("SELECT id FROM t")) == 3
 
 
+def test_it_looks_for_triggers_before_it_writes_again(syncing):
+    syncing.sql("INSERT INTO t VALUES (4, 'good')")
+    assert syncing.synced().suspend()
+    syncing.downstream("CREATE TRIGGER spoil BEFORE INSERT ON t FOR EACH ROW SET NEW.v = 'bad'")
+    syncing.sql("INSERT INTO t VALUES (5, 'good')")
+    assert syncing.go_on().failure().reason == "TargetHasTriggers"
+    assert syncing.rows("SELECT MAX(id) FROM t") == [(4,)]
+
+
+def test_it_checks_the_source_before_it_works_again(task):
+    task.create("t", 3)
+    task.sql(
+        f"CREATE USER {task.db} IDENTIFIED BY 'secret'",
+        f"GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {task.db}",
+        f"GRANT SELECT ON {task.db}.* TO {task.db}",
+    )
+    task.log_in("one", user=task.db, password="secret")
+    assert task.start().synced().suspend()
+    task.sql(f"REVOKE SELECT ON {task.db}.* FROM {task.db}")
+    task.run.history.clear()
+    assert task.go_on().failure().reason == "MissingPrivileges"
+    assert not task.run.history
+
+
 def test_one_that_waits_too_long_ends_and_closes_its_sessions(syncing, monkeypatch):
     monkeypatch.setattr(suspension, "LONGEST_SECONDS", 0.1)
     syncing.run.suspension.ask()

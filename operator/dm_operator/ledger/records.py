@@ -54,6 +54,7 @@ class LedgerRecord(BaseModel):
 
 class TaskRecord(LedgerRecord):
     config: TaskConfig
+    """A minor edit is not recorded, so only its `groundwork` is sure to be current."""
     reload_serial: int
     reload: Reload | None = None
     """The last one that acted. A source that was paused meets it only when it next starts."""

@@ -10,6 +10,7 @@ from dm_operator.ledger.records import Doubt, Lane
 from dm_operator.ledger.schema import MARKS
 from dm_operator.ledger.session import Session
 from dm_operator.mysql.binlog import events
+from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.names import TableName
 from dm_operator.mysql.position import Position
 from dm_operator.problem import Problem
@@ -89,6 +90,11 @@ class Follower:
     @property
     def position(self) -> Position:
         return self._stream.position
+
+    @property
+    def source(self) -> Connection:
+        """For brief queries, while nothing is being followed."""
+        return self._stream.source
 
     def follow(self, done: Callable[[], bool]) -> None:
         """Commit and return once `done` holds between two transactions, or the lane has ended."""

@@ -14,6 +14,7 @@ from dm_operator.ledger.cutovers import check_not_switched
 from dm_operator.ledger.records import MAIN, SubtaskKey, TaskRecord
 from dm_operator.ledger.session import Session
 from dm_operator.mysql.binlog.problems import Rewound
+from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.inspect import ServerFacts, server_facts, takes_as_typed
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
@@ -169,11 +170,14 @@ def _keep_going(host: Host, session: Session, loader: Loader, parking: Parking) 
         threads.enter_context(Auditor(connections.job, host, catalog, connections).running())
         threads.enter_context(patrol.running())
 
-    def suspend() -> None:
+    def suspend(source: Connection) -> None:
         threads.close()
         connections.check()
         connections.job = host.suspension.wait() or connections.job
         connections.check()
+        # A new config is Ready only under assumptions that were checked for it.
+        check_source(Scene(source, loader.targets.router, session.target.uuid))
+        loader.targets.check_triggers_again()
         catalog.expire()
         progress.start_over()
         start_threads()

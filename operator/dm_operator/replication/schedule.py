@@ -13,6 +13,7 @@ from dm_operator.ledger.catalog import Edit
 from dm_operator.ledger.fence import BACKFILL_SLOT
 from dm_operator.ledger.records import MAIN, Phase, TableRecord
 from dm_operator.ledger.session import Session
+from dm_operator.mysql.connection import Connection
 from dm_operator.mysql.names import TableName
 from dm_operator.problem import Problem
 from dm_operator.replication import lanes
@@ -59,7 +60,7 @@ class Schedule:
         self._load: Load | None = None
         self._looked = 0.0
 
-    def run(self, suspend: Callable[[], None]) -> None:
+    def run(self, suspend: Callable[[Connection], None]) -> None:
         """Return when a Full task has finished. Anything else ends only by raising."""
         try:
             self._parking.start()
@@ -74,7 +75,7 @@ class Schedule:
         finally:
             self._side.shutdown()
 
-    def _stand_still(self, suspend: Callable[[], None]) -> None:
+    def _stand_still(self, suspend: Callable[[Connection], None]) -> None:
         """Only if it has nothing to do but sync. In any trouble, an edit means a fresh try."""
         catalog = self._catalog
         waiting = any(record.phase is Phase.WAITING for record in catalog.tables.values())
@@ -82,7 +83,7 @@ class Schedule:
         if busy or waiting or catalog.troubles or not (self._syncs and self._follower):
             self._suspension.stop()
             raise AttemptEnded
-        suspend()
+        suspend(self._follower.source)
 
     def _step(self) -> bool:
         self._parking.wake()

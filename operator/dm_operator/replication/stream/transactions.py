@@ -34,7 +34,7 @@ class TransactionStream:
     ) -> None:
         self._bell = bell
         self._connect = connect
-        self._source = source
+        self.source = source
         self._wanted = wanted
         self._connection = contextlib.ExitStack()
 
@@ -42,7 +42,7 @@ class TransactionStream:
         self.close()
         connection = self._connection.enter_context(self._connect())
         self._binlog = BinlogStream(connection, position, bell=self._bell)
-        self._prepared = PreparedTransactions(self._connect, self._source)
+        self._prepared = PreparedTransactions(self._connect, self.source)
         self._preparing: str | None = None
         self._replay: Iterator[Event] | None = None
         self._before_xa: Position | None = None
@@ -75,7 +75,7 @@ class TransactionStream:
         try:
             event = self._binlog.read(timeout)
         except Withheld:
-            self._crossing = crossing(self._source, self.position, time.time())
+            self._crossing = crossing(self.source, self.position, time.time())
             return None
         if event is None:
             self._rouse()
@@ -96,7 +96,7 @@ class TransactionStream:
         if owed and not self.position.reaches(owed):
             self.seek(self.position)
         else:
-            self._looked = beats, current_position(self._source)
+            self._looked = beats, current_position(self.source)
 
     def _cross(self, rest: Iterator[tuple[Event, Position]]) -> Event | None:
         if found := next(rest, None):

@@ -140,6 +140,10 @@ class Targets:
             raise Compromised(*admission.triggers_found(name), cause)
         self._without_triggers.add(name)
 
+    def check_triggers_again(self) -> None:
+        """Before the next write to each table."""
+        self._without_triggers.clear()
+
     def check_cascades(self, table: TargetTable, name: TableName, record: TableRecord) -> None:
         """Raise if a person has left the table with other cascades than its source's."""
         if not table.claim.their_keys:
