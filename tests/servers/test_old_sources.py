@@ -4,6 +4,7 @@ import pytest
 
 from dm_operator.api.status import Outcome
 from dm_operator.mysql.binlog.stream import current_position
+from dm_operator.mysql.inspect import list_tables
 from dm_operator.precheck.assess import assess
 from dm_operator.problem import Problem
 from tests.differential.compare import differences
@@ -76,6 +77,14 @@ def test_type_edges_under_other_settings(make_task, start_mysql, version, option
         task.sql("ALTER TABLE ints ADD UNIQUE (rev), ADD never INT, ALGORITHM = COPY")
     task.assert_equal("ints")
     assert task.noticed("Backfilling") == []
+
+
+def test_a_database_that_is_named_like_the_servers_own_is_listed(old):
+    with old.connect() as server:
+        server.execute("CREATE DATABASE `sýs`")
+        server.execute("CREATE TABLE `sýs`.t (id INT)")
+        schemas = {name.schema for name in list_tables(server)}
+    assert schemas & {"sýs", "sys", "mysql"} == {"sýs"}
 
 
 def test_the_types_in_a_document_survive_a_load_from_5_7(make_task, start_mysql):
