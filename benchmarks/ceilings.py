@@ -7,12 +7,15 @@ LOAD DATA on them, a table each. The secondary index is there all along, or is a
 
 The backlog: that of 1,000-row transactions from the sync's benchmark. Its row events lie ready in
 memory, and sessions hand them to the server with the BINLOG statement, so that no SQL is parsed.
-Each commits after every 5,000 rows, as a task does. No two transactions touch the same row, so
-several sessions need keep no order.
+One session commits after every 5,000 rows, as a task does. Several take a transaction each, start
+it once those that the source marked it as depending on have committed, and commit in order.
 """
 
 import base64
+import contextlib
 import struct
+import threading
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -22,7 +25,7 @@ from benchmarks.rig import DURABLE, ROOMY, assert_same, servers, settle, until
 
 FILE_ROWS = 10_000
 SESSIONS = (1, 4)
-_DESCRIPTION, _XID, _ROW_EVENTS = 15, 16, (19, 30, 31, 32)
+_DESCRIPTION, _XID, _GTID, _ROW_EVENTS = 15, 16, 33, (19, 30, 31, 32)
 
 
 def from_files(rig, index_afterwards):
@@ -74,30 +77,47 @@ class Replay:
     """A follower for `sync.drain`, with the events of one binlog file at hand."""
 
     def __init__(self, target, binlog, sessions):
-        self.target, self._sessions, self._transactions = target, sessions, []
+        self.target, self._sessions, transactions = target, sessions, []
+        self._committed, self._turn = 0, threading.Condition()
         at, rows = 4, b""
         while at < len(binlog):
             kind, size = struct.unpack_from("<4xB4xI", binlog, at)
             event = binlog[at : (at := at + size)]
             if kind == _DESCRIPTION:
                 self._description = _statement(event)
+            elif kind == _GTID:
+                depends_on, number = struct.unpack_from("<45xqq", event)
             elif kind in _ROW_EVENTS:
                 rows += event
             elif kind == _XID:
-                self._transactions.append(_statement(rows))
+                transactions.append((depends_on, number, _statement(rows)))
                 rows = b""
+        size = 5 if sessions == 1 else 1
+        self._batches = deque(transactions[n : n + size] for n in range(0, len(transactions), size))
 
     def resume(self):
         with ThreadPoolExecutor(self._sessions) as threads:
-            list(threads.map(self._replay, range(self._sessions)))
+            for each in [threads.submit(self._replay) for _ in range(self._sessions)]:
+                each.result()
 
-    def _replay(self, turn):
-        with self.target.connect() as session:
+    def _replay(self):
+        with self.target.connect() as session, contextlib.suppress(IndexError):
             session.execute(self._description)
             session.execute("SET gtid_next = 'AUTOMATIC'")
-            for first in range(5 * turn, len(self._transactions), 5 * self._sessions):
-                for statement in ("BEGIN", *self._transactions[first : first + 5], "COMMIT"):
+            while batch := self._batches.popleft():
+                (depends_on, first, _), (_, last, _) = batch[0], batch[-1]
+                self._await(depends_on)
+                for statement in ("BEGIN", *(statement for *_, statement in batch)):
                     session.execute(statement)
+                self._await(first - 1)
+                session.execute("COMMIT")
+                with self._turn:
+                    self._committed = last
+                    self._turn.notify_all()
+
+    def _await(self, number):
+        with self._turn:
+            assert self._turn.wait_for(lambda: self._committed >= number, timeout=60)
 
     def pause(self):
         pass
@@ -122,7 +142,7 @@ def backlogs():
         replica = sync.Replica(source, other)
         until(lambda: sync.is_copied(other))
         replica.pause()
-        writer, rows = orders.DisjointWriter(source, sync.TABLE, sync.ROWS), sync.BACKLOGS[1000]
+        writer, rows = orders.Writer(source, sync.TABLE, sync.ROWS), sync.BACKLOGS[1000]
 
         def once(sessions):
             with source.connect() as connection:

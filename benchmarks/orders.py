@@ -63,7 +63,7 @@ class Writer:
 
     def _transaction(self, size):
         each, table = size // 4, self._table
-        even = [2 * n for n in self._choose(2 * each)]
+        even = [2 * n for n in self._random.sample(range(self._half), 2 * each)]
         new = range(self.highest + 1, self.highest + 1 + each)
         statements = (
             f"UPDATE {table} SET customer = customer + 1 WHERE id IN ({_list(even[:each])})",
@@ -76,23 +76,9 @@ class Writer:
         self.highest = new[-1]
         return ";".join(statements)
 
-    def _choose(self, count):
-        return self._random.sample(range(self._half), count)
-
     def _row(self, key):
         customer = self._random.randrange(1_000_000)
         return f"({key}, {customer}, {customer} / 100, NOW(), MD5({key}), SHA2({key}, 256))"
-
-
-class DisjointWriter(Writer):
-    """It updates no row twice until it has updated them all, so transactions can swap places."""
-
-    def __init__(self, *arguments):
-        super().__init__(*arguments)
-        self._turns = itertools.cycle(super()._choose(self._half))
-
-    def _choose(self, count):
-        return itertools.islice(self._turns, count)
 
 
 def _list(values):
